@@ -1,0 +1,54 @@
+"""RBM bit-flip loss and gradient, 1,024 x 784 x 256 in float32, against PyTorch."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import softplus
+
+from zfree_fast import losses
+
+LINKS = {"pseudolikelihood": softplus, "ratio_matching": lambda delta: torch.sigmoid(delta) ** 2}
+
+
+def torch_sum(link, rows, weights, visible, hidden):
+    fields, steps = torch.addmm(hidden, rows, weights), 1 - 2 * rows
+    after = softplus(fields[:, None, :] + steps[:, :, None] * weights).sum(dim=2)
+    return link(steps * visible + after - softplus(fields).sum(dim=1, keepdim=True)).sum()
+
+
+def torch_mean(function, X, parameters, chunk):
+    for parameter in parameters:
+        parameter.grad = None
+    total = 0.0
+    for rows in X.split(chunk):
+        part = function(rows, *parameters) / len(X)
+        part.backward()
+        total += part.item()
+    return total, [parameters[0].grad.T.numpy(), *(each.grad.numpy() for each in parameters[1:])]
+
+
+def agree(ours, theirs):
+    assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
+    for mine, other in zip(ours[1], theirs[1], strict=True):
+        assert np.linalg.norm(mine - other) < 1e-3 * np.linalg.norm(other)
+
+
+@pytest.mark.parametrize("method", LINKS)
+def test_rbm_loss(race, binary_mnist, method):
+    X, rng = binary_mnist[:1024].astype(np.float32), np.random.default_rng(0)
+    arrays = [rng.normal(0, 0.1, shape).astype(np.float32) for shape in ((784, 256), 784, 256)]
+    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+    torch.compiler.reset()
+    eager = partial(torch_sum, LINKS[method])
+    modes = {"eager": eager, "compiled": torch.compile(eager, dynamic=False)}
+    peers = {
+        f"PyTorch {mode}, {chunk} rows a call": partial(
+            torch_mean, function, torch.from_numpy(X), tensors, chunk
+        )
+        for mode, function in modes.items()
+        for chunk in (4, 8, 16, 32, 128)
+    }
+    ours = partial(getattr(losses, f"rbm_{method}"), X, arrays[0].T, *arrays[1:])
+    race(ours, peers, agree, target=25, rounds=15)

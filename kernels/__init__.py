@@ -1,0 +1,5 @@
+"""Compiled kernels: arrays in, arrays out, no validation. Private to ``zfree_fast``."""
+
+if __name__ != "zfree_fast.kernels":
+    # Numba's disk cache records module names, so a second name would corrupt it.
+    raise ImportError("Import this folder as zfree_fast.kernels, never as plain kernels.")

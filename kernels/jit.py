@@ -1,0 +1,32 @@
+"""The compilation policy of every CPU kernel."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.extending import register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels never allocate, so reference counting is off: on shared arrays it would be an atomic
+# operation in every helper call. There is no fastmath, so sums keep the order that is written.
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a serial entry point that releases the GIL and is cached on disk."""
+    dispatcher = njit(nogil=True, **OPTIONS)(function)
+    with suppress(RuntimeError):  # nowhere to write: compile in each process
+        dispatcher.enable_caching()
+    return cast(F, dispatcher)
+
+
+def subroutine(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, register_jitable(**OPTIONS)(function))
+
+
+def inline(function: F) -> F:
+    """Compile a small helper into its callers, so that vectors stay in registers."""
+    return cast(F, register_jitable(forceinline=True, **OPTIONS)(function))

@@ -1,0 +1,8 @@
+"""Fit unnormalised models without computing the partition function."""
+
+from . import losses
+from .estimators.bernoulli_rbm import BernoulliRBM
+from .estimators.ising import Ising
+
+__version__ = "0.1.0"
+__all__ = ["BernoulliRBM", "Ising", "losses"]

@@ -1,0 +1,97 @@
+"""Checks on parameters and graphs that users pass in."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels.layout import Array
+
+
+def _real(values: Any, name: str, ndim: int) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
+    if array.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} dimension(s), but its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or infinity, and every value must be finite.")
+    return array
+
+
+def _precision(*arrays: Array) -> type[np.floating[Any]]:
+    return np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
+
+
+def read_rbm(components: Any, visible: Any, hidden: Any) -> tuple[Array, Array, Array]:
+    """Return an RBM's parameters as float32 if all are, else as float64."""
+    weights = _real(components, "components", 2)
+    biases = _real(visible, "intercept_visible", 1), _real(hidden, "intercept_hidden", 1)
+    if weights.shape != (len(biases[1]), len(biases[0])) or not weights.size:
+        raise ValueError(
+            f"components has shape {weights.shape}, but the intercepts are for {len(biases[1])} "
+            f"hidden and {len(biases[0])} visible units. It must be (n_components, n_features), "
+            "with at least one of each."
+        )
+    dtype = _precision(weights, *biases)
+    return np.asarray(weights, dtype), np.asarray(biases[0], dtype), np.asarray(biases[1], dtype)
+
+
+def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
+    """Return exactly symmetric couplings, dense or CSR, and fields of the same dtype."""
+    fields = _real(fields, "fields", 1)
+    if sparse.issparse(couplings):
+        couplings = sparse.csr_array(couplings, copy=True)
+        couplings.sum_duplicates()
+        dtype = _precision(_real(couplings.data, "couplings", 1), fields)
+    else:
+        couplings = _real(couplings, "couplings", 2)
+        dtype = _precision(couplings, fields)
+    if couplings.shape != (len(fields), len(fields)) or not len(fields):
+        raise ValueError(
+            f"couplings has shape {couplings.shape}, but there are {len(fields)} fields. "
+            "It must be (n_features, n_features), with at least one feature."
+        )
+    couplings = couplings.astype(dtype, copy=False)
+    if couplings.diagonal().any():
+        raise ValueError(
+            f"couplings is not zero on its diagonal, at {np.flatnonzero(couplings.diagonal())[0]}. "
+            "A bit has no coupling to itself: move that value into fields."
+        )
+    if gap := abs(couplings - couplings.T).max():
+        if gap > 100 * np.finfo(dtype).eps * abs(couplings).max():
+            raise ValueError(
+                "couplings must be symmetric. If it holds one triangle, pass "
+                "couplings + couplings.T."
+            )
+        couplings = couplings / 2 + couplings.T / 2
+    return couplings, np.asarray(fields, dtype)
+
+
+def stored_edges(matrix: Any) -> Array:
+    """Return the pairs i < j at which a sparse matrix or its transpose stores a value, sorted."""
+    entries, size = matrix.tocoo(), matrix.shape[0]
+    low, high = np.minimum(entries.row, entries.col), np.maximum(entries.row, entries.col)
+    codes = np.unique((low.astype(np.int64) * size + high)[low < high])
+    return np.column_stack(np.divmod(codes, size)).astype(np.int32)
+
+
+def read_graph(graph: Any, width: int, names: list[Any] | None) -> Array:
+    """Return the edges of an adjacency matrix that is symmetric or fills one triangle."""
+    if names and hasattr(graph, "loc") and set(graph.index) == set(graph.columns) == set(names):
+        graph = graph.loc[names, names]
+    matrix = sparse.csr_array(graph if sparse.issparse(graph) else _real(graph, "graph", 2) != 0)
+    if matrix.shape != (width, width):
+        raise ValueError(
+            f"graph has shape {matrix.shape}, but X has {width} columns. "
+            f"Pass a ({width}, {width}) adjacency matrix."
+        )
+    _real(matrix.data, "graph", 1)
+    linked = matrix.copy() != 0
+    upper, lower = sparse.triu(linked, 1, "csr"), sparse.triu(linked.T, 1, "csr")
+    if upper.nnz and lower.nnz and (one_way := (upper != lower).tocoo()).nnz:
+        raise ValueError(
+            f"graph must be symmetric, but it links {one_way.row[0]} and {one_way.col[0]} in one "
+            "direction only. Pass graph + graph.T to keep such edges."
+        )
+    return stored_edges(linked)

@@ -1,0 +1,123 @@
+"""The user's rows, left where they are and decoded a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels.layout import Array
+
+_SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
+_MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
+_MERGED_ROWS = 1 << 16
+
+
+def dense(table: Any, index: slice | Array) -> Array:
+    """Return some rows of an array or a CSR matrix as an array."""
+    block: Array = table[index].toarray() if sparse.issparse(table) else table[index]
+    return block
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Cut ``range(length)`` into pieces of ``size``, the last one shorter."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def scan(table: Any) -> Iterator[tuple[slice, Array]]:
+    """Yield a table in small dense blocks, each with its place."""
+    for index in slices(table.shape[0], max(1, _SCAN_CELLS // table.shape[1])):
+        yield index, dense(table, index)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A checked table with its weights."""
+
+    table: Any  # an array or a CSR matrix, never modified
+    weights: Array | None = None
+    decode: Callable[[Array], Array] | None = None  # from stored values to the model's
+    columns: Array | None = None  # the ones that the model sees
+
+    def __len__(self) -> int:
+        return int(self.table.shape[0])
+
+    @property
+    def width(self) -> int:
+        """The columns in a block."""
+        return int(self.table.shape[1]) if self.columns is None else len(self.columns)
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    @property
+    def n_counted(self) -> int:
+        """The rows of positive weight, which is the length of an epoch."""
+        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    def take(self, index: slice | Array) -> Array:
+        """Return some rows' values as a dense array of any real dtype and layout."""
+        block = dense(self.table, index)
+        if self.columns is not None:
+            block = block[:, self.columns]
+        return block if self.decode is None else self.decode(block)
+
+    def shares(self, index: slice, mean_weight: float) -> Array:
+        """Return some rows' weights, scaled to average 1 so that float32 can hold them."""
+        if self.weights is None:
+            return np.ones(index.stop - index.start)
+        return self.weights[index] / mean_weight
+
+    def means(self) -> Array:
+        """Return each column's weighted mean: exactly 0 or 1 for a constant binary column."""
+        sums, total = np.zeros(self.width), 0.0
+        for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
+            # One dtype and layout, so that the container cannot change the rounding.
+            block = np.ones((index.stop - index.start, self.width + 1), np.float32)
+            block[:, :-1] = self.take(index)
+            if self.weights is None:
+                part = block.sum(axis=0).astype(np.float64)
+            else:
+                part = (block * self.weights[index, None]).sum(axis=0)
+            sums, total = sums + part[:-1], total + part[-1]
+        return sums / total
+
+    def merged(self) -> "Rows":
+        """Return binary rows with repeats turned into weights, or these rows if too many differ.
+
+        The result is sorted and small, so it also spares a solver the decoding on each pass.
+        """
+        words = -(-self.width // 64)
+        most = max(1, min(_MERGED_ROWS, _MERGED_CELLS // self.width))
+        packed, weights = np.empty((0, words), np.uint64), np.empty(0)
+        for index in slices(len(self), max(1, most // 2)):
+            bits = np.packbits(self.take(index).astype(bool, copy=False), axis=1)
+            block = np.zeros((len(bits), 8 * words), np.uint8)
+            block[:, : bits.shape[1]] = bits
+            packed = np.concatenate([packed, block.view(np.uint64)])
+            weights = np.concatenate([weights, self.shares(index, 1.0)])
+            order = np.lexsort(packed.T)
+            order = order[weights[order] > 0]
+            packed = packed[order]
+            fresh = np.ones(len(packed), bool)
+            fresh[1:] = (packed[1:] != packed[:-1]).any(axis=1)
+            packed, weights = packed[fresh], np.add.reduceat(weights[order], np.flatnonzero(fresh))
+            if len(packed) > most:
+                return self
+        return Rows(np.unpackbits(packed.view(np.uint8), axis=1, count=self.width), weights)
+
+    def shuffled(self, rng: np.random.Generator, count: int | None = None) -> Array:
+        """Return row numbers for one epoch, or ``count`` of them, in proportion to the weights.
+
+        Systematic resampling gives each row its expected count to within one. Unlike a weighted
+        gradient, it keeps a heavy row from making one huge step.
+        """
+        phase = rng.uniform(0.001, 0.999)  # clear of the ends, where rounding could move a draw
+        if self.weights is None:
+            return rng.permutation(len(self))[:count]
+        length, cumulative = self.n_counted, np.cumsum(self.weights)
+        points = (rng.permutation(length)[:count] + phase) * (cumulative[-1] / length)
+        return np.searchsorted(cumulative, points)

@@ -1,0 +1,174 @@
+"""From any two-dimensional container to an array, with errors that name the column."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from ..kernels.layout import Array
+from .rows import scan
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A place in a table, and what it holds."""
+
+    row: int
+    column: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Unchecked values: an array of any dtype, or a CSR matrix."""
+
+    values: Any
+    names: list[Any] | None
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the dtype is boolean, integer or float."""
+        return self.values.dtype.kind in "biuf"
+
+    def name(self, column: int) -> str:
+        """Return a column's label for a message."""
+        return str(column) if self.names is None else repr(self.names[column])
+
+    def find(self, is_wrong: Callable[[Array], Array]) -> Cell | None:
+        """Return the first cell that a test on blocks marks."""
+        for index, block in scan(self.values):
+            wrong = is_wrong(block)
+            if wrong.any():
+                row, column = map(int, np.argwhere(wrong)[0])
+                return Cell(index.start + row, column, block.item(row, column))
+        return None
+
+    def describe(self, cell: Cell) -> str:
+        """Return the start of a message about one cell."""
+        return f"Column {self.name(cell.column)} of X holds {cell.value!r} in row {cell.row}"
+
+    def numeric(self) -> "Table":
+        """Return the table as numbers, with NaN where a value is missing."""
+        if self.is_numeric:
+            return self
+        try:
+            return replace(self, values=self.values.astype(np.float64))
+        except (TypeError, ValueError):  # missing values, or text
+            meanings = np.frompyfunc(meaning, 1, 1)(self.values)
+        is_text = np.frompyfunc(lambda value: isinstance(value, str), 1, 1)
+        if cell := replace(self, values=meanings).find(lambda block: is_text(block).astype(bool)):
+            cell = replace(cell, value=self.values.item(cell.row, cell.column))
+            raise ValueError(
+                f"{self.describe(cell)}, which is not a number. Recode or drop the column."
+            )
+        return replace(self, values=meanings.astype(np.float64))
+
+    def finite_range(self) -> tuple[Any, Any]:
+        """Return the least and greatest value of a numeric table; refuse NaN and infinity."""
+        values = self.values
+        if sparse.issparse(values) and not values.has_canonical_format:
+            values = np.array([(block.min(), block.max()) for _, block in scan(values)])
+        elif sparse.issparse(values):
+            zeros = np.zeros(int(values.nnz < math.prod(values.shape)), values.dtype)
+            stored = values.data[: values.nnz]
+            values = np.concatenate([zeros, [stored.min(), stored.max()] if len(stored) else zeros])
+        least, greatest = values.min().item(), values.max().item()
+        if not (math.isfinite(least) and math.isfinite(greatest)):
+            self._refuse_non_finite()
+        return least, greatest
+
+    def _refuse_non_finite(self) -> NoReturn:
+        if cell := self.find(np.isnan):
+            complete = sum(
+                int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(self.values)
+            )
+            raise ValueError(
+                f"Column {self.name(cell.column)} of X has a missing value (NaN) in row {cell.row}; "
+                f"{complete} of the {self.values.shape[0]} rows are complete. Drop the incomplete "
+                "rows, as X.dropna() does for a DataFrame, or impute the missing values."
+            )
+        cell = self.find(np.isinf)
+        assert cell is not None
+        raise ValueError(f"{self.describe(cell)}. Replace each infinity or drop its row.")
+
+
+def meaning(value: Any) -> float | str:
+    """Return what a cell says, however it is spelled: a number, NaN if blank, or folded text."""
+    if isinstance(value, bytes):
+        value = value.decode()
+    if isinstance(value, str):
+        text = value.strip().casefold()
+        try:
+            return float({"": "nan", "false": "0", "true": "1"}.get(text, text))
+        except ValueError:
+            return text
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return math.nan
+    return float(value)
+
+
+def _frame_values(frame: Any) -> Array:
+    """Convert a pandas frame to the narrowest dtype that holds it, without a copy if possible."""
+    dtypes = [
+        getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes
+    ]
+    values: Array
+    if not dtypes or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
+        values = frame.to_numpy(object)
+    elif any(not isinstance(each, np.dtype) for each in frame.dtypes) and frame.isna().any(
+        axis=None
+    ):
+        values = frame.to_numpy(np.float64, na_value=np.nan)
+    else:
+        values = frame.to_numpy(np.result_type(*set(dtypes)))
+    return values
+
+
+def read_table(X: Any) -> Table:
+    """Check the shape of ``X``, and keep its dtype and layout."""
+    names = list(X.columns) if hasattr(X, "columns") else None
+    if names is not None and hasattr(X, "iloc"):
+        X = _frame_values(X)
+    elif np.ma.is_masked(X):
+        X = np.where(X.mask, np.nan, X.data)
+    values = check_array(
+        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
+    )
+    if values.shape[0] == 0:
+        raise ValueError(
+            f"X has no rows: found 0 sample(s) (shape={values.shape}). Pass at least one row, and "
+            "check that no filter has removed them all."
+        )
+    if values.dtype == np.longdouble:
+        values = values.astype(np.float64)
+    return Table(values, names)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Check ``sample_weight``: one finite, non-negative number a row, not all zero."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. "
+            "Pass one weight for each row."
+        )
+    wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if len(wrong):
+        raise ValueError(
+            f"sample_weight is {weights[wrong[0]]} for row {wrong[0]}, and no weight may be "
+            "negative, NaN or infinite. Use 0 to leave a row out."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some row a positive weight.")
+    with np.errstate(over="ignore"):
+        if not np.isfinite(weights.sum()):
+            raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
+    return weights

@@ -1,0 +1,144 @@
+"""Blocks of rows on a pool of threads.
+
+Work is cut by its size and never by the thread count, and parts are added in order, so every result
+is the same for any number of threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..data.rows import Rows, slices
+from ..kernels.layout import Array
+from ..models.protocols import Blocking, Gradients, Sums
+
+
+def available_threads() -> int:
+    """Return the cores that this process may use, capped by ``OMP_NUM_THREADS``."""
+    cores = int(numba.config.NUMBA_DEFAULT_NUM_THREADS)  # type: ignore[attr-defined]
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+def cut(n_rows: int, blocking: Blocking) -> list[slice]:
+    """Return even blocks, a multiple of four of them if each is still worth a hand-over."""
+    count = -(-n_rows // blocking.most)
+    count = max(count, min(-(-count // 4) * 4, n_rows // blocking.least // 2 * 2))
+    return slices(n_rows, -(-n_rows // (count * blocking.multiple)) * blocking.multiple)
+
+
+class Threads:
+    """A pool that lasts for one ``with`` block, so none is shared or inherited through a fork."""
+
+    def __init__(self, n_threads: int | None = None) -> None:
+        self.n_threads = available_threads() if n_threads is None else int(n_threads)
+        self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def together(self, function: Callable[[int], None], n_tasks: int) -> None:
+        """Call a function on up to ``n_tasks`` threads, this one included, each with a home task."""
+        size = min(self.n_threads, n_tasks)
+        helpers = [self._pool.submit(function, k * n_tasks // size) for k in range(1, size)]
+        function(0)
+        for helper in helpers:
+            helper.result()
+
+    def sum(
+        self, part: Callable[[slice], Sums], blocks: list[slice], dtype: DTypeLike | None = None
+    ) -> Sums:
+        """Add up each block's loss and gradients, in ``dtype`` or else in the gradients' own."""
+        total = _OrderedSum(part, blocks, dtype, backlog=2 * self.n_threads)
+        self.together(total.work, len(blocks))
+        return total.loss, total.gradients
+
+    def mean(
+        self, function: Callable[[Array, Array], Sums], rows: Rows, blocking: Blocking
+    ) -> Sums:
+        """Return the weighted mean over rows of what ``function(block, weights)`` sums."""
+        mean_weight = rows.total_weight / len(rows)
+
+        def part(index: slice) -> Sums:
+            return function(rows.take(index), rows.shares(index, mean_weight))
+
+        loss, gradients = self.sum(part, cut(len(rows), blocking), np.float64)
+        for gradient in gradients:
+            gradient *= 1 / len(rows)
+        return loss / len(rows), gradients
+
+    def apply(
+        self, function: Callable[[Array, int], Array], rows: Rows, blocking: Blocking, out: Array
+    ) -> Array:
+        """Fill ``out`` with ``function(block, its first row's number)``."""
+
+        def part(index: slice) -> Sums:
+            out[index] = function(rows.take(index), index.start)
+            return 0.0, ()
+
+        self.sum(part, cut(len(rows), blocking))
+        return out
+
+
+class _OrderedSum:
+    """A sum that several threads work on. Whichever completes the next term in order adds it.
+
+    Waking a thread can take as long as a block, so threads fetch their own blocks, and sleep only
+    if ``backlog`` terms are waiting on a slow one.
+    """
+
+    def __init__(
+        self,
+        part: Callable[[slice], Sums],
+        blocks: list[slice],
+        dtype: DTypeLike | None,
+        backlog: int,
+    ) -> None:
+        self.loss = 0.0
+        self.gradients: Gradients = ()
+        self._part, self._blocks, self._dtype, self._backlog = part, blocks, dtype, backlog
+        self._ready: dict[int, Sums] = {}
+        self._taken = self._added = 0
+        self._changed, self._stopped = threading.Condition(), False
+
+    def work(self, _home: int) -> None:
+        try:
+            while (number := self._take()) is not None:
+                self._add(number, self._part(self._blocks[number]))
+        except BaseException:  # an error or Ctrl-C stops the other threads too
+            with self._changed:
+                self._stopped = True
+                self._changed.notify_all()
+            raise
+
+    def _take(self) -> int | None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._stopped or self._taken - self._added < self._backlog
+            )
+            if self._stopped or self._taken == len(self._blocks):
+                return None
+            self._taken += 1
+            return self._taken - 1
+
+    def _add(self, number: int, sums: Sums) -> None:
+        with self._changed:
+            self._ready[number] = sums
+            while self._added in self._ready:
+                loss, gradients = self._ready.pop(self._added)
+                if self._added:
+                    for total, gradient in zip(self.gradients, gradients, strict=True):
+                        total += gradient
+                else:
+                    self.gradients = tuple(np.asarray(each, self._dtype) for each in gradients)
+                self.loss, self._added = self.loss + loss, self._added + 1
+            self._changed.notify_all()

@@ -1,0 +1,67 @@
+"""What each constructor argument may be. One name means one thing in every class."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class ArgumentError(ValueError, TypeError):
+    """A bad argument. It is both kinds of error, as scikit-learn's is."""
+
+
+class Rule(NamedTuple):
+    """A test, and the words for what passes it."""
+
+    passes: Callable[[Any], bool]
+    wanted: str
+
+    def check(self, name: str, value: Any) -> None:
+        """Raise unless the value passes."""
+        if not self.passes(value):
+            raise ArgumentError(f"{name} must be {self.wanted}, not {value!r}.")
+
+    def or_else(self, special: str | None) -> "Rule":
+        """Also allow None, or one word."""
+        return Rule(
+            lambda value: (
+                (isinstance(value, str | None) and value == special) or self.passes(value)
+            ),
+            f"{self.wanted} or {special!r}",
+        )
+
+
+def one_of(*words: str) -> Rule:
+    """Allow some words."""
+    return Rule(lambda value: isinstance(value, str) and value in words, f"one of {words}")
+
+
+def whole(least: int) -> Rule:
+    """Allow integers from ``least`` up."""
+    return Rule(
+        lambda value: isinstance(value, Integral) and int(value) >= least,
+        f"an integer of at least {least}",
+    )
+
+
+FINITE = Rule(lambda value: isinstance(value, Real) and math.isfinite(value), "a finite number")
+POSITIVE = Rule(lambda value: FINITE.passes(value) and value > 0, "a finite number above 0")
+NON_NEGATIVE = Rule(
+    lambda value: FINITE.passes(value) and value >= 0, "a finite number of at least 0"
+)
+FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+
+COMMON = {
+    "batch_size": whole(1),
+    "binarize": FINITE.or_else(None),
+    "max_iter": whole(1),
+    "n_gibbs_steps": whole(1),
+    "n_threads": whole(1).or_else(None),
+    "solver": one_of("auto", "lbfgs", "minibatch"),
+    "tol": NON_NEGATIVE,
+    "verbose": Rule(
+        lambda v: FLAG.passes(v) or whole(0).passes(v), "a boolean or an integer from 0"
+    ),
+}

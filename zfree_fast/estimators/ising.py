@@ -1,0 +1,363 @@
+"""The `Ising` estimator."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ..data import levels as coding_of
+from ..data.parameters import read_graph, read_ising
+from ..data.rows import Rows
+from ..data.tables import Table, read_weights
+from ..data.units import thresholded
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..models.graphs import CompleteGraph, Graph
+from ..models.ising import IsingModel, from_matrix
+from ..models.ising_family import IsingFamily
+from ..objectives.bit_flips import BitFlips
+from ..solvers.adaptive import AdaptiveSteps
+from ..solvers.full_batch import Penalty
+from ..solvers.minibatch import Schedule
+from . import feedback
+from .arguments import NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of, whole
+from .base import RULES, BinaryEstimator
+
+_AUTO_STEPS = 2000
+_AUTO_RATE = 0.1
+
+
+class Ising(BinaryEstimator):
+    """A pairwise model of binary data, fitted without its partition function.
+
+    ``log p(x) = fields_ @ x + sum_{i<j} couplings_[i, j] x[i] x[j] - log Z``
+
+    The objective is ``sum(sample_weight * loss) + l2 / 2 * sum(J ** 2) + l1 * sum(abs(J))``, over
+    the couplings J in 0/1 coding, each pair once. Recoding the data never changes the distribution.
+
+    Parameters
+    ----------
+    method : {"pseudolikelihood", "ratio_matching", "cd", "sml"}, default="pseudolikelihood"
+        The fitting principle.
+    l2 : float, default=1.0
+        The ridge penalty.
+    l1 : float, default=0.0
+        The lasso penalty, which sets couplings to exactly zero.
+    graph : {array-like, sparse matrix} of shape (n_features, n_features), optional
+        An adjacency matrix, symmetric or one triangle: only these couplings exist, and the cost
+        follows their number. Its diagonal is ignored.
+    levels : (off, on), optional
+        The data's two values. The default is their category order, else their sorted order. Text
+        is compared without case or surrounding spaces.
+    binarize : float, optional
+        A threshold for numeric data: greater values are on.
+    solver : {"auto", "lbfgs", "minibatch"}, default="auto"
+        ``"auto"`` is mini-batches for CD and SML, which have no other, and L-BFGS otherwise.
+    max_iter : int, default=1000
+        The most L-BFGS iterations.
+    tol : float, default=1e-4
+        L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
+        to unit curvature. Below 1e-5, the arithmetic is float64.
+    n_iter : int or "auto", default="auto"
+        Epochs of mini-batches. ``"auto"`` is enough for 2,000 steps, and at least 5.
+    batch_size : int, default=128
+        Rows in a mini-batch, and the number of chains.
+    learning_rate : float or "auto", default="auto"
+        About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
+        ``"auto"`` is 0.1 over the square root of the mean number of neighbours.
+    n_gibbs_steps : int, default=1
+        Sweeps between the updates of CD and SML.
+    n_threads : int, optional
+        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
+    random_state : int or RandomState, optional
+        Seeds mini-batch fits and `gibbs`.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    couplings_ : {ndarray, csr_array} of shape (n_features, n_features)
+        Symmetric with a zero diagonal, and sparse if ``graph`` is.
+    fields_ : ndarray of shape (n_features,)
+        A constant column has no couplings, and the field of its rate with half a count added to
+        each side.
+    levels_ : tuple
+        The values (off, on).
+    coding_ : {"binary", "spin"}
+        Whether the parameters are for x in {0, 1} or, when the data are -1 and +1, in {-1, +1}.
+    loss_curve_ : list of float
+        The objective per row after each L-BFGS iteration. After each epoch of mini-batches, the
+        unpenalised loss on a fixed sample of rows: negative log-pseudolikelihood for CD and SML.
+    n_iter_ : int
+        The iterations or epochs run.
+    solver_ : str
+        The solver that ran.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if all were strings.
+
+    Examples
+    --------
+    >>> from zfree_fast import Ising
+    >>> X = [["no", "no"]] * 40 + [["yes", "yes"]] * 40 + [["no", "yes"], ["yes", "no"]] * 10
+    >>> model = Ising(l2=0).fit(X)
+    >>> model.levels_, round(float(model.couplings_[0, 1]), 2)  # the log odds ratio
+    (('no', 'yes'), 2.77)
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "l1": NON_NEGATIVE,
+        "l2": NON_NEGATIVE,
+        "learning_rate": POSITIVE.or_else("auto"),
+        "n_iter": whole(0).or_else("auto"),
+    }
+
+    def __init__(
+        self,
+        *,
+        method: str = "pseudolikelihood",
+        l2: float = 1.0,
+        l1: float = 0.0,
+        graph: Any = None,
+        levels: tuple[Any, Any] | None = None,
+        binarize: float | None = None,
+        solver: str = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        n_iter: int | str = "auto",
+        batch_size: int = 128,
+        learning_rate: float | str = "auto",
+        n_gibbs_steps: int = 1,
+        n_threads: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.method = method
+        self.l2 = l2
+        self.l1 = l1
+        self.graph = graph
+        self.levels = levels
+        self.binarize = binarize
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter = n_iter
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.n_gibbs_steps = n_gibbs_steps
+        self.n_threads = n_threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_parameters(
+        cls, couplings: Any, fields: ArrayLike, *, coding: str | None = None, **arguments: Any
+    ) -> Self:
+        """Return a ready model with a copy of these parameters.
+
+        Parameters
+        ----------
+        couplings : {array-like, sparse matrix} of shape (n_features, n_features)
+            Symmetric, with a zero diagonal.
+        fields : array-like of shape (n_features,)
+            The biases.
+        coding : {"binary", "spin"}, optional
+            Whether the parameters and data are for 0/1 or -1/+1. The default follows ``levels``,
+            and is ``"binary"`` without them.
+        **arguments
+            Passed to the constructor, such as ``levels`` and ``random_state``.
+        """
+        model = cls(**arguments)
+        one_of("binary", "spin").or_else(None).check("coding", coding)
+        model._check_arguments()
+        model._set_levels(
+            model._given_levels() or (coding_of.SPINS if coding == "spin" else (0, 1))
+        )
+        if coding not in (None, model.coding_):
+            raise ArgumentError(
+                f"coding={coding!r} does not suit levels={model.levels_}: parameters are in spin "
+                "coding exactly when the levels are -1 and 1."
+            )
+        couplings, fields = read_ising(couplings, fields)
+        model.couplings_, model.fields_ = couplings.astype(np.float64), fields.astype(np.float64)
+        model.n_features_in_ = len(fields)
+        return model
+
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the couplings and fields.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            A table with one pair of values, such as 0/1, -1/+1, booleans, 1/2 or yes/no.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts. Mini-batches draw rows in proportion to it.
+        """
+        with self._fitting(afresh=True) as engine:
+            objective, table = self._objective(), self._table(X, width=None)
+            rows = self._learn_levels(table, coding_of.category_orders(X))
+            rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
+            graph = self._read_graph(table)
+            full_batch = isinstance(objective, BitFlips) and self.solver != "minibatch"
+            rows = rows.merged() if full_batch else rows
+            means, total = rows.means(), rows.total_weight
+            varying = (means > 0) & (means < 1)
+            # Half a count is added to each side, in a form that holds for any total.
+            fields = np.where(means > 0, 1, -1) * np.log1p(2 * total)
+            couplings = np.zeros(len(graph.edges))
+            self._record("lbfgs" if full_batch else "minibatch", [0.0])
+            if not varying.all():
+                rows = replace(rows, columns=np.flatnonzero(varying))
+                _warn_constant(table, np.flatnonzero(~varying))
+            if varying.any():
+                family = IsingFamily(graph.within(varying), means[varying])
+                solved = varying[graph.edges].all(axis=1)
+                joint = _joint_rates(family, rows, engine)
+                _warn_copies(table, graph.edges[solved], means, joint)
+                point = self._solve(family, joint, rows, full_batch, engine)
+                couplings[solved], fields[varying] = family.parameters(point)
+            self._set_parameters(graph, couplings, fields)
+        return self
+
+    def energy(self, X: Any) -> Array:
+        """Return each row's -log of the unnormalised probability, in the coding ``coding_``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows coded as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Lower is likelier.
+        """
+        energies = super().energy(X)
+        if self.coding_ == "spin":  # the 0/1 model has energy zero where every spin is -1
+            energies += np.sum(self.fields_) - np.sum(self.couplings_) / 2
+        return energies
+
+    def gibbs(self, X: Any, n_steps: int = 1) -> Array:
+        """Run a Gibbs chain from each row. Each call draws new random numbers.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The starting states, coded as in `fit`.
+        n_steps : int, default=1
+            Sweeps, each of which resamples every column in order.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The final states, in the values ``levels_``.
+        """
+        chains, rows = self._gibbs(X, n_steps)
+        like = rows.table.dtype if rows.decode else np.dtype(object)  # text is decoded in advance
+        return coding_of.in_levels(chains, self.levels_, like)
+
+    def _given_levels(self) -> coding_of.Levels | None:
+        if self.levels is None:
+            return None
+        if self.binarize is not None:
+            raise ArgumentError("levels and binarize both say which values are on. Set only one.")
+        return coding_of.check_levels(self.levels)
+
+    def _set_levels(self, levels: coding_of.Levels) -> None:
+        self.levels_ = levels
+        self.coding_ = "spin" if coding_of.is_spin(levels) else "binary"
+
+    def _learn_levels(self, table: Table, orders: list[list[Any]]) -> Rows:
+        given = self._given_levels()
+        if self.binarize is None:
+            rows, levels = coding_of.two_valued(table, given, orders)
+        else:
+            rows, levels = thresholded(table, self.binarize), (0, 1)
+        self._set_levels(levels)
+        return rows
+
+    def _decode(self, table: Table) -> Rows:
+        if self.binarize is not None:
+            return thresholded(table, self.binarize)
+        return coding_of.two_valued(table, self.levels_, [])[0]
+
+    def _read_graph(self, table: Table) -> Graph:
+        width = self.n_features_in_
+        if self.graph is None:
+            return CompleteGraph(width)
+        return Graph(width, read_graph(self.graph, width, table.names))
+
+    def _solve(
+        self, family: IsingFamily, joint: Array, rows: Rows, full_batch: bool, engine: Threads
+    ) -> Array:
+        objective = self._objective()
+        penalty = Penalty(self.l2 / rows.total_weight, self.l1 / rows.total_weight)
+        if full_batch and isinstance(objective, BitFlips):
+            family.precondition(joint, penalty.l2, objective.power)
+            return self._run_lbfgs(family, family.start(), rows, penalty, engine)
+        size = min(int(self.batch_size), rows.n_counted)
+        steps = AdaptiveSteps(family, objective, family.start(), penalty, size, engine)
+        epochs = max(5, -(-_AUTO_STEPS * size // rows.n_counted))
+        rate = _AUTO_RATE / max(1, 2 * len(joint) / rows.width) ** 0.5
+        schedule = Schedule(
+            rate=rate if isinstance(self.learning_rate, str) else self.learning_rate,
+            n_epochs=epochs if isinstance(self.n_iter, str) else self.n_iter,
+            falling=True,
+        )
+        self._record("minibatch", self._run_epochs(steps, rows, schedule, engine))
+        return steps.point
+
+    def _set_parameters(self, graph: Graph, couplings: Array, fields: Array) -> None:
+        if self.coding_ == "spin":  # substitute x = (s + 1) / 2
+            couplings = couplings / 4
+            fields = fields / 2 + graph.times(couplings, np.ones(graph.n_sites))
+        self.fields_ = fields
+        if sparse.issparse(self.graph):
+            self.couplings_ = graph.to_sparse(couplings)
+            self.couplings_.eliminate_zeros()
+        else:
+            self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()
+
+    def _model(self) -> IsingModel:
+        couplings, fields = read_ising(self.couplings_, self.fields_)
+        if self.coding_ == "spin":
+            couplings, fields = 4 * couplings, 2 * (fields - couplings.sum(axis=1))
+        return from_matrix(couplings, fields)
+
+
+def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:
+    """Return how often each edge's two bits are on together: the energy's gradient, negated."""
+    model = family.model(family.start(), np.float32)
+    _, gradients = engine.mean(
+        lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
+    )
+    return -family.by_edge(gradients[0])
+
+
+def _listing(items: list[str], count: int) -> str:
+    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
+
+
+def _warn_constant(table: Table, columns: Array) -> None:
+    names = _listing([table.name(column) for column in columns[:10]], len(columns))
+    feedback.warn(
+        f"Some columns of X are constant: {names}. They get no couplings, and a field from their "
+        "rate with half a count added to each side. Drop them to silence this warning."
+    )
+
+
+def _warn_copies(table: Table, edges: Array, means: Array, joint: Array) -> None:
+    first, second = means[edges.T]
+    differ = first + second - 2 * joint
+    copies = edges[np.minimum(differ, 1 - differ) < 1e-6]
+    if len(copies):
+        pairs = [f"{table.name(i)} and {table.name(j)}" for i, j in copies[:5]]
+        feedback.warn(
+            f"Some columns of X are duplicates or exact opposites: {_listing(pairs, len(copies))}. "
+            "Only the penalty limits such a pair's coupling. Drop one column of each pair."
+        )

@@ -1,0 +1,184 @@
+"""Losses and their gradients, for use with your own optimiser.
+
+Each function takes rows of zeros and ones, dense or sparse, and returns ``(loss, gradients)``: the
+weighted mean over rows, to be minimised, and one gradient for each parameter argument, in order.
+Arithmetic and gradients are float32 if every parameter is, and float64 otherwise.
+
+With ``delta_i = log p(x with bit i flipped) - log p(x)``, a row's pseudolikelihood loss is
+``sum_i softplus(delta_i)`` and its ratio-matching loss is ``sum_i sigmoid(delta_i) ** 2``.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .data.parameters import read_ising, read_rbm
+from .data.tables import read_table, read_weights
+from .data.units import bits
+from .engines.threads import Threads
+from .kernels.layout import Array
+from .models.ising import GraphIsing, from_matrix
+from .models.protocols import Model, Sums
+from .models.rbm import RBM
+from .objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
+
+__all__ = [
+    "ising_pseudolikelihood",
+    "ising_ratio_matching",
+    "rbm_pseudolikelihood",
+    "rbm_ratio_matching",
+]
+
+
+def _mean(objective: BitFlips, model: Model, width: int, X: Any, sample_weight: Any) -> Sums:
+    table = read_table(X).numeric()
+    if table.values.shape[1] != width:
+        raise ValueError(
+            f"X has {table.values.shape[1]} columns, but the parameters are for {width}. "
+            "Pass one column for each visible unit."
+        )
+    rows = bits(table, "Recode or threshold the data.")
+    rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
+    with Threads() as engine:
+        loss, gradients = objective.mean(model, rows, engine)
+    if not math.isfinite(loss):
+        raise ValueError("The loss overflows float64. Scale the parameters down.")
+    return loss, gradients
+
+
+def _ising(
+    objective: BitFlips, X: Any, couplings: Any, fields: Any, sample_weight: Any
+) -> tuple[float, tuple[Any, Array]]:
+    couplings, fields = read_ising(couplings, fields)
+    model, width = from_matrix(couplings, fields), len(fields)
+    loss, (by_coupling, by_field) = _mean(objective, model, width, X, sample_weight)
+    if isinstance(model, GraphIsing):
+        tied = model.graph.to_sparse(by_coupling)
+    else:
+        tied = by_coupling[:, :width] + by_coupling[:, :width].T
+        np.fill_diagonal(tied, 0)
+    return loss, (tied.astype(fields.dtype), by_field[:width].astype(fields.dtype))
+
+
+def _rbm(
+    objective: BitFlips, X: Any, parameters: tuple[Any, Any, Any], sample_weight: Any
+) -> tuple[float, tuple[Array, Array, Array]]:
+    components, visible, hidden = read_rbm(*parameters)
+    model, dtype = RBM.from_components(components, visible, hidden), components.dtype
+    loss, (by_weight, by_visible, by_hidden) = _mean(
+        objective, model, len(visible), X, sample_weight
+    )
+    return loss, (
+        by_weight[:, : len(hidden)].T.astype(dtype, order="F" if np.isfortran(components) else "C"),
+        by_visible[: len(visible)].astype(dtype),
+        by_hidden[: len(hidden)].astype(dtype),
+    )
+
+
+def ising_pseudolikelihood(
+    X: Any, couplings: Any, fields: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> tuple[float, tuple[Any, Array]]:
+    """Return the negative log-pseudolikelihood of an Ising model, and its gradients.
+
+    The model is ``log p(x) = fields @ x + sum_{i<j} couplings[i, j] x[i] x[j] - log Z``.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        Zeros and ones.
+    couplings : {array-like, sparse matrix} of shape (n_features, n_features)
+        Symmetric, with a zero diagonal. If sparse, only its stored entries are parameters, and
+        their gradient is sparse too.
+    fields : array-like of shape (n_features,)
+        The biases.
+    sample_weight : array-like of shape (n_samples,), optional
+        Non-negative weights for the mean.
+
+    Returns
+    -------
+    loss : float
+        The mean over rows.
+    gradients : tuple
+        By ``couplings`` and ``fields``. Entries ``[i, j]`` and ``[j, i]`` both hold the derivative
+        for the tied pair.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> loss, (_, by_field) = ising_pseudolikelihood([[0, 1]], np.zeros((2, 2)), np.zeros(2))
+    >>> round(loss, 4), by_field
+    (1.3863, array([ 0.5, -0.5]))
+    """
+    return _ising(PSEUDOLIKELIHOOD, X, couplings, fields, sample_weight)
+
+
+def ising_ratio_matching(
+    X: Any, couplings: Any, fields: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> tuple[float, tuple[Any, Array]]:
+    """Return the ratio-matching loss of an Ising model, and its gradients.
+
+    The arguments and results are those of `ising_pseudolikelihood`.
+    """
+    return _ising(RATIO_MATCHING, X, couplings, fields, sample_weight)
+
+
+def rbm_pseudolikelihood(
+    X: Any,
+    components: ArrayLike,
+    intercept_visible: ArrayLike,
+    intercept_hidden: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, tuple[Array, Array, Array]]:
+    """Return the negative log-pseudolikelihood of a binary RBM, and its gradients.
+
+    The model is
+    ``log p(x) = intercept_visible @ x + sum(softplus(components @ x + intercept_hidden)) - log Z``.
+
+    Parameters
+    ----------
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        Zeros and ones.
+    components : array-like of shape (n_components, n_features)
+        The weights.
+    intercept_visible : array-like of shape (n_features,)
+        The visible biases.
+    intercept_hidden : array-like of shape (n_components,)
+        The hidden biases.
+    sample_weight : array-like of shape (n_samples,), optional
+        Non-negative weights for the mean.
+
+    Returns
+    -------
+    loss : float
+        The mean over rows.
+    gradients : tuple
+        By ``components``, ``intercept_visible`` and ``intercept_hidden``.
+
+    Examples
+    --------
+    >>> loss, gradients = rbm_pseudolikelihood([[0, 1]], [[0.0, 0.0]], [0.0, 0.0], [0.0])
+    >>> round(loss, 4), gradients[0]
+    (1.3863, array([[ 0.25, -0.25]]))
+    """
+    return _rbm(
+        PSEUDOLIKELIHOOD, X, (components, intercept_visible, intercept_hidden), sample_weight
+    )
+
+
+def rbm_ratio_matching(
+    X: Any,
+    components: ArrayLike,
+    intercept_visible: ArrayLike,
+    intercept_hidden: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, tuple[Array, Array, Array]]:
+    """Return the ratio-matching loss of a binary RBM, and its gradients.
+
+    The arguments and results are those of `rbm_pseudolikelihood`.
+    """
+    return _rbm(RATIO_MATCHING, X, (components, intercept_visible, intercept_hidden), sample_weight)

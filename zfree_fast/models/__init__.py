@@ -1,0 +1,1 @@
+"""Each model's mathematics, on one block of rows. Private."""

@@ -1,0 +1,67 @@
+"""The pairs of sites that an Ising model couples: all of them, or a graph's edges."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from ..kernels import ising as kernels
+from ..kernels import layout
+from ..kernels.layout import Array
+
+
+class Graph:
+    """Sorted edges i < j. Anything known for each edge is a vector in that order."""
+
+    def __init__(self, n_sites: int, edges: Array) -> None:
+        self.n_sites, self.edges = n_sites, np.ascontiguousarray(edges, np.int32)
+
+    @cached_property
+    def adjacency(self) -> tuple[Array, Array, Array]:
+        """CSR's ``indptr`` and ``indices`` for both directions, and each entry's edge."""
+        sites, neighbours = self.edges.T.ravel(), self.edges[:, ::-1].T.ravel()
+        order = np.lexsort((neighbours, sites))
+        indptr = np.searchsorted(sites[order], np.arange(self.n_sites + 1))
+        return indptr, neighbours[order], order % max(1, len(self.edges))
+
+    def times(self, values: Array, vector: Array) -> Array:
+        """Return the symmetric matrix with ``values`` on the edges, times ``vector``."""
+        out = np.zeros(self.n_sites)
+        kernels.edge_products(self.edges, values, vector, out)
+        return out
+
+    def to_sparse(self, values: Array) -> Any:
+        """Return that matrix as CSR, storing every edge."""
+        indptr, neighbours, edge = self.adjacency
+        shape = self.n_sites, self.n_sites
+        return sparse.csr_array((values[edge], neighbours, indptr), shape=shape, copy=True)
+
+    def to_dense(self, values: Array, dtype: DTypeLike) -> Array:
+        """Return that matrix with padded rows."""
+        matrix = layout.zeros(self.n_sites, self.n_sites, dtype)
+        kernels.spread(self.edges, values, matrix)
+        return matrix
+
+    def tie(self, matrix: Array) -> Array:
+        """Return ``matrix[i, j] + matrix[j, i]`` for each edge."""
+        values = np.empty(len(self.edges))
+        kernels.tie(self.edges, matrix, values)
+        return values
+
+    def within(self, keep: Array) -> "Graph":
+        """Return the graph among the sites that a mask keeps, renumbered."""
+        edges = self.edges[keep[self.edges].all(axis=1)]
+        return Graph(int(keep.sum()), (np.cumsum(keep) - 1)[edges])
+
+
+class CompleteGraph(Graph):
+    """Every pair, for which dense kernels are faster."""
+
+    def __init__(self, n_sites: int) -> None:
+        super().__init__(n_sites, np.column_stack(np.triu_indices(n_sites, 1)))
+
+    def within(self, keep: Array) -> "CompleteGraph":
+        """Return the complete graph on the sites that a mask keeps."""
+        return CompleteGraph(int(keep.sum()))

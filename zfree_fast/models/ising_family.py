@@ -1,0 +1,67 @@
+"""Coordinates in which an Ising model is quick to fit."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.special import logit
+
+from ..kernels.layout import Array
+from .graphs import CompleteGraph, Graph
+from .ising import DenseIsing, GraphIsing, IsingModel
+from .protocols import Gradients
+
+
+class IsingFamily:
+    """A `Family` with centred inputs: a point is (couplings, fields + couplings @ means), scaled.
+
+    ``means`` are the columns' rates, strictly between 0 and 1. The scales start at 1.
+    """
+
+    def __init__(self, graph: Graph, means: Array) -> None:
+        self.graph, self.means = graph, means
+        self.scales, self._field_scales = np.ones(len(graph.edges)), np.ones(len(means))
+        self._ends = means[graph.edges[:, 0]], means[graph.edges[:, 1]]
+
+    def precondition(self, joint: Array, l2: float, power: int) -> None:
+        """Scale by the loss's curvature, as estimated from each pair's own 2 x 2 table.
+
+        ``joint`` is each pair's rate of being on together. A conditional with variance v has
+        curvature about v ** power: 1 for pseudolikelihood, 2 for ratio matching.
+        """
+        curvature = np.full(len(joint), l2)
+        for own, other in self._ends, self._ends[::-1]:
+            floor = (own * (1 - own)) ** power / 4  # an empty cell has no curvature at the optimum
+            for share, both, lever in (other, joint, 1 - other), (1 - other, own - joint, other):
+                rate = np.clip(both / share, 0, 1)
+                curvature += (
+                    power * share * lever**2 * np.maximum((rate * (1 - rate)) ** power, floor)
+                )
+        self.scales = curvature**-0.5
+        self._field_scales = (power * (self.means * (1 - self.means)) ** power) ** -0.5
+
+    def start(self) -> Array:
+        """Return the point of independent bits."""
+        return np.concatenate([np.zeros(len(self.scales)), logit(self.means) / self._field_scales])
+
+    def parameters(self, point: Array) -> tuple[Array, Array]:
+        """Return each edge's coupling, and the fields."""
+        couplings = self.scales * point[: len(self.scales)]
+        centred = self._field_scales * point[len(self.scales) :]
+        return couplings, centred - self.graph.times(couplings, self.means)
+
+    def model(self, point: Array, dtype: DTypeLike) -> IsingModel:
+        """Return the model at a point."""
+        couplings, fields = self.parameters(point)
+        if isinstance(self.graph, CompleteGraph):
+            return DenseIsing(self.graph.to_dense(couplings, dtype), fields)
+        return GraphIsing(self.graph, couplings.astype(dtype), fields)
+
+    def by_edge(self, by_coupling: Array) -> Array:
+        """Return a model's gradient by the couplings as one value an edge."""
+        return self.graph.tie(by_coupling) if by_coupling.ndim == 2 else by_coupling
+
+    def pull_back(self, gradients: Gradients) -> Array:
+        """Return a model's gradient in these coordinates."""
+        by_field, (first, second) = gradients[1][: len(self.means)], self.graph.edges.T
+        shifted = by_field[first] * self._ends[1] + by_field[second] * self._ends[0]
+        by_coupling = self.by_edge(gradients[0]) - shifted
+        return np.concatenate([self.scales * by_coupling, self._field_scales * by_field])

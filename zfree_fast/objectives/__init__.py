@@ -1,0 +1,1 @@
+"""Fitting principles, each written once for every model that has its parts. Private."""

@@ -1,0 +1,35 @@
+"""Contrastive divergence (CD) and stochastic maximum likelihood (SML)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..engines.threads import Threads, cut
+from ..kernels.layout import Array
+from ..models.protocols import Gradients, Model, Sums
+
+
+@dataclass
+class Contrastive:
+    """The energy's gradient at the data, less the same at as many Gibbs chains.
+
+    CD starts the chains at each batch. SML starts them at the first, which is the largest, and
+    keeps them.
+    """
+
+    n_gibbs_steps: int
+    persistent: bool
+    chains: Array | None = None
+
+    def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads) -> Gradients:
+        """Advance the chains, and return the gradient summed over a mini-batch."""
+        if self.chains is None or not self.persistent:
+            self.chains = batch.astype(bool, order="C")
+        chains = self.chains
+
+        def part(index: slice) -> Sums:
+            chains[index] = model.gibbs(chains[index], key, self.n_gibbs_steps, index.start)
+            signs = np.repeat([1.0, -1.0], index.stop - index.start)
+            return 0.0, model.energy_gradient(np.concatenate([batch[index], chains[index]]), signs)
+
+        return engine.sum(part, cut(len(batch), model.blocking))[1]

@@ -1,0 +1,55 @@
+"""Mini-batch steps for any `Family`, each coordinate scaled by its recent gradients."""
+
+import numpy as np
+
+from ..data.rows import slices
+from ..engines.threads import Threads
+from ..kernels.adaptive import adaptive_step
+from ..kernels.layout import Array
+from ..models.precision import largest
+from ..models.protocols import Family, Model
+from .full_batch import Penalty
+from .minibatch import BatchObjective
+
+_WINDOW = 200  # steps that the mean square gradient remembers
+
+
+class AdaptiveSteps:
+    """`Steps` by RMSprop, in float32 arithmetic, with exact zeros under an L1 penalty."""
+
+    most_rows = 1 << 30  # each step returns to Python
+
+    def __init__(
+        self,
+        family: Family,
+        objective: BatchObjective,
+        start: Array,
+        penalty: Penalty,
+        batch_size: int,
+        engine: Threads,
+    ) -> None:
+        self.point, self.batch_size = start.copy(), batch_size
+        self._family, self._objective, self._engine = family, objective, engine
+        self._penalties = np.zeros((2, len(start)))
+        self._penalties[:, : len(family.scales)] = (
+            penalty.l2 * family.scales**2,
+            penalty.l1 * family.scales,
+        )
+        self._history, self._count = np.zeros((3, len(start))), 0
+
+    def advance(self, chunk: Array, rates: Array, key: int) -> None:
+        """Take one step for each batch of ``chunk``."""
+        for step, index in enumerate(slices(len(chunk), self.batch_size)):
+            batch, self._count = chunk[index], self._count + 1
+            sums = self._objective.batch_gradient(self.model(), batch, key + step, self._engine)
+            settings = rates[step], 1 / min(self._count, _WINDOW), len(batch), self.batch_size
+            gradient = self._family.pull_back(sums)
+            adaptive_step(self.point, gradient, self._history, self._penalties, *settings)
+
+    def largest(self) -> float:
+        """Return the greatest magnitude among the coordinates."""
+        return largest(self.point)
+
+    def model(self) -> Model:
+        """Return the current model."""
+        return self._family.model(self.point, np.float32)

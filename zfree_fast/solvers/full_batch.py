@@ -1,0 +1,63 @@
+"""Minimising a penalised mean over all the rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..kernels.layout import Array
+from ..models.protocols import Family, Model, Sums
+from .lbfgs import dot, lbfgs
+
+_FLOAT32_TOL = 1e-5  # a tighter tolerance is near the rounding error of float32 gradients
+
+
+class Penalty(NamedTuple):
+    """The ``l2`` and ``l1`` that one unit of weight bears."""
+
+    l2: float
+    l1: float = 0.0
+
+
+class Solution(NamedTuple):
+    """Where a solver stopped."""
+
+    point: Array
+    losses: list[float]  # one an iteration
+    residual: float
+
+
+def minimise(
+    family: Family,
+    mean: Callable[[Model], Sums],
+    start: Array,
+    penalty: Penalty,
+    *,
+    max_iter: int,
+    tol: float,
+    report: Callable[[float], None],
+) -> Solution:
+    """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic for as long as that works."""
+    size, stiffness = len(family.scales), penalty.l2 * family.scales**2
+    l1 = penalty.l1 * family.scales if penalty.l1 else np.empty(0)
+
+    def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
+        loss, gradients = mean(family.model(point, dtype))
+        gradient, pull = family.pull_back(gradients), stiffness * point[:size]
+        gradient[:size] += pull
+        return loss + dot(pull, point[:size]) / 2, gradient
+
+    losses: list[float] = []
+    for dtype in (np.float32, np.float64) if tol >= _FLOAT32_TOL else (np.float64,):
+        iterates = lbfgs(partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps))
+        here = next(iterates)
+        while here.residual > tol and len(losses) < max_iter and (there := next(iterates, None)):
+            here = there
+            losses.append(here.loss)
+            report(here.loss)
+        if here.residual <= tol or len(losses) == max_iter:
+            break
+        start = here.point
+    return Solution(here.point, losses or [here.loss], here.residual)

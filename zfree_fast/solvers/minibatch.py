@@ -1,0 +1,84 @@
+"""Epochs of mini-batch steps: shuffling, the learning rate's schedule, and divergence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..data.rows import Rows, slices
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..models.protocols import Gradients, Model
+
+_CHUNK_CELLS = 1 << 18  # values gathered from the data at a time
+_DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
+
+
+class BatchObjective(Protocol):
+    """A principle that gives a gradient from a mini-batch."""
+
+    def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads, /) -> Gradients:
+        """Return the gradient summed over the rows; ``key`` seeds any draws."""
+
+
+class Steps(Protocol):
+    """An update rule, holding the parameters that it moves."""
+
+    batch_size: int
+
+    @property
+    def most_rows(self) -> int:
+        """The rows in one call of `advance`, few enough that Ctrl-C is answered."""
+
+    def advance(self, chunk: Array, rates: Array, key: int) -> None:
+        """Take one step for each batch of ``chunk``. A short batch takes a short step."""
+
+    def largest(self) -> float:
+        """Return the greatest magnitude among the parameters."""
+
+    def model(self) -> Model:
+        """Return the current model."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A learning rate that is constant, or falls in a line to zero over the run."""
+
+    rate: float
+    n_epochs: int
+    falling: bool
+
+    def rates(self, progress: Array) -> Array:
+        """Return the rate at each fraction of the run."""
+        return float(self.rate) * (1 - self.falling * progress)
+
+
+def new_key(rng: np.random.Generator) -> int:
+    """Return a key for the kernels' generator, leaving room to count up from it."""
+    return int(rng.integers(1 << 62))
+
+
+def run_epochs(
+    steps: Steps,
+    rows: Rows,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    after_epoch: Callable[[], None],
+) -> None:
+    """Pass over the rows in a new order each epoch, and raise if the parameters blow up."""
+    size = steps.batch_size
+    chunk_rows = max(1, min(_CHUNK_CELLS // rows.width, steps.most_rows) // size) * size
+    for epoch in range(schedule.n_epochs):
+        order = rows.shuffled(rng)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index in slices(len(order), chunk_rows):
+                done = np.arange(index.start, index.stop, size) / len(order)
+                rates = schedule.rates((epoch + done) / schedule.n_epochs)
+                steps.advance(rows.take(order[index]), rates, new_key(rng))
+            if not steps.largest() < _DIVERGED:
+                raise ValueError(
+                    f"The fit diverged in epoch {epoch + 1}: a parameter passed {_DIVERGED:g}. "
+                    f"Lower learning_rate (now {schedule.rate:g})."
+                )
+        after_epoch()
