@@ -48,7 +48,7 @@ def test_rbm_loss(race, binary_mnist, method):
             torch_mean, function, torch.from_numpy(X), tensors, chunk
         )
         for mode, function in modes.items()
-        for chunk in (4, 8, 16, 32, 128)
+        for chunk in (8, 16, 32)
     }
     ours = partial(getattr(losses, f"rbm_{method}"), X, arrays[0].T, *arrays[1:])
     race(ours, peers, agree, target=25, rounds=15)

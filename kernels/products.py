@@ -14,6 +14,7 @@ from .simd import (
     PANEL,
     TWO_REGISTERS,
     count_ones,
+    full,
     load,
     pack,
     scratch,
@@ -122,9 +123,11 @@ def bits_affine(bits: Array, width: int, right: Array, bias: Array, out: Array, 
     ``right`` is transposed a tile at a time, into the first-level cache, so no second copy is kept.
     """
     tile = scratch(right.dtype, PANEL, PANEL)
+    for j in range(min(PANEL, width)):  # a short last panel leaves some columns unwritten
+        store(tile, (j, 0), full(tile, 0, PANEL))
     for top in range(0, len(right), PANEL):
         for start in range(0, width, PANEL):
-            for i in range(0, PANEL, LANES):
+            for i in range(0, min(PANEL, len(right) - top), LANES):
                 for j in range(0, min(PANEL, width - start), LANES):
                     transpose_tile(right, (top + i, start + j), tile, (j, i))
             for row in range(len(out)):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .centring import Offsets
-from .jit import kernel, subroutine
+from .jit import inline, kernel, subroutine
 from .layout import Array
 from .maths import sigmoid
 from .philox import uniforms
@@ -52,6 +52,15 @@ class Plan(NamedTuple):
     l2: float  # the penalty that one row bears
     tracking: float  # how far lambda moves towards each data row's hidden means
     key: int
+    first_step: int  # the steps that earlier calls took with this key
+
+
+class Data(NamedTuple):
+    """Rows that are read where they lie. Bytes stand for each dtype, so one compilation serves."""
+
+    table: Array  # the bytes of a C-ordered uint8, float32 or float64 matrix
+    itemsize: int
+    order: Array  # the rows to visit
 
 
 class Task(NamedTuple):
@@ -65,13 +74,24 @@ class Task(NamedTuple):
     rate: float
 
 
+@inline
+def _convert(source: Array, span: tuple[int, int], target: Array) -> None:
+    for i in range(np.uint64(span[0]), np.uint64(span[1])):
+        target[i] = source[i]
+
+
 @subroutine
-def _up(state: State, plan: Plan, batch: Array, task: Task) -> None:
+def _up(state: State, plan: Plan, batch: Data, task: Task) -> None:
     (first, last), (top, bottom), size = task.span, task.rows, task.size
     weights, visible = state.weights[first:last], state.visible
     for row in range(top, size):
-        for i in range(first, last, PANEL):
-            store(visible, (row, i), load(batch, (row, i), PANEL))
+        source = batch.table[batch.order[row]]
+        if batch.itemsize == 1:
+            _convert(source, task.span, visible[row])
+        elif batch.itemsize == 4:
+            _convert(source.view(np.float32), task.span, visible[row])
+        else:
+            _convert(source.view(np.float64), task.span, visible[row])
     if bottom > size:
         chains = visible[size:bottom]
         bits_affine(state.chains, plan.n_hidden, weights, state.visible_bias[first:], chains, first)
@@ -148,7 +168,7 @@ def _span(units: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @kernel
-def contrastive_steps(state: State, plan: Plan, data: Array, board: Array, home: int) -> None:
+def contrastive_steps(state: State, plan: Plan, data: Data, board: Array, home: int) -> None:
     """Take a step for each batch of ``data``, with the other threads that share ``board``.
 
     CD starts its chains from the data in a sweep 0 of its own. SML's sweep 1 carries the data.
@@ -156,8 +176,9 @@ def contrastive_steps(state: State, plan: Plan, data: Array, board: Array, home:
     parts, last, phase = len(state.fields), plan.n_gibbs_steps, 0
     opening = 1 if plan.persistent else 0
     for step in range(len(plan.rates)):
-        batch, rate = data[step * plan.batch_size : (step + 1) * plan.batch_size], plan.rates[step]
-        size = len(batch)
+        order = data.order[step * plan.batch_size : (step + 1) * plan.batch_size]
+        batch, size, rate = Data(data.table, data.itemsize, order), len(order), plan.rates[step]
+        clock = (plan.first_step + step) * (last + 1)
         for stage in range(2 * opening, 2 * last + 3):  # up and across for each sweep, then update
             sweep, across = stage // 2, stage % 2 == 1
             rows = (0 if sweep == opening else size), (size if sweep == 0 else 2 * size)
@@ -167,7 +188,7 @@ def contrastive_steps(state: State, plan: Plan, data: Array, board: Array, home:
                 if not claim(board, phase, part):
                     continue
                 span = _span(plan.n_hidden if across else len(state.weights), part, parts)
-                task = Task(part, span, size, rows, step * (last + 1) + sweep, rate)
+                task = Task(part, span, size, rows, clock + sweep, rate)
                 if across:
                     _across(state, plan, task, sweep == last)
                 elif sweep <= last:

@@ -10,6 +10,7 @@ from scipy import sparse
 from ..kernels.layout import Array
 
 _SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
+_CHUNK_CELLS = 1 << 18
 _MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
 _MERGED_ROWS = 1 << 16
 
@@ -65,6 +66,16 @@ class Rows:
             block = block[:, self.columns]
         return block if self.decode is None else self.decode(block)
 
+    def batches(self, order: Array, size: int) -> Iterator[Array]:
+        """Yield the rows that ``order`` numbers, ``size`` at a time."""
+        for chunk in slices(len(order), size * self.batches_at_once(size)):
+            block = self.take(order[chunk])
+            yield from (block[index] for index in slices(len(block), size))
+
+    def batches_at_once(self, size: int) -> int:
+        """Return how many batches to take together, so that the cost of a call is spread thin."""
+        return max(1, _CHUNK_CELLS // (self.width * size))
+
     def shares(self, index: slice, mean_weight: float) -> Array:
         """Return some rows' weights, scaled to average 1 so that float32 can hold them."""
         if self.weights is None:
@@ -73,17 +84,18 @@ class Rows:
 
     def means(self) -> Array:
         """Return each column's weighted mean: exactly 0 or 1 for a constant binary column."""
-        sums, total = np.zeros(self.width), 0.0
+        on, off = np.zeros((2, self.width))
         for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
             # One dtype and layout, so that the container cannot change the rounding.
-            block = np.ones((index.stop - index.start, self.width + 1), np.float32)
-            block[:, :-1] = self.take(index)
+            block = np.ascontiguousarray(self.take(index), np.float32)
             if self.weights is None:
-                part = block.sum(axis=0).astype(np.float64)
+                sums = block.sum(axis=0)
+                on, off = on + sums, off + (len(block) - sums)
             else:
-                part = (block * self.weights[index, None]).sum(axis=0)
-            sums, total = sums + part[:-1], total + part[-1]
-        return sums / total
+                on += np.einsum("n,ni->i", self.weights[index], block)
+                off += np.einsum("n,ni->i", self.weights[index], 1 - block)
+        means: Array = on / (on + off)
+        return means
 
     def merged(self) -> "Rows":
         """Return binary rows with repeats turned into weights, or these rows if too many differ.

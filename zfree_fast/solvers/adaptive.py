@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.rows import slices
+from ..data.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.adaptive import adaptive_step
 from ..kernels.layout import Array
@@ -16,8 +16,6 @@ _WINDOW = 200  # steps that the mean square gradient remembers
 
 class AdaptiveSteps:
     """`Steps` by RMSprop, in float32 arithmetic, with exact zeros under an L1 penalty."""
-
-    most_rows = 1 << 30  # each step returns to Python
 
     def __init__(
         self,
@@ -37,10 +35,10 @@ class AdaptiveSteps:
         )
         self._history, self._count = np.zeros((3, len(start))), 0
 
-    def advance(self, chunk: Array, rates: Array, key: int) -> None:
-        """Take one step for each batch of ``chunk``."""
-        for step, index in enumerate(slices(len(chunk), self.batch_size)):
-            batch, self._count = chunk[index], self._count + 1
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
+        for step, batch in enumerate(rows.batches(order, self.batch_size)):
+            self._count += 1
             sums = self._objective.batch_gradient(self.model(), batch, key + step, self._engine)
             settings = rates[step], 1 / min(self._count, _WINDOW), len(batch), self.batch_size
             gradient = self._family.pull_back(sums)

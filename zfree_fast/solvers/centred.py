@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from ..data.rows import slices
+from ..data.rows import Rows, slices
 from ..engines.threads import Threads
 from ..kernels import layout
 from ..kernels.centring import Offsets, centred_step
 from ..kernels.layout import Array
 from ..kernels.rbm import Layers
-from ..kernels.rbm_contrastive import Plan, State, contrastive_steps
+from ..kernels.rbm_contrastive import Data, Plan, State, contrastive_steps
 from ..kernels.simd import PANEL
 from ..kernels.team import new_board
 from ..models.precision import largest
@@ -21,6 +21,9 @@ from ..objectives.bit_flips import BitFlips
 from ..objectives.contrastive import Contrastive
 
 _TRACKING_ROWS = 1000  # lambda is the hidden means' average over about this many recent rows
+_TRACKING_STEPS = 8  # bit-flip steps between looks at the hidden means
+_CALL_WORK = 1 << 32  # rows x weights x Gibbs steps in one kernel call, so that Ctrl-C is answered
+_READABLE = np.bool_, np.uint8, np.float32, np.float64  # what the fused kernel can read
 
 
 @dataclass
@@ -35,14 +38,9 @@ class CentredSteps(ABC):
     batch_size: int
     engine: Threads
 
-    @property
-    def most_rows(self) -> int:
-        """The rows in one call of `advance`."""
-        return (1 << 30) // self.layers[0].size
-
     @abstractmethod
-    def advance(self, chunk: Array, rates: Array, key: int) -> None:
-        """Take one step for each batch of ``chunk``."""
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
 
     def _per_row(self, rates: Array) -> Array:
         """Return the step for one row, shortened so that the penalty cannot overshoot zero."""
@@ -63,20 +61,19 @@ class FlipSteps(CentredSteps):
 
     objective: BitFlips
 
-    def advance(self, chunk: Array, rates: Array, key: int) -> None:
-        """Take one step for each batch of ``chunk``."""
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
         # Ratio matching is flatter, so it takes longer steps for the same learning rate.
         rates, dtype = self._per_row(rates * self.objective.power**2), self.layers[0].dtype
-        for rate, index in zip(rates, slices(len(chunk), self.batch_size), strict=True):
-            batch = chunk[index]
+        for step, batch in enumerate(rows.batches(order, self.batch_size)):
             sums = self.objective.batch_gradient(self.model(), batch, key, self.engine)
             by_weight, by_visible, by_hidden = (np.asarray(each, dtype) for each in sums)
             gradients = by_weight, by_visible, by_hidden
-            centred_step(self.layers, gradients, self.offsets, rate, len(batch) * self.l2)
-        if self.centred:
-            sample, offsets = chunk[-_TRACKING_ROWS:], self.offsets.hidden[: self.n_hidden]
-            means = self.model().hidden_means(sample).mean(axis=0)
-            offsets += len(sample) / _TRACKING_ROWS * (means - offsets)
+            centred_step(self.layers, gradients, self.offsets, rates[step], len(batch) * self.l2)
+            if self.centred and step % _TRACKING_STEPS == 0:
+                offsets = self.offsets.hidden[: self.n_hidden]
+                share = min(0.5, _TRACKING_STEPS * len(batch) / _TRACKING_ROWS)
+                offsets += share * (self.model().hidden_means(batch).mean(axis=0) - offsets)
 
 
 @dataclass
@@ -109,26 +106,41 @@ class FusedSteps(CentredSteps):
         affordable = min(len(visible_bias) // (4 * PANEL), weights.size * self.batch_size >> 19, 16)
         return 1 << max(0, affordable.bit_length() - 1)
 
-    @property
-    def most_rows(self) -> int:
-        """The rows in one call of `advance`."""
-        return super().most_rows // self.objective.n_gibbs_steps
-
-    def advance(self, chunk: Array, rates: Array, key: int) -> None:
-        """Take one step for each batch of ``chunk``."""
-        state, parts = self._state, len(self._state.fields)
-        plan = Plan(
-            rates=self._per_row(rates),
-            batch_size=self.batch_size,
-            n_hidden=self.n_hidden,
-            n_gibbs_steps=self.objective.n_gibbs_steps,
-            persistent=self.objective.persistent,
-            l2=self.l2,
-            tracking=self.centred / max(_TRACKING_ROWS, 2 * self.batch_size),
-            key=key,
-        )
-        data = layout.pad(chunk, state.weights.dtype)
-        self.engine.together(partial(contrastive_steps, state, plan, data, new_board(parts)), parts)
-        # Padding must stay zero for the other kernels.
-        state.visible_bias[len(state.weights) :] = 0
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
+        state, size, sweeps = self._state, self.batch_size, self.objective.n_gibbs_steps
+        in_place, parts = _is_readable(rows), len(state.fields)
+        most = max(1, _CALL_WORK // (max(state.weights.size, 1 << 14) * sweeps * size))
+        for steps in slices(
+            len(rates), most if in_place else min(most, rows.batches_at_once(size))
+        ):
+            table, visits = rows.table, order[steps.start * size : steps.stop * size]
+            if not in_place:
+                table, visits = _readable(rows.take(visits)), np.arange(len(visits))
+            raw = table.view(np.uint8)
+            raw.flags.writeable = False  # Numba would compile again for each value of the flag
+            plan = Plan(
+                rates=self._per_row(rates[steps]),
+                batch_size=size,
+                n_hidden=self.n_hidden,
+                n_gibbs_steps=sweeps,
+                persistent=self.objective.persistent,
+                l2=self.l2,
+                tracking=self.centred / max(_TRACKING_ROWS, 2 * size),
+                key=key,
+                first_step=steps.start,
+            )
+            data, board = Data(raw, table.itemsize, visits), new_board(parts)
+            self.engine.together(partial(contrastive_steps, state, plan, data, board), parts)
+        state.visible_bias[len(state.weights) :] = 0  # the other kernels need zero padding
         state.hidden_biases.sum(axis=0, out=self.layers[2])
+
+
+def _readable(block: Array) -> Array:
+    return np.require(block, block.dtype if block.dtype in _READABLE else np.float32, ("C", "A"))
+
+
+def _is_readable(rows: Rows) -> bool:
+    table = rows.table
+    plain = isinstance(table, np.ndarray) and rows.decode is None and rows.columns is None
+    return plain and table.dtype in _READABLE and table.flags.c_contiguous and table.flags.aligned

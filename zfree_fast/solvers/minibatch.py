@@ -6,12 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data.rows import Rows, slices
+from ..data.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import Gradients, Model
 
-_CHUNK_CELLS = 1 << 18  # values gathered from the data at a time
 _DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
 
 
@@ -27,12 +26,8 @@ class Steps(Protocol):
 
     batch_size: int
 
-    @property
-    def most_rows(self) -> int:
-        """The rows in one call of `advance`, few enough that Ctrl-C is answered."""
-
-    def advance(self, chunk: Array, rates: Array, key: int) -> None:
-        """Take one step for each batch of ``chunk``. A short batch takes a short step."""
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``. A short batch takes a short step."""
 
     def largest(self) -> float:
         """Return the greatest magnitude among the parameters."""
@@ -67,18 +62,15 @@ def run_epochs(
     after_epoch: Callable[[], None],
 ) -> None:
     """Pass over the rows in a new order each epoch, and raise if the parameters blow up."""
-    size = steps.batch_size
-    chunk_rows = max(1, min(_CHUNK_CELLS // rows.width, steps.most_rows) // size) * size
     for epoch in range(schedule.n_epochs):
         order = rows.shuffled(rng)
+        done = np.arange(0, len(order), steps.batch_size) / len(order)
+        rates = schedule.rates((epoch + done) / schedule.n_epochs)
         with np.errstate(over="ignore", invalid="ignore"):
-            for index in slices(len(order), chunk_rows):
-                done = np.arange(index.start, index.stop, size) / len(order)
-                rates = schedule.rates((epoch + done) / schedule.n_epochs)
-                steps.advance(rows.take(order[index]), rates, new_key(rng))
-            if not steps.largest() < _DIVERGED:
-                raise ValueError(
-                    f"The fit diverged in epoch {epoch + 1}: a parameter passed {_DIVERGED:g}. "
-                    f"Lower learning_rate (now {schedule.rate:g})."
-                )
+            steps.epoch(rows, order, rates, new_key(rng))
+        if not steps.largest() < _DIVERGED:
+            raise ValueError(
+                f"The fit diverged in epoch {epoch + 1}: a parameter passed {_DIVERGED:g}. "
+                f"Lower learning_rate (now {schedule.rate:g})."
+            )
         after_epoch()
