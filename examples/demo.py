@@ -1,0 +1,75 @@
+"""Fit scikit-learn's digits by each method, beside scikit-learn, and draw the filters."""
+
+import time
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn import neural_network
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+
+from zfree_fast import BernoulliRBM, Ising
+
+METHODS = "sml", "cd", "pseudolikelihood", "ratio_matching"
+UNITS, EPOCHS, SHOWN = 64, 30, 16
+PICTURE = "filters.png"
+
+
+def timed_fit(model, X):
+    """Fit a model and return the seconds that it took, after a fit that compiles the kernels."""
+    clone(model).fit(X)
+    start = time.perf_counter()
+    model.fit(X)
+    return time.perf_counter() - start
+
+
+def draw_filters(rbms):
+    """Save a row of each model's strongest filters."""
+    figure = Figure(figsize=(11, 0.75 * len(rbms) + 0.5), layout="constrained")
+    figure.suptitle(f"The {SHOWN} strongest of {UNITS} filters (red: positive weight)")
+    for axes, (name, rbm) in zip(figure.subplots(len(rbms), SHOWN), rbms.items(), strict=True):
+        strongest = np.argsort(-np.linalg.norm(rbm.components_, axis=1))[:SHOWN]
+        for ax, weights in zip(axes, rbm.components_[strongest], strict=True):
+            limit = np.abs(weights).max()
+            ax.imshow(weights.reshape(8, 8), cmap="RdBu_r", vmin=-limit, vmax=limit)
+            ax.set(xticks=[], yticks=[])
+        axes[0].set_ylabel(name, rotation=0, ha="right", va="center")
+    figure.savefig(PICTURE, dpi=120)
+
+
+def main():
+    """Print the table and save the picture."""
+    images, labels = load_digits(return_X_y=True)
+    X = (images > 8).astype(float)
+    train, test, train_labels, test_labels = train_test_split(X, labels, random_state=0)
+    settings = {"n_components": UNITS, "n_iter": EPOCHS, "random_state": 0}
+    rbms = {"scikit-learn": neural_network.BernoulliRBM(**settings)}
+    rbms |= {method: BernoulliRBM(method=method, **settings) for method in METHODS}
+
+    print(
+        "Binarised digits. The score is the exact held-out log-pseudolikelihood; higher is better."
+    )
+    print("The first run also compiles the kernels, which is not timed.\n")
+    print(f"{'model':6} {'fitted by':18} {'score':>7} {'seconds':>8} {'digit accuracy':>15}")
+    for name, rbm in rbms.items():
+        seconds = timed_fit(rbm, train)
+        parameters = rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_
+        score = BernoulliRBM.from_parameters(*parameters).score(test)
+        classifier = LogisticRegression(max_iter=1000).fit(rbm.transform(train), train_labels)
+        accuracy = classifier.score(rbm.transform(test), test_labels)
+        print(f"{'RBM':6} {name:18} {score:7.2f} {seconds:8.3f} {accuracy:15.1%}")
+
+    varying = train.std(axis=0) > 0  # some border pixels are never on
+    for method in METHODS:
+        ising = Ising(method=method, random_state=0)
+        seconds = timed_fit(ising, train[:, varying])
+        print(f"{'Ising':6} {method:18} {ising.score(test[:, varying]):7.2f} {seconds:8.3f}")
+
+    draw_filters(rbms)
+    print(f"\nSaved {PICTURE}.")
+
+
+if __name__ == "__main__":
+    main()

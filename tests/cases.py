@@ -1,0 +1,57 @@
+"""Strategies and random models that the tests share."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from .reference import models as reference
+
+METHODS = "pseudolikelihood", "ratio_matching", "cd", "sml"
+
+rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+dtypes = st.sampled_from([np.float32, np.float64])
+densities = st.sampled_from([0.0, 0.05, 0.2, 0.5, 1.0])
+keys = st.integers(0, 2**63 - 1)
+
+
+def sizes(most):
+    """Return any size, often one beside a vector's or a tile's edge."""
+    edges = [n for edge in (16, 32, 64, 128, 256) for n in (edge - 1, edge, edge + 1) if n <= most]
+    return st.integers(1, most) | st.sampled_from(edges)
+
+
+def normal(rng, scale, shape, dtype=np.float64):
+    """Return float64 values that ``dtype`` holds exactly."""
+    return rng.normal(0, scale, shape).astype(dtype).astype(np.float64)
+
+
+def random_ising(rng, width, scale, dtype=np.float64, density=1.0):
+    upper = np.triu(normal(rng, scale, (width, width), dtype), 1)
+    upper *= rng.random(upper.shape) < density
+    return reference.Ising(upper + upper.T, normal(rng, scale, width, dtype))
+
+
+def random_rbm(rng, width, n_hidden, scale, dtype=np.float64):
+    shapes = (n_hidden, width), width, n_hidden
+    return reference.RBM(*(normal(rng, scale, shape, dtype) for shape in shapes))
+
+
+def parameters(model, dtype=np.float64):
+    return [value.astype(dtype) for value in vars(model).values()]
+
+
+def draw_exact(model, width, n_rows, rng):
+    states = reference.all_states(width).astype(np.int64)
+    return rng.choice(states, n_rows, p=reference.probabilities(model, width))
+
+
+def fitted(estimator):
+    """Return all of an estimator's parameters as one vector."""
+    names = "couplings_", "fields_", "components_", "intercept_visible_", "intercept_hidden_"
+    return np.concatenate([getattr(estimator, n).ravel() for n in names if hasattr(estimator, n)])
+
+
+def assert_close(actual, expected, dtype, scale=1.0):
+    """Compare to within the rounding of sums of terms as large as the result, or as ``scale``."""
+    tolerance = 2e-5 if dtype == np.float32 else 1e-12
+    bound = tolerance * max(scale, np.abs(expected).max(initial=0))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=bound)

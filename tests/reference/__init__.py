@@ -1,0 +1,1 @@
+"""Slow float64 definitions, straight from the formulas."""

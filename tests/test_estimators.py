@@ -1,0 +1,162 @@
+"""What both estimators promise."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from zfree_fast import BernoulliRBM, Ising
+
+from .cases import METHODS, fitted
+from .test_ising import lattice
+
+both = pytest.mark.parametrize("kind", [Ising, BernoulliRBM])
+
+
+def expected_failures(estimator):
+    if estimator.method not in ("cd", "sml"):
+        return {}
+    reason = "mini-batches draw rows by weight, which equals repeating them only in distribution"
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@pytest.mark.filterwarnings("ignore:Some columns of X are")
+@parametrize_with_checks(
+    [
+        Ising(binarize=0.5),
+        Ising(binarize=0.5, method="sml", n_iter=3),
+        BernoulliRBM(binarize=0.5),
+        BernoulliRBM(3, binarize=0.5, method="pseudolikelihood"),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@both
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_seed_gives_the_same_bits_for_any_thread_count(rng, kind, method):
+    X = rng.random((1200, 530)) < 0.2
+
+    def results(n_threads, seed=0):
+        model = kind(method=method, n_iter=1, max_iter=2, batch_size=256, n_threads=n_threads)
+        model.set_params(random_state=seed).fit(X)
+        return np.concatenate([fitted(model), model.score_samples(X), model.gibbs(X).ravel()])
+
+    one = results(1)
+    np.testing.assert_array_equal(results(2), one)
+    np.testing.assert_array_equal(results(5), one)
+    assert (results(2, seed=1) != one).any()
+
+
+@both
+def test_gibbs_moves_on_between_calls_and_after_pickling(bits, kind):
+    model = kind(random_state=0).fit(bits)
+    first, copy = model.gibbs(bits), pickle.loads(pickle.dumps(model))
+    second = model.gibbs(bits)
+    assert (first != second).any()
+    np.testing.assert_array_equal(copy.gibbs(bits), second)
+    np.testing.assert_array_equal(model.fit(bits).gibbs(bits), first)
+    np.testing.assert_array_equal(model.gibbs(bits, n_steps=0), bits)
+
+
+@both
+def test_score_is_the_weighted_mean(rng, bits, kind):
+    model, weights = kind().fit(bits), rng.random(len(bits))
+    expected = np.average(model.score_samples(bits), weights=weights)
+    assert model.score(bits, sample_weight=weights) == pytest.approx(expected)
+
+
+@both
+def test_convergence_warnings_say_what_to_change(bits, kind):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2.*Raise max_iter") as caught:
+        assert kind(method="pseudolikelihood", max_iter=2).fit(bits).n_iter_ == 2
+    assert caught[0].filename == __file__
+    with pytest.warns(ConvergenceWarning, match=r"Lower learning_rate \(now 30\)"):
+        kind(method="sml", learning_rate=30, n_iter=1, random_state=0).fit(bits)
+
+
+@both
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("rate", [1e9, 1e300])
+def test_divergence_raises_and_keeps_the_earlier_fit(bits, kind, method, rate):
+    model = kind(method=method, solver="minibatch", l2=0, n_iter=2, random_state=0).fit(bits[:, :4])
+    before = fitted(model)
+    with pytest.raises(ValueError, match=r"diverged.*Lower learning_rate"):
+        model.set_params(learning_rate=rate).fit(bits)
+    np.testing.assert_array_equal(fitted(model), before)
+    assert model.n_features_in_ == 4
+
+
+@both
+def test_a_failed_first_fit_leaves_nothing(kind):
+    model = kind()
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit([[0, np.nan]])
+    with pytest.raises(NotFittedError):
+        model.score([[0, 1]])
+
+
+@both
+@pytest.mark.parametrize("method", ["pseudolikelihood", "sml"])
+def test_progress_bar(capsys, bits, kind, method):
+    model = kind(method=method, n_iter=3, random_state=0).fit(bits)
+    assert capsys.readouterr() == ("", "")
+    model.set_params(verbose=1).fit(bits)
+    shown = capsys.readouterr().err
+    assert f"{model.n_iter_}/{model.n_iter_}" in shown
+    assert f"loss={model.loss_curve_[-1]:.6g}" in shown
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("method", "pl"),
+        ("l2", -1),
+        ("l2", np.nan),
+        ("batch_size", 0),
+        ("n_iter", 2.5),
+        ("learning_rate", 0),
+        ("n_threads", -1),
+        ("binarize", "half"),
+        ("solver", None),
+    ],
+)
+def test_bad_arguments_are_named(bits, kind, name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        kind(**{name: value}).fit(bits)
+
+
+def peak_megabytes(call):
+    call()  # compile first
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model",
+    [Ising(tol=0.1, n_threads=2), BernoulliRBM(16, n_iter=1, batch_size=100, n_threads=2)],
+    ids=["Ising", "BernoulliRBM"],
+)
+def test_the_data_are_never_expanded_whole(rng, container, model):
+    X = container((rng.integers(20, size=(120_000, 200), dtype=np.uint8) == 0).view(np.uint8))
+    assert peak_megabytes(lambda: model.fit(X).score(X)) < 22  # 24 as bytes, 96 as float32
+
+
+def test_a_large_lattice_needs_no_square_array(rng):
+    X, model = rng.random((200, 10_000)) < 0.5, Ising(graph=lattice(100), n_threads=2)
+    assert peak_megabytes(lambda: (model.fit(X).score(X), model.gibbs(X))) < 60  # 100 as bytes

@@ -1,0 +1,73 @@
+"""Energies, their gradients and Gibbs chains."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, stats
+
+from zfree_fast import BernoulliRBM, Ising
+from zfree_fast.kernels.links import PSEUDOLIKELIHOOD
+from zfree_fast.models.ising import from_matrix
+from zfree_fast.models.rbm import RBM
+
+from .cases import assert_close, dtypes, keys, parameters, random_ising, random_rbm, rngs, sizes
+from .reference import chains
+from .reference import models as reference
+
+containers = st.sampled_from([np.asarray, sparse.csr_array])
+
+
+def assert_same_chains(actual, expected, dtype):
+    """In float32 a draw within rounding of its threshold may send one chain another way."""
+    assert (actual != expected).any(axis=1).sum() <= (dtype == np.float32)
+
+
+@given(rngs, sizes(140), sizes(70), dtypes, containers, keys, st.integers(0, 3))
+def test_ising_matches_reference(rng, rows, width, dtype, container, key, n_steps):
+    slow, X = random_ising(rng, width, 1, dtype, density=0.5), rng.random((rows, width)) < 0.4
+    couplings, fields = parameters(slow, dtype)
+    model, weights = from_matrix(container(couplings), fields), rng.normal(size=rows)
+    assert_close(model.energy(X), -slow.log_p(1.0 * X), dtype)
+    by_coupling, by_field = model.energy_gradient(X, weights)
+    expected = slow.log_p_gradient(X, -weights)
+    if container is np.asarray:
+        tied = by_coupling[:, :width] + by_coupling[:, :width].T
+        assert_close(np.triu(tied, 1), np.triu(expected[0], 1), dtype)
+    else:
+        assert_close(by_coupling, expected[0][tuple(model.graph.edges.T)], dtype)
+    assert_close(by_field[:width], expected[1], dtype)
+    expected = chains.ising_gibbs(slow, X, key, n_steps, 128)
+    assert_same_chains(model.gibbs(X, key, n_steps, 128), expected, dtype)
+
+
+@given(rngs, st.tuples(sizes(40), sizes(140), sizes(140)), dtypes, keys, st.integers(0, 3))
+def test_rbm_matches_reference(rng, shape, dtype, key, n_steps):
+    rows, width, n_hidden = shape
+    slow, weights = random_rbm(rng, width, n_hidden, 0.5, dtype), rng.normal(size=rows)
+    X = rng.choice([0, 0, 1, 0.25, 0.5, 0.875], (rows, width))
+    model = RBM.from_components(*parameters(slow, dtype))
+    assert_close(model.hidden_means(X), slow.hidden_means(X), dtype)
+    assert_close(model.energy(X), -slow.log_p(X), dtype)
+    expected = reference.flip_losses(slow, "pseudolikelihood", X)
+    assert_close(model.flip_losses(PSEUDOLIKELIHOOD, X), expected, dtype)
+    by_weight, by_visible, by_hidden = model.energy_gradient(X, weights)
+    gradients = by_weight[:, :n_hidden].T, by_visible[:width], by_hidden[:n_hidden]
+    for gradient, wanted in zip(gradients, slow.log_p_gradient(X, -weights), strict=True):
+        assert_close(gradient, wanted, dtype)
+    expected = chains.rbm_gibbs(slow, X, key, n_steps, 12)
+    assert_same_chains(model.gibbs(X, key, n_steps, 12), expected, dtype)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "rbm32", "rbm64"])
+def test_chains_reach_the_exact_distribution(rng, kind):
+    if kind.startswith("rbm"):
+        slow = random_rbm(rng, 5, 3, 1, np.float32)
+        model = BernoulliRBM.from_parameters(*parameters(slow, f"float{kind[3:]}"), random_state=0)
+    else:
+        slow = random_ising(rng, 5, 1, density=0.7)
+        couplings = sparse.csr_array(slow.couplings) if kind == "sparse" else slow.couplings
+        model = Ising.from_parameters(couplings, slow.fields, random_state=0)
+    draws = model.gibbs(np.zeros((50_000, 5)), n_steps=30)
+    counts, expected = reference.frequencies(draws), reference.probabilities(slow, 5)
+    assert stats.chisquare(len(draws) * counts, len(draws) * expected).pvalue > 0.001

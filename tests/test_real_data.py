@@ -1,0 +1,46 @@
+"""Published and independently computed results on public data."""
+
+import numpy as np
+import pytest
+
+from zfree_fast import BernoulliRBM, Ising
+
+from . import datasets
+from .reference import models as reference
+
+
+def log_likelihood(model, X):
+    exact = reference.RBM(model.components_, model.intercept_visible_, model.intercept_hidden_)
+    return exact.log_p(X).mean() - exact.log_partition()
+
+
+@pytest.mark.parametrize("name", datasets.ISING_OPTIMA)
+def test_ising_reaches_the_known_optimum(name):
+    X = datasets.load(name)
+    model = Ising().fit(X)
+    objective = (model.couplings_**2).sum() / 4 / len(X) - model.score(X)
+    assert objective == pytest.approx(datasets.ISING_OPTIMA[name], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "least"),
+    [("sml", -6.10), ("cd", -6.10), ("pseudolikelihood", -6.03), ("ratio_matching", -6.03)],
+)
+def test_nltcs_likelihood(method, least):
+    train, test = datasets.train_test("nltcs")
+    assert log_likelihood(BernoulliRBM(16, method=method, random_state=0).fit(train), test) >= least
+
+
+def test_mushrooms_recipe_matches_the_published_likelihood():
+    train, test = datasets.train_test("mushrooms")
+    model = BernoulliRBM(23, n_gibbs_steps=10, batch_size=20, n_iter=300, random_state=0)
+    assert log_likelihood(model.fit(train), test) >= -15.15 - 0.2
+
+
+@pytest.mark.parametrize("name", ["adhd", "epi", "mnist", "mushrooms", "news", "nltcs"])
+def test_default_rbm_beats_independent_bits(name):
+    train, test = datasets.train_test(name)
+    train, test = train[:20_000], test[:2000]
+    rates = (train.sum(axis=0) + 0.5) / (len(train) + 1)
+    independent = np.log(np.where(test, rates, 1 - rates)).sum(axis=1).mean()
+    assert BernoulliRBM(random_state=0).fit(train).score(test) > independent + 2

@@ -1,0 +1,94 @@
+"""The mini-batch update kernels."""
+
+import numpy as np
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from zfree_fast.data.rows import Rows
+from zfree_fast.engines.threads import Threads
+from zfree_fast.kernels import layout
+from zfree_fast.kernels.adaptive import adaptive_step
+from zfree_fast.kernels.centring import Offsets, centred_step
+from zfree_fast.models.rbm import pad_layers
+from zfree_fast.objectives.contrastive import Contrastive
+from zfree_fast.solvers.centred import FusedSteps
+
+from .cases import assert_close, dtypes, keys, normal, random_rbm, rngs, sizes
+from .reference import chains as reference
+
+objectives = st.builds(Contrastive, st.integers(1, 3), st.booleans())
+
+
+def layers_of(model, dtype):
+    return pad_layers(model.components.T, model.visible, model.hidden, dtype)
+
+
+def assert_layers(layers, model, dtype):
+    for actual, expected in zip(layers, layers_of(model, np.float64), strict=True):
+        assert_close(actual, expected, dtype)
+
+
+@given(rngs, sizes(140), sizes(140), dtypes)
+def test_centred_step(rng, width, n_hidden, dtype):
+    model, gradient = (random_rbm(rng, width, n_hidden, 1, dtype) for _ in range(2))
+    mu, lam = normal(rng, 0.5, width, dtype), normal(rng, 0.5, n_hidden, dtype)
+    layers, offsets = (
+        layers_of(model, dtype),
+        Offsets(layout.pad(mu, dtype), layout.pad(lam, dtype)),
+    )
+    centred_step(layers, layers_of(gradient, dtype), offsets, 0.1, 0.3)
+    ascent = [-value for value in vars(gradient).values()]
+    assert_layers(layers, reference.centred_step(model, ascent, mu, lam, 0.1, 0.3), dtype)
+
+
+@given(
+    rngs,
+    st.tuples(sizes(40), st.integers(1, 20), sizes(140), sizes(70)),
+    objectives,
+    st.sampled_from([0.0, 0.2]),
+    st.sampled_from([bool, np.uint8, np.int64, np.float32, np.float64]),
+    dtypes,
+    keys,
+)
+@example(np.random.default_rng(0), (50, 20, 600, 130), Contrastive(2, True), 0.2, bool, float, 1)
+@example(np.random.default_rng(0), (70, 40, 1100, 20), Contrastive(1, False), 0.0, float, float, 1)
+def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
+    rows, size, width, n_hidden = shape
+    model, order = random_rbm(rng, width, n_hidden, 0.1, dtype), rng.permutation(rows)
+    X = rng.choice([0, 0, 0, 1, 1, 0.25], (rows, width)).astype(stored)
+    mu, lam = X.mean(axis=0, dtype=dtype), rng.random(n_hidden).astype(dtype)
+    start, rates = 1.0 * (rng.random((size, n_hidden)) < 0.5), rng.random(-(-rows // size)) / 20
+    layers, offsets = (
+        layers_of(model, dtype),
+        Offsets(layout.pad(mu, dtype), layout.pad(lam, dtype)),
+    )
+    chains = layout.pad(start, dtype)
+    with Threads(3) as engine:
+        steps = FusedSteps(layers, n_hidden, offsets, True, l2, size, engine, objective, chains)
+        steps.epoch(Rows(X), order, rates, key)
+    model, ends, lam = reference.contrastive_epoch(
+        model,
+        np.split(X[order].astype(float), range(size, rows, size)),
+        start,
+        (mu.astype(float), lam.astype(float)),
+        rates / (1 + rates * l2) / size,
+        objective=objective,
+        l2=l2,
+        tracking=1e-3,
+        key=key,
+    )
+    np.testing.assert_array_equal(chains[:, :n_hidden], ends)
+    assert_layers(layers, model, dtype)
+    assert_close(offsets.hidden, layout.pad(lam, float), dtype)
+
+
+@given(rngs, sizes(40))
+def test_adaptive_steps_find_the_elastic_net_optimum_with_its_zeros(rng, size):
+    centres, point = rng.choice([-2, -0.2, 0, 0.2, 2], size), np.zeros(size)
+    history, penalties = np.zeros((3, size)), np.array([[0.5], [1.0]]) * np.ones(size)
+    for step in range(1000):
+        sums = 10 * (point - centres + rng.normal(0, 0.3, size))
+        adaptive_step(point, sums, history, penalties, 0.05 * (1 - step / 1000), 0.02, 10, 10)
+    expected = np.sign(centres) * np.maximum(np.abs(centres) - 1, 0) / 1.5
+    np.testing.assert_array_equal(point == 0, expected == 0)
+    np.testing.assert_allclose(point, expected, atol=0.05)
