@@ -50,9 +50,8 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("medians, beside the peer at its best")
     for name, mine, theirs, target, peer in RESULTS:
         goal = f" (target {target}x)" if target else ""
-        terminalreporter.write_line(
-            f"{name:52} {mine * 1e3:8.1f} ms {theirs * 1e3:9.1f} ms {theirs / mine:6.1f}x{goal}, {peer}"
-        )
+        times = f"{mine * 1e3:8.1f} ms {theirs * 1e3:9.1f} ms {theirs / mine:6.1f}x"
+        terminalreporter.write_line(f"{name:42} {times}{goal}, {peer}")
 
 
 @pytest.fixture(scope="session")

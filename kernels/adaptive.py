@@ -34,9 +34,5 @@ def adaptive_step(
         moved = (point[k] - size * gradient) / (1 + share * l2[k])
         can_fall, can_rise = down[k] + share * l1[k], up[k] + share * l1[k]
         pull = min(max(moved, -can_rise), can_fall)
-        point[k], squares[k], down[k], up[k] = (
-            moved - pull,
-            square,
-            can_fall - pull,
-            can_rise + pull,
-        )
+        point[k], squares[k] = moved - pull, square
+        down[k], up[k] = can_fall - pull, can_rise + pull

@@ -1,12 +1,12 @@
 """Ising kernels: bit flips on all pairs, sparse graphs, and Gibbs sweeps.
 
-For the last two, lanes are rows of the data, so ``spins`` is sites by rows, and work follows the edges.
+For the last two, lanes are rows of the data: ``spins`` is sites by rows, and work follows edges.
 A graph is ``(indptr, neighbours, couplings)`` as in CSR, with each edge in both directions.
 """
 
 import numpy as np
 
-from .jit import inline, kernel
+from .jit import ZERO, inline, kernel
 from .layout import Array
 from .links import apply_link
 from .philox import bernoulli, uniforms
@@ -31,16 +31,16 @@ def complete_flips(
 
     ``bits`` is unpadded, and the first tile's padding must be zero.
     """
-    (couplings, fields), width, zero = parameters, bits.shape[1], np.int64(0)
+    (couplings, fields), width = parameters, bits.shape[1]
     for top in range(0, len(bits), len(tiles[0])):
         states, odds = tiles[0][: len(bits) - top], tiles[1][: len(bits) - top]
         for row in range(len(states)):
             source, target = bits[top + row], states[row]
             for column in range(width):
                 target[column] = source[column]
-        affine(states, zero, couplings, fields, odds)
+        affine(states, ZERO, couplings, fields, odds)
         apply_link(link, width, states, weights[top:], odds, losses[top:], gradients[1])
-        add_transposed_product(states, zero, odds, gradients[0])
+        add_transposed_product(states, ZERO, odds, gradients[0])
 
 
 @inline

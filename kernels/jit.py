@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
@@ -12,6 +13,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels never allocate, so reference counting is off: on shared arrays it would be an atomic
 # operation in every helper call. There is no fastmath, so sums keep the order that is written.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Passing a literal 0 would make Numba compile a copy of the callee for that value.
+ZERO = cast(int, np.int64(0))
 
 
 def kernel(function: F) -> F:

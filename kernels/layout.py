@@ -30,6 +30,16 @@ def zeros(rows: int, columns: int, dtype: DTypeLike) -> Array:
     return matrix
 
 
+def empty_like(matrix: Array) -> Array:
+    """Do `empty` for a padded matrix's shape and dtype."""
+    return empty(len(matrix), matrix.shape[1], matrix.dtype)
+
+
+def zeros_like(matrix: Array) -> Array:
+    """Do `zeros` for a padded matrix's shape and dtype."""
+    return zeros(len(matrix), matrix.shape[1], matrix.dtype)
+
+
 def pad(values: Array, dtype: DTypeLike) -> Array:
     """Copy a vector or matrix of any layout and dtype into a padded one."""
     if values.ndim == 1:

@@ -7,7 +7,7 @@ Each output element adds its terms in index order, so no split of the work chang
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .jit import inline, kernel, subroutine
+from .jit import ZERO, inline, kernel, subroutine
 from .layout import Array, empty
 from .simd import (
     LANES,
@@ -113,7 +113,7 @@ def add_transposed_product(left: Array, first: int, right: Array, out: Array) ->
         for top in range(0, len(out), LANES):
             for row in range(start, stop, LANES):
                 transpose_tile(left, (row, first + top), tile, (0, row - start))
-            add_product(tile, np.int64(0), right[start:stop], out[top : top + LANES])
+            add_product(tile, ZERO, right[start:stop], out[top : top + LANES])
 
 
 @kernel

@@ -1,8 +1,6 @@
 """An RBM's conditionals, free energy and Gibbs chains."""
 
-import numpy as np
-
-from .jit import kernel, subroutine
+from .jit import ZERO, kernel, subroutine
 from .layout import Array
 from .maths import sigmoid, softplus
 from .philox import bernoulli, uniforms
@@ -51,9 +49,9 @@ def gibbs_steps(
 ) -> None:
     """Draw the hidden states, then the visible ones, once for each step in ``range(*steps)``."""
     weights, visible_bias, hidden_bias = layers
-    (visible, hidden), zero = states, np.int64(0)
+    visible, hidden = states
     for step in range(steps[0], steps[1]):
-        affine(visible, zero, weights, hidden_bias, hidden)
-        draw(hidden, (zero, n_hidden), key, 2 * step, first)
-        bits_affine(hidden, n_hidden, weights, visible_bias, visible, zero)
-        draw(visible, (zero, len(weights)), key, 2 * step + 1, first)
+        affine(visible, ZERO, weights, hidden_bias, hidden)
+        draw(hidden, (ZERO, n_hidden), key, 2 * step, first)
+        bits_affine(hidden, n_hidden, weights, visible_bias, visible, ZERO)
+        draw(visible, (ZERO, len(weights)), key, 2 * step + 1, first)

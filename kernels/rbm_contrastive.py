@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .centring import Offsets
-from .jit import inline, kernel, subroutine
+from .jit import ZERO, inline, kernel, subroutine
 from .layout import Array
 from .maths import sigmoid
 from .philox import uniforms
@@ -95,7 +95,7 @@ def _up(state: State, plan: Plan, batch: Data, task: Task) -> None:
     if bottom > size:
         chains = visible[size:bottom]
         bits_affine(state.chains, plan.n_hidden, weights, state.visible_bias[first:], chains, first)
-        draw(chains, task.span, plan.key, 2 * task.clock, np.int64(0))
+        draw(chains, task.span, plan.key, 2 * task.clock, ZERO)
     fields = state.fields[task.part][top:bottom]
     affine(visible[top:bottom], first, weights, state.hidden_biases[task.part], fields)
 

@@ -16,7 +16,7 @@ from .vector import Emit, Vector, broadcast, common_type, shuffle
 
 LANES = 16  # one cache line of float32
 PANEL = 64  # enough independent sums to hide an FMA's latency; rows are padded to a multiple of it
-# Two registers of float32. It only shapes register tiles, so it changes no result.
+# Two registers of float32, for shaping register tiles.
 TWO_REGISTERS = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 
 # An intrinsic's body runs at compile time. It takes Numba types and returns a signature with a
@@ -140,9 +140,11 @@ def pack(_typing: Any, mask: Any) -> Any:
 @_builtin
 def count_ones(_typing: Any, _bits: Any) -> Any:
     """Return the number of bits set in a uint64."""
-    return types.int64(types.uint64), lambda _context, builder, _signature, args: builder.ctpop(
-        *args
-    )
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), emit
 
 
 @_builtin
@@ -203,12 +205,6 @@ def _fold(vector: Vector, combine: Emit) -> Any:
 def total(_typing: Any, vector: Any) -> Any:
     """Add float lanes pairwise."""
     return _fold(vector, ir.IRBuilder.fadd)
-
-
-@_builtin
-def product(_typing: Any, vector: Any) -> Any:
-    """Multiply float lanes pairwise."""
-    return _fold(vector, ir.IRBuilder.fmul)
 
 
 @_builtin

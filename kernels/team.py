@@ -39,7 +39,7 @@ def new_board(n_tasks: int) -> Array:
 
 
 def _atomic(operation: str) -> Any:
-    """Return an intrinsic that combines a value into a counter and gives the counter's old value."""
+    """Return an intrinsic that combines a value into a counter and gives its old value."""
 
     def update(_typing: Any, board: Any, _index: Any, _value: Any) -> Any:
         def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:

@@ -18,7 +18,7 @@ both = pytest.mark.parametrize("kind", [Ising, BernoulliRBM])
 
 
 def expected_failures(estimator):
-    if estimator.method not in ("cd", "sml"):
+    if isinstance(estimator, Ising) or estimator.method not in ("cd", "sml"):
         return {}
     reason = "mini-batches draw rows by weight, which equals repeating them only in distribution"
     return {

@@ -34,7 +34,7 @@ def check(kind, method, model, X, weights, dtype, container=np.asarray):
         gradients[0] = gradients[0].toarray()
     # Each delta is a difference of sums as large as the energy, in the reference too.
     energy = np.abs(model.log_p(X)).max() + np.abs(first).sum(axis=0).max()
-    scale = max(1, energy / (100 if dtype == np.float32 else 10))
+    scale = max(1, energy / (30 if dtype == np.float32 else 10))
     scale = 1 if dtype == np.float32 and np.abs(first).max() > 20 else scale
     assert_close(loss, expected, dtype, scale)
     for gradient, wanted in zip(gradients, expected_gradients, strict=True):

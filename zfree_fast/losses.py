@@ -10,7 +10,7 @@ With ``delta_i = log p(x with bit i flipped) - log p(x)``, a row's pseudolikelih
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,8 +71,9 @@ def _rbm(
     loss, (by_weight, by_visible, by_hidden) = _mean(
         objective, model, len(visible), X, sample_weight
     )
+    order: Literal["C", "F"] = "F" if np.isfortran(components) else "C"
     return loss, (
-        by_weight[:, : len(hidden)].T.astype(dtype, order="F" if np.isfortran(components) else "C"),
+        np.asarray(by_weight[:, : len(hidden)].T, dtype, order),
         by_visible[: len(visible)].astype(dtype),
         by_hidden[: len(hidden)].astype(dtype),
     )

@@ -80,9 +80,8 @@ def _refuse(table: Table, cell: Cell, levels: Levels) -> NoReturn:
     )
 
 
-def _neither(pair: Levels, block: Array) -> Array:
-    wrong: Array = (block != pair[0]) & (block != pair[1])
-    return wrong
+def _neither(pair: tuple[Any, ...], block: Array) -> Array:
+    return (block != pair[0]) & (block != pair[1])
 
 
 def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
@@ -118,7 +117,7 @@ def _read_text(table: Table, levels: Levels | None, orders: list[list[Any]]) -> 
     if odd:
         recode(dict.fromkeys(spellings, 0.0) | odd).finite_range()
     if levels is None:
-        counts, usual = Counter[float | str](), {}
+        counts, usual = Counter[float | str](), dict[float | str, Any]()
         for value, count in spellings.most_common():
             counts[meanings[value]] += count
             usual.setdefault(meanings[value], _plain(value))

@@ -17,8 +17,7 @@ _MERGED_ROWS = 1 << 16
 
 def dense(table: Any, index: slice | Array) -> Array:
     """Return some rows of an array or a CSR matrix as an array."""
-    block: Array = table[index].toarray() if sparse.issparse(table) else table[index]
-    return block
+    return table[index].toarray() if sparse.issparse(table) else table[index]
 
 
 def slices(length: int, size: int) -> list[slice]:
@@ -94,8 +93,7 @@ class Rows:
             else:
                 on += np.einsum("n,ni->i", self.weights[index], block)
                 off += np.einsum("n,ni->i", self.weights[index], 1 - block)
-        means: Array = on / (on + off)
-        return means
+        return on / (on + off)
 
     def merged(self) -> "Rows":
         """Return binary rows with repeats turned into weights, or these rows if too many differ.

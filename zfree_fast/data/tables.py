@@ -87,9 +87,9 @@ class Table:
                 int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(self.values)
             )
             raise ValueError(
-                f"Column {self.name(cell.column)} of X has a missing value (NaN) in row {cell.row}; "
-                f"{complete} of the {self.values.shape[0]} rows are complete. Drop the incomplete "
-                "rows, as X.dropna() does for a DataFrame, or impute the missing values."
+                f"Column {self.name(cell.column)} of X has a missing value (NaN) in row "
+                f"{cell.row}; {complete} of the {self.values.shape[0]} rows are complete. Drop the "
+                "incomplete rows, as X.dropna() does for a DataFrame, or impute the missing values."
             )
         cell = self.find(np.isinf)
         assert cell is not None
@@ -116,16 +116,12 @@ def _frame_values(frame: Any) -> Array:
     dtypes = [
         getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes
     ]
-    values: Array
     if not dtypes or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
-        values = frame.to_numpy(object)
-    elif any(not isinstance(each, np.dtype) for each in frame.dtypes) and frame.isna().any(
-        axis=None
-    ):
-        values = frame.to_numpy(np.float64, na_value=np.nan)
-    else:
-        values = frame.to_numpy(np.result_type(*set(dtypes)))
-    return values
+        return frame.to_numpy(object)
+    nullable = any(not isinstance(each, np.dtype) for each in frame.dtypes)
+    if nullable and frame.isna().any(axis=None):
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    return frame.to_numpy(np.result_type(*set(dtypes)))
 
 
 def read_table(X: Any) -> Table:

@@ -19,6 +19,10 @@ def _outside(block: Array) -> Array:
     return (block < -OVERSHOOT) | (block > 1 + OVERSHOOT)
 
 
+def _not_a_bit(block: Array) -> Array:
+    return (block != 0) & (block != 1)
+
+
 def _grey(block: Array) -> Array:
     return (block > OVERSHOOT) & (block < 1 - OVERSHOOT)
 
@@ -42,8 +46,10 @@ def unit_values(table: Table) -> tuple[Rows, Cell | None]:
 
 def bits(table: Table, remedy: str) -> Rows:
     """Read zeros and ones; any other value is an error that ends with ``remedy``."""
-    rows, wrong = unit_values(table)
     is_float = table.values.dtype.kind == "f"
+    if is_float and not table.find(_not_a_bit):  # the usual case, in one pass
+        return Rows(table.values)
+    rows, wrong = unit_values(table)
     if cell := wrong or (is_float and table.find(_grey)):
         raise ValueError(f"{table.describe(cell)}, but only 0 and 1 are allowed. {remedy}")
     return Rows(rows.table, decode=partial(_above, 0.5) if is_float else None)

@@ -18,10 +18,12 @@ from ..data.rows import Rows, slices
 from ..kernels.layout import Array
 from ..models.protocols import Blocking, Gradients, Sums
 
+_FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
+
 
 def available_threads() -> int:
     """Return the cores that this process may use, capped by ``OMP_NUM_THREADS``."""
-    cores = int(numba.config.NUMBA_DEFAULT_NUM_THREADS)  # type: ignore[attr-defined]
+    cores = int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
 
@@ -47,7 +49,7 @@ class Threads:
         self._pool.shutdown(cancel_futures=True)
 
     def together(self, function: Callable[[int], None], n_tasks: int) -> None:
-        """Call a function on up to ``n_tasks`` threads, this one included, each with a home task."""
+        """Call a function on up to ``n_tasks`` threads, this one too, each with a home task."""
         size = min(self.n_threads, n_tasks)
         helpers = [self._pool.submit(function, k * n_tasks // size) for k in range(1, size)]
         function(0)
@@ -71,7 +73,8 @@ class Threads:
         def part(index: slice) -> Sums:
             return function(rows.take(index), rows.shares(index, mean_weight))
 
-        loss, gradients = self.sum(part, cut(len(rows), blocking), np.float64)
+        blocks = cut(len(rows), blocking)
+        loss, gradients = self.sum(part, blocks, np.float64 if len(blocks) > _FEW else None)
         for gradient in gradients:
             gradient *= 1 / len(rows)
         return loss / len(rows), gradients

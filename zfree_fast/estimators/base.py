@@ -28,7 +28,7 @@ _PERSISTENT = {"cd": False, "sml": True}
 RULES = COMMON | {"method": one_of(*_FLIPS, *_PERSISTENT)}
 
 
-class BinaryEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+class BinaryEstimator(BaseEstimator, ABC):
     """Scoring, sampling and the two solvers, for any model of bits."""
 
     _rules: ClassVar[dict[str, Rule]]
@@ -147,12 +147,12 @@ class BinaryEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         before = dict(vars(self))
         try:
             if afresh:
-                vars(self).pop("random_state_", None)
+                self.__dict__.pop("random_state_", None)
             with Threads(self.n_threads) as engine:
                 yield engine
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _objective(self) -> BitFlips | Contrastive:

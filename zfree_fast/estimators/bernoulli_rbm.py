@@ -40,10 +40,10 @@ class _Seen(NamedTuple):
     hidden_means: Array
 
 
-class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEstimator):  # type: ignore[misc]
+class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEstimator):
     """A restricted Boltzmann machine with binary units; a replacement for scikit-learn's.
 
-    ``log p(v) = intercept_visible_ @ v + sum(softplus(components_ @ v + intercept_hidden_)) - log Z``
+    ``p(v) ~ exp(intercept_visible_ @ v + sum(softplus(components_ @ v + intercept_hidden_)))``
 
     The objective is ``sum(sample_weight * loss) + l2 / 2 * sum(components_ ** 2)``.
 
@@ -183,7 +183,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             Passed to the constructor, such as ``random_state``.
         """
         weights, visible, hidden = read_rbm(components, intercept_visible, intercept_hidden)
-        model = cls(**{"n_components": len(hidden)} | arguments)
+        arguments.setdefault("n_components", len(hidden))
+        model = cls(**arguments)
         model._check_arguments()
         model._check_size(len(hidden))
         model._set_parameters((weights.T, visible, hidden), weights.dtype)
@@ -229,7 +230,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
                 self._check_size(len(hidden))
                 rows = self._training_rows(X, sample_weight, width=len(visible))
                 start, dtype = (weights.T, visible, hidden), weights.dtype
-                self._see(rows, start)
+                self._see(rows)
             else:
                 rows = self._training_rows(X, sample_weight, width=None)
                 start = self._start(rows)
@@ -279,8 +280,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             raise TypeError("gibbs takes the starting states once, as X or as v.")
         X = v if X is None else X
         if not sparse.issparse(X) and np.ndim(X) == 1:
-            chain: Array = self._gibbs(np.asarray(X)[None], n_steps)[0][0]
-            return chain
+            return self._gibbs(np.asarray(X)[None], n_steps)[0][0]
         return self._gibbs(X, n_steps)[0]
 
     @property
@@ -293,10 +293,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     def _set_parameters(self, parameters: Parameters, dtype: DTypeLike) -> None:
         weights, visible, hidden = parameters
         self.components_ = weights.T.astype(dtype, order="F")
-        self.intercept_visible_, self.intercept_hidden_ = (
-            visible.astype(dtype),
-            hidden.astype(dtype),
-        )
+        self.intercept_visible_ = visible.astype(dtype)
+        self.intercept_hidden_ = hidden.astype(dtype)
 
     def _model(self) -> RBM:
         return RBM.from_components(*self._parameters())
@@ -350,18 +348,16 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         means, hidden = rows.means(), np.zeros(self.n_components)
         self._seen = _Seen(rows.total_weight, means, hidden + 0.5)
         weights = self._generator().standard_normal((rows.width, len(hidden)), np.float32)
-        weights *= (
-            2 / sum(weights.shape)
-        ) ** 0.5  # Glorot's spread: 0.01 is slow to break symmetry
+        weights *= (2 / sum(weights.shape)) ** 0.5  # Glorot's: 0.01 is slow to break symmetry
         rates = _smoothed(means, rows.n_counted)
         visible = np.log(rates / (1 - rates)) - weights.sum(axis=1) / 2
         return weights, visible, -np.einsum("i,ij->j", means, weights)
 
-    def _see(self, rows: Rows, parameters: Parameters) -> None:
+    def _see(self, rows: Rows) -> None:
         """Add some rows to what is remembered."""
         means, seen = rows.means(), getattr(self, "_seen", None)
-        weights, _, hidden = parameters
-        if seen is None or (len(seen.visible_means), len(seen.hidden_means)) != weights.shape:
+        shape = np.shape(self.components_)
+        if seen is None or (len(seen.hidden_means), len(seen.visible_means)) != shape:
             model = self._model()
             seen = _Seen(0.0, means, model.hidden_means(rows.take(slice(1000))).mean(axis=0))
         weight = seen.weight + rows.total_weight

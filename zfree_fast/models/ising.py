@@ -45,7 +45,7 @@ class IsingModel(ABC):
         """Return each row's energy."""
         states = layout.pad(block, self.dtype)
         halves = self._local_fields(states)[:, : self.width] + self.fields[: self.width]
-        energies: Array = np.einsum("ni,ni->n", states[:, : self.width], halves, dtype=np.float64)
+        energies = np.einsum("ni,ni->n", states[:, : self.width], halves, dtype=np.float64)
         return -0.5 * energies
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
@@ -78,8 +78,8 @@ class DenseIsing(IsingModel):
     """Couplings in a padded matrix. A pair's derivative is the sum of its two gradient entries."""
 
     def __init__(self, couplings: Array, fields: Array) -> None:
-        most = int(np.clip((1 << 29) // couplings.size, 256, 4096))
-        super().__init__(fields, couplings.dtype, couplings.size, most)
+        most = min((1 << 29) // couplings.size, (1 << 19) // couplings.shape[1], 4096)
+        super().__init__(fields, couplings.dtype, couplings.size, max(256, most))
         self.couplings = couplings
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
@@ -87,13 +87,13 @@ class DenseIsing(IsingModel):
         height, losses = min(len(block), _TILE_ROWS), np.empty(len(block))
         work = layout.zeros(2 * height, self.width, self.dtype)
         gradients = layout.zeros(self.width, self.width, self.dtype), np.zeros_like(self.fields)
-        bits, shares = np.require(block, np.uint8, "CW"), weights.astype(self.dtype)
+        bits, shares = np.require(block, np.uint8, ("C", "W")), weights.astype(self.dtype)
         parameters, tiles = (self.couplings, self.fields), (work[:height], work[height:])
         kernels.complete_flips(link, parameters, bits, shares, tiles, losses, gradients)
         return float((losses * weights).sum()), gradients
 
     def _local_fields(self, states: Array) -> Array:
-        out = layout.empty(*states.shape, self.dtype)
+        out = layout.empty_like(states)
         affine(states, 0, self.couplings, self.fields, out)
         return out
 
@@ -117,7 +117,7 @@ class GraphIsing(IsingModel):
 
     def _local_fields(self, states: Array) -> Array:
         spins = transposed(states)
-        out = layout.zeros(*spins.shape, self.dtype)
+        out = layout.zeros_like(spins)
         kernels.graph_fields(self._adjacency, self.fields[: self.width], spins, out)
         return transposed(out)[: len(states)]
 

@@ -29,53 +29,46 @@ class RBM:
         self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype)
         self.weights, self.visible_bias, self.hidden_bias = self.layers
         self.width, self.n_hidden, self.dtype = len(self.weights), n_hidden, dtype
-        most = int(np.clip((1 << 25) // self.weights.size, 256, 1024))
+        most = int(np.clip((1 << 25) // self.weights.size, 128, 1024))
         most = min(most, max(32, (1 << 29) // self.weights.size))
         self.blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
         self._limit = rbm_flips.weight_limit(dtype)
         self._extreme = dtype == np.float64 and largest(self.weights) > self._limit
-        self._cached_table: rbm_flips.Table | None = None
+        self._cached_growth: Array | None = None
 
     @classmethod
     def from_components(cls, components: Array, visible: Array, hidden: Array) -> "RBM":
         """Return the model with checked parameters in scikit-learn's layout."""
         return cls(pad_layers(components.T, visible, hidden, components.dtype), len(hidden))
 
-    def _table(self) -> rbm_flips.Table:
+    def _growth(self) -> Array:
         # Threads may each build it; cached_property would lock all instances before Python 3.12.
-        if self._cached_table is None:
-            growth = layout.empty(*self.weights.shape, self.dtype)
-            table = rbm_flips.Table(
-                growth, np.zeros_like(self.visible_bias), np.empty(self.width, int)
-            )
-            rbm_flips.fill_table(self.weights, self._limit, table)
-            self._cached_table = table
-        return self._cached_table
+        if self._cached_growth is None:
+            growth = layout.empty_like(self.weights)
+            rbm_flips.fill_growth(self.weights, growth)
+            self._cached_growth = growth
+        return self._cached_growth
 
     def _fields(self, block: Array) -> tuple[Array, Array]:
-        states, fields = (
-            layout.pad(block, self.dtype),
-            layout.empty(len(block), self.n_hidden, self.dtype),
-        )
+        states = layout.pad(block, self.dtype)
+        fields = layout.empty(len(block), self.n_hidden, self.dtype)
         affine(states, 0, self.weights, self.hidden_bias, fields)
         return states, fields
 
-    def _flip_odds(self, states: Array, fields: Array) -> tuple[Array, Array]:
-        odds = layout.zeros(*states.shape, self.dtype)
-        sides = layout.empty(2 * len(states), self.n_hidden, self.dtype)
+    def _flip_odds(self, states: Array, fields: Array) -> Array:
         if self._extreme:
+            odds = layout.zeros_like(states)
             direct_flip_odds(self.weights, self.visible_bias, states, fields, False, odds)
         else:
-            rbm_flips.fill_sides(fields, self._limit, sides)
-            rbm_flips.flip_odds(
-                self.n_hidden, self._table(), self.visible_bias, states, sides, odds
-            )
-        return odds, sides
+            odds, terms = layout.empty_like(states), rbm_flips.empty_terms(fields)
+            shared = self.n_hidden, self._limit, self._growth()
+            rbm_flips.flip_odds(*shared, self.visible_bias, states, fields, terms, odds)
+        return odds
 
     def _through_fields(self, states: Array, by_field: Array, by_weight: Array) -> Array:
         """Add the hidden fields' part to the weights' gradient; return the hidden biases'."""
         add_transposed_product(states, 0, by_field, by_weight)
-        by_hidden: Array = by_field.sum(axis=0)
+        by_hidden = by_field.sum(axis=0)
         by_weight[:, self.n_hidden :] = by_hidden[self.n_hidden :] = 0
         return by_hidden
 
@@ -89,15 +82,14 @@ class RBM:
         """Return each row's free energy."""
         (states, fields), sums = self._fields(block), np.empty(len(block))
         kernels.softplus_sums(fields, self.n_hidden, sums)
-        energies: Array = -sums - np.einsum("ni,i->n", states, self.visible_bias)
-        return energies
+        return -sums - np.einsum("ni,i->n", states, self.visible_bias)
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of free energies."""
         (states, by_field), shares = self._fields(block), -weights.astype(self.dtype)
         kernels.activate(by_field)
         by_field *= shares[:, None]
-        by_weight = layout.zeros(*self.weights.shape, self.dtype)
+        by_weight = layout.zeros_like(self.weights)
         by_hidden = self._through_fields(states, by_field, by_weight)
         return by_weight, np.einsum("n,ni->i", shares, states), by_hidden
 
@@ -113,7 +105,7 @@ class RBM:
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its flips, which take a grey value v to 1 - v."""
         states, fields = self._fields(block)
-        odds, _ = self._flip_odds(states, fields)
+        odds = self._flip_odds(states, fields)
         if not self._extreme and block.dtype != bool and ((block != 0) & (block != 1)).any():
             direct_flip_odds(self.weights, self.visible_bias, states, fields, True, odds)
         return link_losses(link, self.width, states, odds)[0]
@@ -121,16 +113,15 @@ class RBM:
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses` over binary rows, and its gradient."""
         states, fields = self._fields(block)
-        slopes, sides = self._flip_odds(states, fields)
+        slopes = self._flip_odds(states, fields)
         losses, by_visible = link_losses(link, self.width, states, slopes, weights)
-        by_field = layout.zeros(*fields.shape, self.dtype)
-        by_weight = layout.zeros(*self.weights.shape, self.dtype)
+        by_field = layout.zeros_like(fields)
         if self._extreme:
+            by_weight = layout.zeros_like(self.weights)
             direct_flip_gradients(self.weights, fields, slopes, by_weight, by_field)
         else:
-            growth = self._table().growth
-            rbm_flips.flip_gradients(
-                self.n_hidden, growth, sides, transposed(slopes), by_weight, by_field
-            )
+            by_weight = layout.empty_like(self.weights)
+            shared = self.n_hidden, self._limit, self._growth()
+            rbm_flips.flip_gradients(*shared, fields, transposed(slopes), by_weight, by_field)
         by_hidden = self._through_fields(states, by_field, by_weight)
         return float((losses * weights).sum()), (by_weight, by_visible, by_hidden)

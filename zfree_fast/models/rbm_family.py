@@ -29,8 +29,7 @@ class RBMFamily:
         """Return the point with these visible-by-hidden weights and biases."""
         visible = visible + _HIDDEN_MEAN * weights.sum(axis=1)
         hidden = hidden + np.einsum("i,ij->j", self.means, weights)
-        point: Array = np.concatenate([weights.ravel(), visible, hidden]) / self._all_scales
-        return point
+        return np.concatenate([weights.ravel(), visible, hidden]) / self._all_scales
 
     def parameters(self, point: Array) -> tuple[Array, Array, Array]:
         """Invert `point`."""
@@ -52,5 +51,5 @@ class RBMFamily:
         by_visible, by_hidden = gradients[1][: len(self.means)], gradients[2][: self.n_hidden]
         by_weight = gradients[0][:, : self.n_hidden] - np.outer(self.means, by_hidden)
         by_weight -= _HIDDEN_MEAN * by_visible[:, None]
-        gradient: Array = np.concatenate([by_weight.ravel(), by_visible, by_hidden])
+        gradient = np.concatenate([by_weight.ravel(), by_visible, by_hidden])
         return gradient * self._all_scales

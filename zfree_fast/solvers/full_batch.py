@@ -39,7 +39,7 @@ def minimise(
     tol: float,
     report: Callable[[float], None],
 ) -> Solution:
-    """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic for as long as that works."""
+    """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic while that works."""
     size, stiffness = len(family.scales), penalty.l2 * family.scales**2
     l1 = penalty.l1 * family.scales if penalty.l1 else np.empty(0)
 
