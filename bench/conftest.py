@@ -23,15 +23,17 @@ def race(benchmark, request):
     """Time ``ours`` against the fastest of ``peers``, which map a setting's name to a call.
 
     Every call runs first as a warm-up, and ``agree(our answer, theirs)`` asserts on each answer.
-    The two sides then take turns, so that a change in the machine's load reaches both.
+    The best of ``trials`` calls picks the peer's setting. The two sides then take turns, so that a
+    change in the machine's load reaches both.
     """
 
-    def run(ours, peers, agree, *, target=None, rounds=7):
-        answer, trials, times = ours(), {}, []
+    def run(ours, peers, agree, *, target=None, rounds=7, trials=3):
+        answer, tried, times = ours(), {}, []
         for name, peer in peers.items():
-            agree(answer, peer())
-            trials[name] = seconds(peer)
-        best = min(trials, key=trials.get)
+            start, theirs = time.perf_counter(), peer()
+            tried[name] = min([time.perf_counter() - start, *map(seconds, [peer] * (trials - 1))])
+            agree(answer, theirs)
+        best = min(tried, key=tried.get)
 
         def peers_turn():
             times.append(seconds(peers[best]))
@@ -40,7 +42,7 @@ def race(benchmark, request):
 
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
         mine, theirs = benchmark.stats["median"], statistics.median(times)
-        benchmark.extra_info.update(peer=best, peer_median=theirs, target=target, trials=trials)
+        benchmark.extra_info.update(peer=best, peer_median=theirs, target=target, tried=tried)
         RESULTS.append((request.node.name, mine, theirs, target, best))
 
     return run

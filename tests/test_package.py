@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = "README.md", "docs/ising.md", "docs/losses.md", "docs/rbm.md"
 LAYERS = "estimators", "losses", "solvers", "objectives", "engines", "models", "data", "kernels"
 
 
@@ -29,7 +30,7 @@ def test_kernels_refuse_their_plain_name():
     assert b"Import this folder as zfree_fast.kernels" in result.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/ising.md", "docs/rbm.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_code_in_the_documents_runs(page):
     blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL

@@ -33,7 +33,7 @@ def test_nltcs_likelihood(method, least):
 
 def test_mushrooms_recipe_matches_the_published_likelihood():
     train, test = datasets.train_test("mushrooms")
-    model = BernoulliRBM(23, n_gibbs_steps=10, batch_size=20, n_iter=300, random_state=0)
+    model = BernoulliRBM(23, n_gibbs_steps=50, batch_size=20, n_iter=300, random_state=0)
     assert log_likelihood(model.fit(train), test) >= -15.15 - 0.2
 
 
