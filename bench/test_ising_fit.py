@@ -47,4 +47,6 @@ def test_ising_fit(race, name, n_threads):
         for kind, others in inputs.items()
     }
     target = 20 if name in datasets.ISING_OPTIMA and n_threads is None else None
-    race(partial(Ising(n_threads=n_threads).fit, X), peers, agree, target=target, rounds=7, trials=1)
+    race(
+        partial(Ising(n_threads=n_threads).fit, X), peers, agree, target=target, rounds=7, trials=1
+    )

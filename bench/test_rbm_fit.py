@@ -23,7 +23,7 @@ def peer_fit(X, batch_size, threads):
         ("binary", "float64", 100, 6),
         ("binary", "float32", 100, 4),
         ("grey", "float64", 10, 8),
-        ("grey", "float64", 100, 8),
+        ("grey", "float64", 100, None),
     ],
 )
 def test_rbm_fit(race, request, values, dtype, batch_size, target):

@@ -27,7 +27,7 @@ class IsingModel(ABC):
     def __init__(self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int) -> None:
         self.width, self.dtype, self.fields = len(fields), dtype, layout.pad(fields, dtype)
         self._row_work = row_work + 32 * len(self.fields)
-        self.blocking = Blocking(least=max(64, (1 << 23) // self._row_work), most=most, multiple=64)
+        self.blocking = Blocking(least=max(64, (1 << 22) // self._row_work), most=most, multiple=64)
 
     @abstractmethod
     def _local_fields(self, states: Array) -> Array:

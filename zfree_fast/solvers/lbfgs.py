@@ -4,13 +4,14 @@ SciPy's L-BFGS-B costs more an iteration than the kernels do, and its line searc
 digits of a loss that float32 arithmetic does not supply.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels import layout
 from ..kernels.layout import Array
+from ..kernels.quasi_newton import two_loops
 
 _MEMORY = 10
 _TRIALS = 20
@@ -39,29 +40,29 @@ def dot(left: Array, right: Array) -> float:
 class _Curvature:
     """The last few steps and gradient changes. They only steer, so float32 is enough."""
 
-    def __init__(self) -> None:
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    def __init__(self, size: int) -> None:
+        self.size, self.count = size, 0  # pair k lies in row k % _MEMORY
+        self._steps, self._changes = (layout.zeros(_MEMORY, size, np.float32) for _ in range(2))
+        self._agreements, self._vector = np.empty(_MEMORY), layout.zeros(1, size, np.float32)[0]
 
     def add(self, step: Array, change: Array) -> None:
         length = dot(step, step) ** 0.5  # a common factor cancels, and keeps float32 in range
         if length and (agreement := dot(step, change) / length**2) > 1e-12:
-            pair = (step / length).astype(np.float32), (change / length).astype(np.float32)
-            self.pairs.append((*pair, agreement))
+            row, self.count = self.count % _MEMORY, self.count + 1
+            self._steps[row, : self.size] = step / length
+            self._changes[row, : self.size] = change / length
+            self._agreements[row] = agreement
 
     def solve(self, slope: Array) -> Array:
         """Return the estimated inverse Hessian times ``slope``."""
         length = dot(slope, slope) ** 0.5
-        if not self.pairs:
+        if not self.count:
             return slope / max(1.0, length)
-        vector, amounts = (slope / length).astype(np.float32), []
-        for step, change, agreement in reversed(self.pairs):
-            amounts.append(dot(step, vector) / agreement)
-            vector -= amounts[-1] * change
-        _, change, agreement = self.pairs[-1]
-        vector *= agreement / dot(change, change)
-        for step, change, agreement in self.pairs:
-            vector += (amounts.pop() - dot(change, vector) / agreement) * step
-        return np.multiply(vector, length, dtype=np.float64)
+        self._vector[: self.size] = slope / length
+        rows = np.arange(max(0, self.count - _MEMORY), self.count) % _MEMORY
+        pairs = self._steps, self._changes, self._agreements
+        two_loops(pairs, rows, np.empty(_MEMORY), self._vector)
+        return np.multiply(self._vector[: self.size], length, dtype=np.float64)
 
 
 def _search(
@@ -98,7 +99,7 @@ def lbfgs(
 
     The loss is ``function(x)[0] + l1 @ abs(x[:len(l1)])``, with relative rounding error ``noise``.
     """
-    n_l1, curvature = len(l1), _Curvature()
+    n_l1, curvature = len(l1), _Curvature(len(start))
 
     def visit(point: Array) -> Iterate:
         loss, gradient = function(point)
@@ -113,9 +114,9 @@ def lbfgs(
     while here.residual > 0:
         there = _search(visit, here, -curvature.solve(here.slope), n_l1, noise)
         if there is None:
-            if not curvature.pairs:
+            if not curvature.count:
                 return
-            curvature.pairs.clear()
+            curvature.count = 0
             continue
         step, change = there.point - here.point, there.gradient - here.gradient
         change[:n_l1][step[:n_l1] == 0] = 0  # learn the curvature among the free weights only
