@@ -57,7 +57,7 @@ class Ising(BinaryEstimator):
         ``"auto"`` is mini-batches for CD and SML, which have no other, and L-BFGS otherwise.
     max_iter : int, default=1000
         The most L-BFGS iterations.
-    tol : float, default=1e-4
+    tol : float, default=3e-4
         L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
         to unit curvature. Below 1e-5, the arithmetic is float64.
     n_iter : int or "auto", default="auto"
@@ -126,7 +126,7 @@ class Ising(BinaryEstimator):
         binarize: float | None = None,
         solver: str = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-4,
+        tol: float = 3e-4,
         n_iter: int | str = "auto",
         batch_size: int = 128,
         learning_rate: float | str = "auto",
