@@ -14,5 +14,5 @@ assert importlib.resources.files(zfree_fast).joinpath("py.typed").is_file()
 
 X = np.repeat([[0, 0], [1, 1], [0, 1], [1, 0]], [400, 400, 100, 100], axis=0)
 assert abs(zfree_fast.Ising(l2=0).fit(X).couplings_[0, 1] - np.log(16)) < 0.01
-assert zfree_fast.BernoulliRBM(4, random_state=0).fit(X).score(X) > -1.1
+assert zfree_fast.BernoulliRBM(4, n_iter=50, random_state=0).fit(X).score(X) > -1.01
 print("The installed package works.")
