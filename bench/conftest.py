@@ -9,7 +9,7 @@ from mlxtend.data import mnist_data
 
 from tests import datasets
 
-RESULTS = []
+RESULTS, REMARKS = [], []
 
 
 def seconds(call):
@@ -48,12 +48,20 @@ def race(benchmark, request):
     return run
 
 
+@pytest.fixture
+def report(request):
+    """Add a line to the summary."""
+    return lambda text: REMARKS.append(f"{request.node.name:42} {text}")
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("medians, beside the peer at its best")
     for name, mine, theirs, target, peer in RESULTS:
         goal = f" (target {target}x)" if target else ""
         times = f"{mine * 1e3:8.1f} ms {theirs * 1e3:9.1f} ms {theirs / mine:6.1f}x"
         terminalreporter.write_line(f"{name:42} {times}{goal}, {peer}")
+    for remark in REMARKS:
+        terminalreporter.write_line(remark)
 
 
 @pytest.fixture(scope="session")

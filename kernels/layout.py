@@ -10,22 +10,21 @@ from .simd import PANEL
 Array = NDArray[Any]
 
 
-def padded(length: int) -> int:
-    """Round up to a multiple of `PANEL`."""
-    return -(-length // PANEL) * PANEL
+def padded(length: int, multiple: int = PANEL) -> int:
+    """Round up to a multiple."""
+    return -(-length // multiple) * multiple
 
 
-def empty(rows: int, columns: int, dtype: DTypeLike) -> Array:
+def empty(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> Array:
     """Allocate a matrix whose padded rows each start on a cache line."""
-    size = rows * padded(columns) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
-    return np.ndarray((rows, padded(columns)), dtype, memory, skip)
+    columns = padded(columns, multiple)
+    memory = np.empty(rows * columns * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray((rows, columns), dtype, memory, -memory.ctypes.data % 64)
 
 
-def zeros(rows: int, columns: int, dtype: DTypeLike) -> Array:
+def zeros(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> Array:
     """Allocate as `empty` does, and clear."""
-    matrix = empty(rows, columns, dtype)
+    matrix = empty(rows, columns, dtype, multiple)
     matrix.fill(0)
     return matrix
 
@@ -38,6 +37,13 @@ def empty_like(matrix: Array) -> Array:
 def zeros_like(matrix: Array) -> Array:
     """Do `zeros` for a padded matrix's shape and dtype."""
     return zeros(len(matrix), matrix.shape[1], matrix.dtype)
+
+
+def read_only(values: Array, dtype: DTypeLike) -> Array:
+    """Return a C-ordered, unwritable view or copy. Numba compiles again for each other kind."""
+    view = np.require(values, dtype, ("C", "A", "E")).view()
+    view.flags.writeable = False
+    return view
 
 
 def pad(values: Array, dtype: DTypeLike) -> Array:

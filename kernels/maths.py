@@ -71,6 +71,17 @@ def exp(info: np.finfo) -> Callable[[Lanes], Lanes]:
 
 
 @_per_precision
+def exp_or_zero(info: np.finfo) -> Callable[[Lanes], Lanes]:
+    """Return exp(x), or zero if its square would be subnormal, since those are slow."""
+    least = float(math.ceil(int(info.minexp) * LN2 / 2))
+
+    def evaluate(x: Lanes) -> Lanes:
+        return where(x < least, 0, exp(x))
+
+    return evaluate
+
+
+@_per_precision
 def split(info: np.finfo) -> Callable[[Lanes], tuple[Lanes, Lanes]]:
     """Return m in [1, 2) and the float k with x = m * 2**k, for positive normal x."""
     shift, bias = int(info.nmant), int(info.maxexp) - 1

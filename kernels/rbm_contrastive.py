@@ -198,4 +198,4 @@ def contrastive_steps(state: State, plan: Plan, data: Data, board: Array, home: 
                         _decay(state, task, rate * size * plan.l2)
                     _update(state, task)
                 finish(board)
-            wait(board, phase, parts)
+            wait(board, phase * parts)

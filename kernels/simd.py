@@ -86,6 +86,84 @@ def add_to(_typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.none(array, index, vector), emit
 
 
+def _partial(
+    context: Any, builder: Any, array: Any, args: Any, index: Any, lanes: int
+) -> tuple[Any, Any]:
+    """Return the address and the mask of the lanes from ``args[1]`` to column ``args[2]``."""
+    at, view = _indices(context, builder, index, args[1]), context.make_array(array)
+    if context.enable_boundscheck:
+        last = [*at[:-1], builder.sub(args[2], args[2].type(1))]
+        values = view(context, builder, args[0])
+        cgutils.get_item_pointer(context, builder, array, values, last, boundscheck=True)
+    numbers = Vector(types.int32, lanes)
+    count = broadcast(context, builder, builder.sub(args[2], at[-1]), types.intp, numbers)
+    mask = builder.icmp_signed("<", ir.Constant(count.type, list(range(lanes))), count)
+    kind = context.get_value_type(Vector(array.dtype, lanes))
+    first = _pointer(context, builder, array, args[0], at, 1)
+    return builder.bitcast(first, kind.as_pointer()), mask
+
+
+def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [each.type for each in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _mangled(vector: Vector) -> str:
+    return f"v{vector.lanes}{'f' if isinstance(vector.dtype, types.Float) else 'i'}" + str(
+        vector.dtype.bitwidth
+    )
+
+
+@_builtin
+def load_before(_typing: Any, array: Any, index: Any, _stop: Any, lanes: Any) -> Any:
+    """Do `load` on an unpadded array, with zeros in place of the columns from ``stop`` on."""
+    if array.layout != "C" or not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        pointer, mask = _partial(context, builder, array, args, index, vector.lanes)
+        zeros = ir.Constant(context.get_value_type(vector), None)
+        name = f"llvm.masked.load.{_mangled(vector)}.p0"
+        return _call(builder, name, zeros.type, [pointer, ir.IntType(32)(1), mask, zeros])
+
+    return vector(array, index, types.intp, lanes), emit
+
+
+@_builtin
+def store_before(_typing: Any, array: Any, index: Any, _stop: Any, vector: Any) -> Any:
+    """Do `store` on an unpadded array, leaving alone the columns from ``stop`` on."""
+    if array.layout != "C" or array.dtype != vector.dtype:
+        return None
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        pointer, mask = _partial(context, builder, array, args, index, vector.lanes)
+        whole = builder.extract_element(mask, ir.IntType(32)(vector.lanes - 1))
+        with builder.if_else(whole) as (plain, masked):  # AMD's masked stores are slow
+            with plain:
+                builder.store(args[3], pointer, align=1)
+            with masked:
+                name = f"llvm.masked.store.{_mangled(vector)}.p0"
+                _call(builder, name, ir.VoidType(), [args[3], pointer, ir.IntType(32)(1), mask])
+
+    return types.none(array, index, types.intp, vector), emit
+
+
+@_builtin
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line that holds an element. The index need not be in bounds."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        view = context.make_array(array)(context, builder, args[0])
+        at = _indices(context, builder, index, args[1])
+        element = cgutils.get_item_pointer(context, builder, array, view, at)
+        pointer = builder.bitcast(element, cgutils.voidptr_t)
+        read, keep, data = map(ir.IntType(32), (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep, data])
+
+    return types.none(array, index), emit
+
+
 @_builtin
 def full(_typing: Any, like: Any, value: Any, lanes: Any) -> Any:
     """Repeat a scalar, in the dtype of the array or vector ``like``."""
@@ -180,6 +258,17 @@ def to_float(_typing: Any, vector: Any, like: Any) -> Any:
 
 
 @_builtin
+def widen(_typing: Any, vector: Any) -> Any:
+    """Convert floats to float64."""
+    result = Vector(types.float64, vector.lanes)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(result))
+
+    return result(vector), emit
+
+
+@_builtin
 def join(_typing: Any, first: Any, second: Any) -> Any:
     """Lay two vectors of one type end to end."""
 
@@ -211,6 +300,16 @@ def total(_typing: Any, vector: Any) -> Any:
 def peak(_typing: Any, vector: Any) -> Any:
     """Return the largest float lane."""
     return _fold(vector, lambda emit, a, b: emit.select(emit.fcmp_ordered(">", a, b), a, b))
+
+
+@_builtin
+def first(_typing: Any, vector: Any) -> Any:
+    """Return lane 0."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], ir.IntType(32)(0))
+
+    return vector.dtype(vector), emit
 
 
 @_builtin

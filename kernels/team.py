@@ -8,7 +8,7 @@ same kernel, which loops over phases::
         if claim(board, phase, task):
             ...
             finish(board)
-    wait(board, phase, n_tasks)
+    wait(board, the number of tasks in all the phases so far)
 
 A thread starts at its own ``home``, so a task's data stay in one core's cache from phase to phase.
 It then takes whatever is unclaimed, and waits only for tasks that another thread is running. Any
@@ -78,10 +78,10 @@ def finish(board: Array) -> None:
 
 
 @inline
-def wait(board: Array, phase: int, n_tasks: int) -> None:
-    """Return once the phase's tasks are done, with all that they wrote visible."""
+def wait(board: Array, n_done: int) -> None:
+    """Return once so many tasks are done, with all that they wrote visible."""
     polls = 0
-    while _tasks_done(board) < phase * n_tasks:
+    while _tasks_done(board) < n_done:
         polls += 1
         if polls > _SPINS:
             _yield_core()

@@ -88,8 +88,9 @@ def _instruction(name: str, **options: Any) -> Emit:
     return lambda builder, left, right: getattr(builder, name)(left, right, **options)
 
 
-def _comparison(symbol: str) -> Emit:
-    compare = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"  # only != is true of NaN
+def _comparison(symbol: str, *, on_floats: bool) -> Emit:
+    ordering = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"  # only != is true of NaN
+    compare = ordering if on_floats else "icmp_unsigned"
     return lambda builder, left, right: getattr(builder, compare)(symbol, left, right)
 
 
@@ -114,7 +115,8 @@ def _define_operators() -> None:
                 mask=False,
             )
     for name, symbol in ("lt", "<"), ("gt", ">"), ("ne", "!="):
-        _define(getattr(operator, name), _comparison(symbol), None, mask=True)
+        comparisons = _comparison(symbol, on_floats=True), _comparison(symbol, on_floats=False)
+        _define(getattr(operator, name), *comparisons, mask=True)
 
 
 _define_operators()

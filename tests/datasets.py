@@ -1,11 +1,13 @@
 """Public data sets from the folder that ``ZFREE_DATA`` names. Their users skip without it."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 from scipy.io import loadmat
 
@@ -17,10 +19,10 @@ def available():
     return bool(os.environ.get("ZFREE_DATA"))
 
 
-def _path(name):
+def _path(name, folder="binary"):
     if not available():
         pytest.skip("ZFREE_DATA is not set")
-    return Path(os.environ["ZFREE_DATA"], "binary", name)
+    return Path(os.environ["ZFREE_DATA"], folder, name)
 
 
 def load(name):
@@ -39,3 +41,20 @@ def train_test(name):
             return arrays["train"], arrays["test"]
     rows = np.random.default_rng(0).permutation(load(name))
     return np.split(rows, [len(rows) * 4 // 5])
+
+
+def wikitext(n_columns=3):
+    """Return contexts and next words from WikiText-2's test part, then from its validation part.
+
+    Each line ends with <eos>, and a word seen fewer than three times in the first is <unk>.
+    """
+    parts = []
+    for name in "test", "valid":
+        with _path(f"wikitext2.{name}.txt", "text").open(encoding="utf-8") as lines:
+            parts.append([word for line in lines for word in (*line.split(), "<eos>")])
+    kept = sorted(word for word, count in Counter(parts[0]).items() if count >= 3)
+    code_of, arrays = {word: code for code, word in enumerate(kept)}, []
+    for words in parts:
+        codes = np.array([-1] * n_columns + [code_of.get(w, code_of["<unk>"]) for w in words])
+        arrays += [sliding_window_view(codes[:-1], n_columns).copy(), codes[n_columns:]]
+    return arrays

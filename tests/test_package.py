@@ -10,7 +10,18 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = "README.md", "docs/ising.md", "docs/losses.md", "docs/rbm.md"
-LAYERS = "estimators", "losses", "solvers", "objectives", "engines", "models", "data", "kernels"
+LAYERS = (
+    "torch",
+    "estimators",
+    "losses",
+    "noise",
+    "solvers",
+    "objectives",
+    "engines",
+    "models",
+    "data",
+    "kernels",
+)
 
 
 @pytest.mark.parametrize("layer", LAYERS)

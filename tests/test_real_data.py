@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from zfree_fast import BernoulliRBM, Ising
+from zfree_fast import BernoulliRBM, Ising, LogBilinear
 
 from . import datasets
 from .reference import models as reference
@@ -44,3 +44,10 @@ def test_default_rbm_beats_independent_bits(name):
     rates = (train.sum(axis=0) + 0.5) / (len(train) + 1)
     independent = np.log(np.where(test, rates, 1 - rates)).sum(axis=1).mean()
     assert BernoulliRBM(random_state=0).fit(train).score(test) > independent + 2
+
+
+def test_wikitext_perplexity():
+    X, y, *held_out = datasets.wikitext()
+    model = LogBilinear(random_state=0).fit(X, y)
+    assert len(model.classes_) == 7266
+    assert model.perplexity(*held_out) <= 130

@@ -8,18 +8,25 @@ from scipy import sparse
 from ..kernels.layout import Array
 
 
-def _real(values: Any, name: str, ndim: int) -> Array:
+def numbers(values: Any, name: str, ndim: int) -> Array:
+    """Return a real array of ``ndim`` dimensions, without reading its values."""
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
     if array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} dimension(s), but its shape is {array.shape}.")
+    return array
+
+
+def _real(values: Any, name: str, ndim: int) -> Array:
+    array = numbers(values, name, ndim)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity, and every value must be finite.")
     return array
 
 
-def _precision(*arrays: Array) -> type[np.floating[Any]]:
+def precision(*arrays: Array) -> type[np.floating[Any]]:
+    """Return float32 if all the arrays are, and float64 otherwise."""
     return np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
 
 
@@ -33,7 +40,7 @@ def read_rbm(components: Any, visible: Any, hidden: Any) -> tuple[Array, Array, 
             f"hidden and {len(biases[0])} visible units. It must be (n_components, n_features), "
             "with at least one of each."
         )
-    dtype = _precision(weights, *biases)
+    dtype = precision(weights, *biases)
     return np.asarray(weights, dtype), np.asarray(biases[0], dtype), np.asarray(biases[1], dtype)
 
 
@@ -43,10 +50,10 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
     if sparse.issparse(couplings):
         couplings = sparse.csr_array(couplings, copy=True)
         couplings.sum_duplicates()
-        dtype = _precision(_real(couplings.data, "couplings", 1), fields)
+        dtype = precision(_real(couplings.data, "couplings", 1), fields)
     else:
         couplings = _real(couplings, "couplings", 2)
-        dtype = _precision(couplings, fields)
+        dtype = precision(couplings, fields)
     if couplings.shape != (len(fields), len(fields)) or not len(fields):
         raise ValueError(
             f"couplings has shape {couplings.shape}, but there are {len(fields)} fields. "
@@ -66,6 +73,23 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
             )
         couplings = couplings / 2 + couplings.T / 2
     return couplings, np.asarray(fields, dtype)
+
+
+def read_embeddings(
+    arrays: tuple[Any, Any, Any, Any], n_items: int, n_contexts: int, n_columns: int
+) -> list[Array]:
+    """Check a log-bilinear model's fitted attributes, which a user may have replaced."""
+    width = np.shape(arrays[0])[-1]
+    shapes = {
+        "item_embeddings_": (n_items, width),
+        "intercept_": (n_items,),
+        "context_embeddings_": (n_contexts, width),
+        "position_weights_": (n_columns, width),
+    }
+    for array, (name, shape) in zip(arrays, shapes.items(), strict=True):
+        if _real(array, name, len(shape)).shape != shape:
+            raise ValueError(f"{name} has shape {np.shape(array)}, but the model needs {shape}.")
+    return [np.asarray(array) for array in arrays]
 
 
 def stored_edges(matrix: Any) -> Array:

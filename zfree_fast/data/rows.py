@@ -20,9 +20,9 @@ def dense(table: Any, index: slice | Array) -> Array:
     return table[index].toarray() if sparse.issparse(table) else table[index]
 
 
-def slices(length: int, size: int) -> list[slice]:
-    """Cut ``range(length)`` into pieces of ``size``, the last one shorter."""
-    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+def slices(stop: int, size: int, first: int = 0) -> list[slice]:
+    """Cut ``range(first, stop)`` into pieces of ``size``, the last one shorter."""
+    return [slice(start, min(start + size, stop)) for start in range(first, stop, size)]
 
 
 def scan(table: Any) -> Iterator[tuple[slice, Array]]:

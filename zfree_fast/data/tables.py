@@ -153,7 +153,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
         raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. "
+            f"sample_weight has shape {weights.shape}, but there are {n_rows} rows. "
             "Pass one weight for each row."
         )
     wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))

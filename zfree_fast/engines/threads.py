@@ -6,8 +6,9 @@ is the same for any number of threads.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 import numba
@@ -64,6 +65,16 @@ class Threads:
         self.together(total.work, len(blocks))
         return total.loss, total.gradients
 
+    def run(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run tasks that do not depend on each other, starting them in order."""
+
+        def part(index: slice) -> Sums:
+            tasks[index.start]()
+            return 0.0, ()
+
+        queue = _OrderedSum(part, slices(len(tasks), 1), None, backlog=len(tasks) + 1)
+        self.together(queue.work, len(tasks))
+
     def mean(
         self, function: Callable[[Array, Array], Sums], rows: Rows, blocking: Blocking
     ) -> Sums:
@@ -84,11 +95,10 @@ class Threads:
     ) -> Array:
         """Fill ``out`` with ``function(block, its first row's number)``."""
 
-        def part(index: slice) -> Sums:
+        def part(index: slice) -> None:
             out[index] = function(rows.take(index), index.start)
-            return 0.0, ()
 
-        self.sum(part, cut(len(rows), blocking))
+        self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
 
 

@@ -25,7 +25,7 @@ from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import Schedule
 from . import feedback
 from .arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, whole
-from .base import RULES, BinaryEstimator
+from .binary import RULES, BinaryEstimator
 
 _LBFGS_WORK = 1 << 29  # the most rows x visible x hidden for which "auto" is L-BFGS
 

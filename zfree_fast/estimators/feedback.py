@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from ..solvers.early_stopping import History
 from ..solvers.full_batch import Solution
 
 
@@ -54,5 +55,21 @@ def check_minibatch(before: float, after: float, learning_rate: float) -> None:
             f"The fit ended worse than independent bits: its loss rose from {before:.4g} to "
             f"{after:.4g}. Lower learning_rate (now {learning_rate:g}), or raise batch_size or "
             "n_gibbs_steps.",
+            ConvergenceWarning,
+        )
+
+
+def check_history(history: History, learning_rate: float) -> None:
+    """Warn if sparse Adagrad made the loss worse, or ran out of epochs while it was helping."""
+    if (least := min(history.validation or history.training[-1:])) > 1.05 * history.start + 0.3:
+        warn(
+            f"The fit ended worse than the items' own rates: its loss rose from "
+            f"{history.start:.4g} to {least:.4g}. Lower learning_rate (now {learning_rate:g}).",
+            ConvergenceWarning,
+        )
+    elif history.cut_short:
+        warn(
+            f"The held-out loss was still falling after {len(history.training)} epoch(s). "
+            "Raise n_iter.",
             ConvergenceWarning,
         )

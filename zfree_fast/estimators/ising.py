@@ -23,7 +23,7 @@ from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import Schedule
 from . import feedback
 from .arguments import NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of, whole
-from .base import RULES, BinaryEstimator
+from .binary import RULES, BinaryEstimator
 
 _AUTO_STEPS = 2000
 _AUTO_RATE = 0.1

@@ -54,6 +54,15 @@ def new_key(rng: np.random.Generator) -> int:
     return int(rng.integers(1 << 62))
 
 
+def check_finite(largest: float, epoch: int, rate: float) -> None:
+    """Raise if the largest parameter has blown up."""
+    if not largest < _DIVERGED:
+        raise ValueError(
+            f"The fit diverged in epoch {epoch}: a parameter passed {_DIVERGED:g}. "
+            f"Lower learning_rate (now {rate:g})."
+        )
+
+
 def run_epochs(
     steps: Steps,
     rows: Rows,
@@ -68,9 +77,5 @@ def run_epochs(
         rates = schedule.rates((epoch + done) / schedule.n_epochs)
         with np.errstate(over="ignore", invalid="ignore"):
             steps.epoch(rows, order, rates, new_key(rng))
-        if not steps.largest() < _DIVERGED:
-            raise ValueError(
-                f"The fit diverged in epoch {epoch + 1}: a parameter passed {_DIVERGED:g}. "
-                f"Lower learning_rate (now {schedule.rate:g})."
-            )
+        check_finite(steps.largest(), epoch + 1, schedule.rate)
         after_epoch()

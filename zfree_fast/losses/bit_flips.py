@@ -1,12 +1,4 @@
-"""Losses and their gradients, for use with your own optimiser.
-
-Each function takes rows of zeros and ones, dense or sparse, and returns ``(loss, gradients)``: the
-weighted mean over rows, to be minimised, and one gradient for each parameter argument, in order.
-Arithmetic and gradients are float32 if every parameter is, and float64 otherwise.
-
-With ``delta_i = log p(x with bit i flipped) - log p(x)``, a row's pseudolikelihood loss is
-``sum_i softplus(delta_i)`` and its ratio-matching loss is ``sum_i sigmoid(delta_i) ** 2``.
-"""
+"""Pseudolikelihood and ratio matching for Ising models and RBMs."""
 
 import math
 from dataclasses import replace
@@ -15,22 +7,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .data.parameters import read_ising, read_rbm
-from .data.tables import read_table, read_weights
-from .data.units import bits
-from .engines.threads import Threads
-from .kernels.layout import Array
-from .models.ising import GraphIsing, from_matrix
-from .models.protocols import Model, Sums
-from .models.rbm import RBM
-from .objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
-
-__all__ = [
-    "ising_pseudolikelihood",
-    "ising_ratio_matching",
-    "rbm_pseudolikelihood",
-    "rbm_ratio_matching",
-]
+from ..data.parameters import read_ising, read_rbm
+from ..data.tables import read_table, read_weights
+from ..data.units import bits
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..models.ising import GraphIsing, from_matrix
+from ..models.protocols import Model, Sums
+from ..models.rbm import RBM
+from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
 
 
 def _mean(objective: BitFlips, model: Model, width: int, X: Any, sample_weight: Any) -> Sums:

@@ -1,0 +1,74 @@
+"""`LogBilinear.fit` against gensim's CBOW, against its own softmax, and by vocabulary size."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+from gensim.models import Word2Vec
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tests import datasets
+from zfree_fast import AliasSampler, LogBilinear
+
+N_WORDS, N_TOKENS = 50_000, 300_000
+
+
+def zipf(n_items, size):
+    return AliasSampler(1 / np.arange(1, n_items + 1)).sample(size, 0)
+
+
+@pytest.mark.parametrize("count", [16, 64, 256])
+@pytest.mark.parametrize(("shared", "target"), [(False, 2), (True, 8)], ids=["own", "shared"])
+def test_against_gensim(race, report, benchmark, shared, target, count):
+    """Each side predicts every token from two words on either side, for two epochs.
+
+    Ours is a whole fit. Building gensim's vocabulary and weights is not timed.
+    """
+    tokens = zipf(N_WORDS, N_TOKENS)
+    X = sliding_window_view(np.pad(tokens, 2, constant_values=-1), 5)[:, [0, 1, 3, 4]]
+    sentences = tokens.astype(str).reshape(-1, 1000).tolist()
+    settings = {"window": 2, "shrink_windows": False, "sample": 0, "min_count": 1, "workers": 2}
+    peer = Word2Vec(vector_size=128, negative=count, **settings)
+    peer.build_vocab(sentences)
+    model = LogBilinear(
+        128, n_negatives=count, shared_negatives=shared, n_iter=2, early_stopping=False, n_threads=2
+    )
+
+    def agree(ours, theirs):  # different losses, but the same work
+        assert ours.n_iter_ * N_TOKENS == theirs[0]
+        assert len(ours.classes_) == len(peer.wv)
+
+    peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=2)}
+    race(partial(model.fit, X, tokens), peers, agree, target=target, rounds=3, trials=1)
+    rate = 2 * N_TOKENS * (count + 1) / benchmark.stats["median"]
+    report(f"{rate / 1e6:.0f} million candidates a second")
+
+
+def test_wikitext(race, report):
+    X, y, *held_out = datasets.wikitext()
+
+    def agree(ours, theirs):
+        sampled, exact = ours.perplexity(*held_out), theirs.perplexity(*held_out)
+        report(f"perplexity {sampled:.1f} by ranking NCE, {exact:.1f} by softmax")
+        assert sampled < 1.05 * exact
+
+    peers = {"softmax": partial(LogBilinear(method="softmax", random_state=0).fit, X, y)}
+    race(
+        partial(LogBilinear(random_state=0).fit, X, y), peers, agree, target=10, rounds=1, trials=1
+    )
+
+
+@pytest.mark.parametrize("n_items", [10**4, 10**5, 10**6])
+@pytest.mark.parametrize("shared", [False, True], ids=["own", "shared"])
+def test_step_by_vocabulary(report, shared, n_items):
+    """The extra time of four more epochs, so that setting up does not count."""
+    tokens, times = zipf(n_items, (N_TOKENS, 4)), {}
+    settings = {"n_negatives": 64, "shared_negatives": shared, "batch_size": 1024}
+    model = LogBilinear(128, classes=np.arange(n_items), early_stopping=False, **settings)
+    for n_iter in (1, 5) * 3:
+        start = time.perf_counter()
+        model.set_params(n_iter=n_iter).fit(tokens[:, 1:], tokens[:, 0])
+        times[n_iter] = min(times.get(n_iter, np.inf), time.perf_counter() - start)
+    assert model.n_iter_ == 5
+    report(f"{(times[5] - times[1]) / 4 / N_TOKENS * 1024 * 1e3:.2f} ms a step")

@@ -1,0 +1,112 @@
+"""Ranking NCE's loss and gradients, 4,096 rows of width 128 on 50,000 items, against PyTorch."""
+
+import tracemalloc
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import embedding
+
+from zfree_fast import AliasSampler, losses
+
+N_ROWS, WIDTH = 4096, 128
+
+
+def problem(n_items, shape):
+    rng, noise = np.random.default_rng(0), AliasSampler.unigram(1 / np.arange(1, n_items + 1))
+    shapes = (N_ROWS, WIDTH), (n_items, WIDTH), n_items
+    parameters = [rng.standard_normal(each, np.float32) * 0.3 for each in shapes]
+    ids = noise.sample(N_ROWS, rng), noise.sample(shape, rng)
+    return [*parameters, *ids, noise.log_q.astype(np.float32)]
+
+
+def by_products(queries, items):
+    return torch.bmm(items, queries[:, :, None])[:, :, 0]
+
+
+def by_broadcasting(queries, items):
+    return (items * queries[:, None]).sum(dim=2)
+
+
+def own_loss(dots, queries, items, bias, positives, negatives, log_q):
+    ids = torch.cat([positives[:, None], negatives], dim=1)
+    scores = dots(queries, embedding(ids, items)) + (bias - log_q)[ids]
+    return (scores.logsumexp(dim=1) - scores[:, 0]).mean()
+
+
+def shared_loss(queries, items, bias, positives, negatives, log_q):
+    ids = torch.cat([positives, negatives])  # one gather, so that there is one dense gradient
+    rows, offsets = embedding(ids, items), (bias - log_q)[ids]
+    positive = (queries * rows[:N_ROWS]).sum(dim=1) + offsets[:N_ROWS]
+    negative = torch.addmm(offsets[N_ROWS:], queries, rows[N_ROWS:].T)
+    return (torch.logaddexp(positive, negative.logsumexp(dim=1)) - positive).mean()
+
+
+def torch_peers(functions, arrays):
+    tensors = [torch.tensor(each, requires_grad=k < 3) for k, each in enumerate(arrays)]
+
+    def run(function):
+        loss = function(*tensors)
+        return loss.item(), [each.numpy() for each in torch.autograd.grad(loss, tensors[:3])]
+
+    torch.compiler.reset()
+    return {
+        f"PyTorch {mode}, {name}": partial(run, version)
+        for name, function in functions.items()
+        for mode, version in (("eager", function), ("compiled", torch.compile(function)))
+    }
+
+
+OWN = {"bmm": partial(own_loss, by_products), "broadcast": partial(own_loss, by_broadcasting)}
+
+
+def agree(ours, theirs):
+    assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
+    for mine, other in zip(ours[1], theirs[1], strict=True):
+        assert np.linalg.norm(mine - other) < 1e-4 * np.linalg.norm(other)
+
+
+@pytest.mark.parametrize("count", [64, 256])
+def test_own_negatives(race, count):
+    arrays = problem(50_000, (N_ROWS, count))
+    race(
+        partial(losses.ranking_nce, *arrays), torch_peers(OWN, arrays), agree, target=10, rounds=11
+    )
+
+
+def test_shared_negatives(race):
+    arrays = problem(50_000, 1024)
+    peers = torch_peers({"matrix product": shared_loss}, arrays)
+    race(partial(losses.ranking_nce, *arrays), peers, agree, target=1, rounds=11)
+
+
+def test_extra_memory(report):
+    """The peak of live allocations, less the gradients that every version returns."""
+    arrays = problem(50_000, (N_ROWS, 256))
+    outputs = sum(each.nbytes for each in losses.ranking_nce(*arrays)[1])
+    tracemalloc.start()
+    losses.ranking_nce(*arrays)
+    peaks = {"ours": tracemalloc.get_traced_memory()[1]}
+    tracemalloc.stop()
+    for name, peer in torch_peers(OWN, arrays).items():
+        peer()
+        with torch.profiler.profile(profile_memory=True) as profile:
+            peer()
+        events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+        peaks[name] = max(
+            accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns()))
+        )
+    for name, peak in peaks.items():
+        assert peak >= outputs
+        report(f"{name}: {(peak - outputs) / 1e6:.0f} MB beyond the gradients")
+
+
+@pytest.mark.parametrize("n_items", [10**4, 10**5, 10**6])
+@pytest.mark.parametrize("shape", [(N_ROWS, 64), 1024], ids=["own", "shared"])
+def test_sparse_loss_by_vocabulary(benchmark, report, shape, n_items):
+    arrays = problem(n_items, shape)
+    _, (_, (rows, _), _) = benchmark(losses.ranking_nce, *arrays, sparse=True)
+    assert np.isin(arrays[3], rows).all()
+    report(f"{benchmark.stats['median'] * 1e3:.1f} ms, {len(rows)} items touched")

@@ -1,0 +1,99 @@
+"""The log-bilinear model's steps and predictions, against dense float64 ones."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zfree_fast import AliasSampler
+from zfree_fast.data.rows import slices
+from zfree_fast.engines.threads import Threads
+from zfree_fast.kernels.bilinear import ALL, DECAY, OWN, SHARED, Pairs, blend
+from zfree_fast.kernels.nce_links import Contrast
+from zfree_fast.models.bilinear import Bilinear, Embeddings, stack, unstack
+from zfree_fast.solvers.adagrad import AdagradSteps, Noise
+
+from .cases import assert_close, keys, normal, rngs, sizes
+from .reference import bilinear as reference
+
+
+def random_model(rng, n_items, width, n_columns, scale=1.0):
+    shapes = (n_items, width), n_items, (5, width), (n_columns, width)
+    scales = scale / width**0.5, scale, 1, 1
+    return Embeddings(
+        *(normal(rng, *pair, np.float32) for pair in zip(scales, shapes, strict=True))
+    )
+
+
+@pytest.mark.parametrize("sharing", [OWN, SHARED, ALL])
+@given(
+    rng=rngs,
+    shape=st.tuples(sizes(70), sizes(100), st.integers(1, 3)),
+    count=sizes(20),
+    batch_size=sizes(300),
+    ranking=st.booleans(),
+    key=keys,
+)
+def test_steps_match_the_reference(sharing, rng, shape, count, batch_size, ranking, key):
+    model, (n_items, _, n_columns) = random_model(rng, *shape), shape
+    n_rows, sampler = rng.integers(1, 3 * batch_size + 1), AliasSampler(rng.random(n_items) + 0.1)
+    ids, targets = rng.integers(-1, 5, (n_rows, n_columns)), rng.integers(n_items, size=n_rows)
+    weights, order = rng.uniform(0.1, 2, n_rows).astype(np.float32), rng.permutation(n_rows)
+    noise = Noise(Contrast(ranking, False, count), sharing, sampler._table, sampler.log_q)
+    if sharing == ALL:
+        noise = Noise(Contrast(True, True, n_items), ALL, sampler._table, np.zeros(n_items))
+    pairs = Pairs(np.int32(np.where(ids < 0, -1, ids + n_items)), np.int32(targets))
+    with Threads(3) as engine:
+        steps = AdagradSteps(model, pairs, noise, batch_size, engine)
+        steps.penalise(2.0, order)
+        loss = steps.epoch(order, weights, 0.3, key)
+
+    decays = np.split(steps.table[:-n_columns, DECAY], [n_items])
+    squares, expected = [np.ones(len(each)) for each in model], 0.0
+    for step, batch in enumerate(slices(n_rows, batch_size)):
+        parts = []
+        for group, index in enumerate(slices(len(order[batch]), steps._height)):
+            rows = order[batch][index]
+            draws = (len(rows), count) if sharing == OWN else (count,)
+            negatives = reference.alias_draws(sampler._table, key, step, group, np.prod(draws))
+            negatives = np.arange(n_items) if sharing == ALL else negatives.reshape(draws)
+            data = ids[rows], targets[rows], np.float64(weights[rows]), negatives, noise.log_q
+            parts.append(reference.sums(model, noise.contrast, *data))
+        part_loss, *gradients, of_items, of_contexts = map(sum, zip(*parts, strict=True))
+        gradients[0] += (of_items * decays[0])[:, None] * model.items
+        gradients[2] += (of_contexts * decays[1])[:, None] * model.contexts
+        for arrays in zip(model, squares, gradients, strict=True):
+            reference.adagrad(*arrays, 0.3)
+        expected += part_loss / weights.sum()
+    assert_close(loss, expected, np.float32)
+    for actual, wanted in zip(
+        unstack(steps.table, shape[1], n_items, n_columns), model, strict=True
+    ):
+        assert_close(actual, wanted, np.float32, 5)
+
+
+@given(rngs, sizes(40), sizes(100), st.floats(0, 1))
+def test_blend(rng, n_rows, width, share):
+    table, average = (stack([rng.normal(size=(n_rows, width))]) for _ in range(2))
+    expected = share * table + (1 - share) * average
+    blend(table, share, average)
+    assert_close(average, expected, np.float32)
+
+
+@given(rngs, sizes(300), sizes(100), sizes(70), st.sampled_from([0, 1, 1e4]), st.floats(0, 1))
+def test_predictions_match_the_reference(rng, n_items, width, n_rows, scale, share):
+    parameters = random_model(rng, n_items, width, 2, scale)
+    ids, model = rng.integers(-1, 5, (n_rows, 2), np.int32), Bilinear(parameters)
+    log_p, p = np.empty((2, n_rows, n_items))
+    model.fill(ids, log_p, as_logs=True)
+    model.fill(ids, p, as_logs=False)
+    assert_close(log_p, reference.log_p(*parameters, ids), np.float32, max(1, scale))
+    assert_close(p, np.exp(log_p), np.float64)
+    np.testing.assert_allclose(p.sum(axis=1), 1, rtol=1e-10)
+
+    best = np.empty((n_rows, max(1, round(share * n_items))), np.int64)
+    chances = np.empty(best.shape)
+    model.best(ids, best, chances)
+    np.testing.assert_array_equal(best, np.argsort(-log_p, kind="stable")[:, : best.shape[1]])
+    assert_close(chances, np.take_along_axis(p, best, 1), np.float64)
+    np.testing.assert_array_equal(model.log_p(ids, best[:, 0]), log_p.max(axis=1))

@@ -1,0 +1,196 @@
+"""Ranking and binary noise-contrastive estimation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data.candidates import non_finite, read_candidates, read_scores
+from ..data.tables import read_weights
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..kernels.nce_links import Contrast
+from ..objectives.candidates import TableLoss, score_sums
+
+
+def _shares(sample_weight: Any, n_rows: int) -> Array:
+    weights = read_weights(sample_weight, n_rows)
+    return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
+
+
+def table_loss(
+    ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, engine: Threads
+) -> TableLoss:
+    """Check the six arrays of `ranking_nce`, and take a loss."""
+    items, rows = read_candidates(*arrays)
+    contrast = Contrast(ranking, bool(mask_hits), rows[2].shape[-1])
+    result = TableLoss(contrast, items, rows, _shares(sample_weight, len(rows[0])), engine)
+    if not (math.isfinite(result.loss) and np.isfinite(result.by_query).all()):
+        parameters = {"queries": rows[0], "items": items.table, "bias": items.bias}
+        raise non_finite(parameters, {"items": result.rows, "bias": result.rows})
+    return result
+
+
+def _on_table(
+    ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, sparse: bool
+) -> tuple[float, tuple[Array, Any, Any]]:
+    with Threads() as engine:
+        result = table_loss(ranking, arrays, sample_weight, mask_hits, engine)
+        by_item, by_bias = result.by_table(engine, sparse=sparse)
+    if sparse:
+        return result.loss, (result.by_query, (result.rows, by_item), (result.rows, by_bias))
+    return result.loss, (result.by_query, by_item, by_bias)
+
+
+def score_loss(
+    ranking: bool, arrays: tuple[Any, ...], sample_weight: Any
+) -> tuple[float, tuple[Array, Array]]:
+    """Check the four arrays of `ranking_nce_from_scores`, and take a loss."""
+    positive, negative = read_scores(*arrays)
+    contrast = Contrast(ranking, False, negative[0].shape[1])
+    shares = _shares(sample_weight, len(positive))
+    with Threads() as engine:
+        loss, gradients = score_sums(contrast, positive, negative, shares, engine)
+    if not math.isfinite(loss):
+        raise non_finite({"positive": positive, "negative": negative[0]}, {})
+    return loss, gradients
+
+
+def ranking_nce(
+    queries: ArrayLike,
+    items: ArrayLike,
+    bias: ArrayLike,
+    positives: ArrayLike,
+    negatives: ArrayLike,
+    log_q: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    mask_hits: bool = False,
+    sparse: bool = False,
+) -> tuple[float, tuple[Array, Any, Any]]:
+    """Return the ranking NCE loss of a dot-product model, and its gradients.
+
+    With ``s(y) = query @ items[y] + bias[y] - log_q[y]``, a row's loss is
+    ``logsumexp(s(positive), s(negative 1), ..., s(negative K)) - s(positive)``. For any K, its
+    optimum has ``p(y | query)`` in proportion to ``exp(query @ items[y] + bias[y])``.
+
+    Parameters
+    ----------
+    queries : array-like of shape (n_samples, width)
+        Each row's context vector.
+    items : array-like of shape (n_items, width)
+        The embedding table. It is read in place if it is C-ordered and of the working dtype.
+    bias : array-like of shape (n_items,)
+        The items' biases.
+    positives : array-like of int, of shape (n_samples,)
+        The observed items.
+    negatives : array-like of int, of shape (n_samples, K) or (K,)
+        Independent draws from q, with replacement: for each row, or shared by all.
+    log_q : array-like of shape (n_items,)
+        The log of each item's probability in one draw, as `zfree_fast.AliasSampler` gives it.
+    sample_weight : array-like of shape (n_samples,), optional
+        Non-negative weights for the mean.
+    mask_hits : bool, default=False
+        Whether to drop the negatives that equal their row's positive. **This biases the fit**
+        towards frequent items: with K = 5 and p = q = (0.7, 0.2, 0.1), the optimum is
+        (0.842, 0.108, 0.050). Use it only to reproduce other software.
+    sparse : bool, default=False
+        Whether the gradients by ``items`` and ``bias`` are each ``(rows, values)``, for the sorted,
+        distinct ids in the batch. The cost then does not grow with ``n_items``.
+
+    Returns
+    -------
+    loss : float
+        The mean over rows.
+    gradients : tuple
+        By ``queries``, ``items`` and ``bias``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> items, bias, log_q = np.zeros((4, 2)), np.zeros(4), np.log([0.25] * 4)
+    >>> loss, gradients = ranking_nce([[1, 0]], items, bias, [3], [0], log_q, sparse=True)
+    >>> round(loss, 4), gradients[2]
+    (0.6931, (array([0, 3]), array([ 0.5, -0.5])))
+    """
+    arrays = queries, items, bias, positives, negatives, log_q
+    return _on_table(True, arrays, sample_weight, mask_hits, sparse)
+
+
+def binary_nce(
+    queries: ArrayLike,
+    items: ArrayLike,
+    bias: ArrayLike,
+    positives: ArrayLike,
+    negatives: ArrayLike,
+    log_q: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    mask_hits: bool = False,
+    sparse: bool = False,
+) -> tuple[float, tuple[Array, Any, Any]]:
+    """Return the binary NCE loss of a dot-product model, and its gradients.
+
+    With ``l(y) = query @ items[y] + bias[y] - log_q[y] - log K``, a row's loss is
+    ``softplus(-l(positive)) + sum(softplus(l(negatives)))``. It is consistent only if the model can
+    make its own scores sum to 1 in every context. `ranking_nce` needs no such thing.
+
+    The arguments and results are those of `ranking_nce`, and ``mask_hits`` biases this loss too.
+    """
+    arrays = queries, items, bias, positives, negatives, log_q
+    return _on_table(False, arrays, sample_weight, mask_hits, sparse)
+
+
+def ranking_nce_from_scores(
+    positive: ArrayLike,
+    negative: ArrayLike,
+    log_q_positive: ArrayLike,
+    log_q_negative: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, tuple[Array, Array]]:
+    """Return the loss of `ranking_nce` for any model's scores, and its gradients.
+
+    Parameters
+    ----------
+    positive : array-like of shape (n_samples,)
+        The log of each observation's unnormalised probability, with no correction.
+    negative : array-like of shape (n_samples, K)
+        The same for the noise draws. A score of ``-inf`` drops its negative.
+    log_q_positive : float or array-like of shape (n_samples,)
+        The noise's log-probability or log-density at each observation.
+    log_q_negative : float or array-like of shape (n_samples, K) or (K,)
+        The same at the noise draws.
+    sample_weight : array-like of shape (n_samples,), optional
+        Non-negative weights for the mean.
+
+    Returns
+    -------
+    loss : float
+        The mean over rows.
+    gradients : tuple
+        By ``positive`` and ``negative``.
+
+    Examples
+    --------
+    >>> loss, (by_positive, by_negative) = ranking_nce_from_scores([0.0], [[0.0] * 3], 0, 0)
+    >>> round(loss, 4), by_positive, by_negative
+    (1.3863, array([-0.75]), array([[0.25, 0.25, 0.25]]))
+    """
+    return score_loss(True, (positive, negative, log_q_positive, log_q_negative), sample_weight)
+
+
+def binary_nce_from_scores(
+    positive: ArrayLike,
+    negative: ArrayLike,
+    log_q_positive: ArrayLike,
+    log_q_negative: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, tuple[Array, Array]]:
+    """Return the loss of `binary_nce` for any model's scores, and its gradients.
+
+    The arguments and results are those of `ranking_nce_from_scores`. K counts dropped negatives.
+    """
+    return score_loss(False, (positive, negative, log_q_positive, log_q_negative), sample_weight)
