@@ -11,17 +11,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tests import datasets
 from zfree_fast import AliasSampler, LogBilinear
 
-N_WORDS, N_TOKENS = 50_000, 300_000
+N_WORDS, N_TOKENS = 50_000, 200_000
 
 
 def zipf(n_items, size):
     return AliasSampler(1 / np.arange(1, n_items + 1)).sample(size, 0)
 
 
-@pytest.mark.parametrize("count", [16, 64, 256])
+@pytest.mark.parametrize("count", [5, 64, 256])
 @pytest.mark.parametrize(("shared", "target"), [(False, 2), (True, 8)], ids=["own", "shared"])
 def test_against_gensim(race, report, benchmark, shared, target, count):
-    """Each side predicts every token from two words on either side, for two epochs.
+    """Each side predicts every token from two words on either side, for gensim's five epochs.
 
     Ours is a whole fit. Building gensim's vocabulary and weights is not timed.
     """
@@ -32,16 +32,16 @@ def test_against_gensim(race, report, benchmark, shared, target, count):
     peer = Word2Vec(vector_size=128, negative=count, **settings)
     peer.build_vocab(sentences)
     model = LogBilinear(
-        128, n_negatives=count, shared_negatives=shared, n_iter=2, early_stopping=False, n_threads=2
+        128, n_negatives=count, shared_negatives=shared, n_iter=5, early_stopping=False, n_threads=2
     )
 
     def agree(ours, theirs):  # different losses, but the same work
         assert ours.n_iter_ * N_TOKENS == theirs[0]
         assert len(ours.classes_) == len(peer.wv)
 
-    peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=2)}
+    peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=5)}
     race(partial(model.fit, X, tokens), peers, agree, target=target, rounds=3, trials=1)
-    rate = 2 * N_TOKENS * (count + 1) / benchmark.stats["median"]
+    rate = 5 * N_TOKENS * (count + 1) / benchmark.stats["median"]
     report(f"{rate / 1e6:.0f} million candidates a second")
 
 

@@ -51,4 +51,6 @@ def draw_items(table: Array, key: int, step: int, stream: int, out: Array) -> No
         for k in range(len(block)):
             column, unit = words[k] & mask, words[k] >> np.uint64(64 - MASS_BITS) >> bits
             word = np.uint64(table[column])
-            block[k] = column if unit < word >> bits else word & mask
+            # Arithmetic, not a branch: a coin toss is mispredicted, which stalls the next reads.
+            given = np.uint64(np.int64((word >> bits) - unit - np.uint64(1)) >> 63)
+            block[k] = column ^ (column ^ word) & mask & given

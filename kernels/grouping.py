@@ -87,7 +87,7 @@ def unpack(fields: Packing, terms: Terms, entries: Array, sources: Array, amount
     source_mask, column_mask = (1 << fields.row) - 1, (1 << fields.source) - 1
     for k in range(len(entries)):
         later = entries[min(k + 4 * AHEAD, len(entries) - 1)]
-        prefetch(terms.multiples, ((later & source_mask) >> fields.source, later & column_mask))
+        prefetch(terms.multiples, ((later & source_mask) >> fields.source, later & column_mask), 1)
         source = np.uint64((entries[k] & source_mask) >> fields.source)
         listed = source < np.uint64(len(terms.multiples))
         amounts[k] = terms.multiples[source, np.uint64(entries[k] & column_mask)] if listed else 1

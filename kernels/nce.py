@@ -6,11 +6,13 @@ These kernels leave the items' gradient in factors, which `grouping` adds up ite
 import math
 from typing import NamedTuple
 
-from .gather import add_row, copy_row, dot, fetch_row, weighted_sum
+import numpy as np
+
+from .dense import add_dense_product
+from .gather import add_row, copy_row, dot, dots, fetch_row, weighted_sum
 from .jit import ZERO, inline, kernel, subroutine
 from .layout import Array, zeros
 from .nce_links import Contrast, link_lanes, link_row
-from .products import add_dense
 from .simd import (
     LANES,
     PANEL,
@@ -27,7 +29,6 @@ from .simd import (
 )
 
 _AHEAD = 8  # rows of the table on their way from memory
-_STRIP = 64  # negatives in one pass of a product, so that its operands stay in the first cache
 
 
 class Items(NamedTuple):
@@ -70,14 +71,19 @@ def shared_scratch(by_item: Array, by_bias: Array) -> Shared:
 
 @inline
 def _offset(items: Items, item: int) -> float:
-    return items.bias[item] - items.log_q[item]
+    return items.bias[np.uint64(item)] - items.log_q[np.uint64(item)]
+
+
+@inline
+def _fetch_offset(items: Items, item: int) -> None:
+    prefetch(items.bias, item, 1)
+    prefetch(items.log_q, item, 1)
 
 
 @inline
 def _fetch(items: Items, item: int) -> None:
     fetch_row(items.table, item, items.width)
-    prefetch(items.bias, item)
-    prefetch(items.log_q, item)
+    _fetch_offset(items, item)
 
 
 @inline
@@ -91,14 +97,16 @@ def own_negatives(contrast: Contrast, items: Items, negatives: Array, batch: Bat
     count, table, width, last = contrast.n_negatives, items.table, items.width, len(negatives) - 1
     for row in range(len(negatives)):
         positive, own, scores = batch.positives[row], negatives[row], batch.by_score[row]
+        later = negatives[min(row + 1, last)]
         _fetch(items, batch.positives[min(row + 1, last)])
+        dots(table, own, batch.queries[row, :width], scores)
         for k in range(count):
-            _fetch(items, own[min(k + _AHEAD, count - 1)])
+            _fetch_offset(items, later[k])
             hit = contrast.mask_hits and own[k] == positive
-            scores[k] = -math.inf if hit else _score(items, own[k], batch.queries, row)
+            scores[k] = -math.inf if hit else scores[k] + _offset(items, own[k])
         score = _score(items, positive, batch.queries, row)
         batch.losses[row] = link_row(contrast, scores, score, batch.weights[row])
-        weighted_sum(table, own, scores, negatives[min(row + 1, last)], batch.by_query[row, :width])
+        weighted_sum(table, own, scores, later, batch.by_query[row, :width])
         add_row(scores[count], table, positive, batch.by_query, row, width)
 
 
@@ -117,26 +125,20 @@ def _transpose(source: Array, rows: int, columns: int, target: Array) -> None:
 
 
 @subroutine
-def _product(left: Array, right: Array, out: Array, columns: int) -> None:
-    for start in range(0, len(right), _STRIP):
-        for top in range(0, len(out), _STRIP):
-            strips = right[start : start + _STRIP], out[top : top + _STRIP]
-            add_dense(left[top:], start, strips[0], strips[1], columns)
-
-
-@subroutine
 def _tile_scores(
     contrast: Contrast, items: Items, negatives: Array, positives: Array, work: Shared
 ) -> None:
     size = len(positives)
     _transpose(work.queries[:size], size, items.width, work.columns)
     for k in range(len(negatives)):
-        offset = full(work.scores, _offset(items, negatives[k]), LANES)
-        store(work.scores, (k, 0), full(offset, _offset(items, negatives[k]), PANEL))
+        offset = _offset(items, negatives[k])
+        store(work.scores, (k, 0), full(work.scores, offset, PANEL))
         for lane in range(0, size * contrast.mask_hits, LANES):
             differs = load_before(positives, lane, size, LANES) != negatives[k]
-            store(work.scores, (k, lane), where(differs, offset, -math.inf))
-    _product(work.items, work.columns[: items.width], work.scores, size)
+            store(
+                work.scores, (k, lane), where(differs, full(work.scores, offset, LANES), -math.inf)
+            )
+    add_dense_product(work.items, work.columns[: items.width], work.scores, size)
 
 
 @kernel
@@ -174,9 +176,9 @@ def shared_negatives(
             store(lanes, (2, lane), loss)
         for k in range(len(negatives)):
             work.by_bias[k] += total(load_before(scores, (k, 0), size, PANEL))
-        _product(scores, work.queries[:size], work.by_item, width)
+        add_dense_product(scores, work.queries[:size], work.by_item, width)
         _clear(work.columns)
-        _product(work.items.T, scores, work.columns[:width], size)
+        add_dense_product(work.items.T, scores, work.columns[:width], size)
         _transpose(work.columns, width, size, work.queries)
         for row in range(size):
             slope, at = lanes[1, row], top + row

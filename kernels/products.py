@@ -37,13 +37,10 @@ def _nonzeros(matrix: Array, row: int, column: int, length: int) -> np.uint64:
 
 
 @inline
-def add_dense(left: Array, first: int, right: Array, out: Array, columns: int) -> None:
-    """Do `add_product` for at least ``columns`` columns, with ``left`` in any layout.
-
-    Zeros are multiplied too, in tiles of four rows that share each load of ``right``.
-    """
+def _add_dense(left: Array, first: int, right: Array, out: Array) -> None:
+    """Multiply zeros too, in tiles of four rows that share each load of ``right``."""
     last = len(out) - 1
-    for j in range(0, columns, TWO_REGISTERS):
+    for j in range(0, out.shape[1], TWO_REGISTERS):
         for n0 in range(0, len(out), 4):
             n1, n2, n3 = min(n0 + 1, last), min(n0 + 2, last), min(n0 + 3, last)
             s0, s1 = load(out, (n0, j), TWO_REGISTERS), load(out, (n1, j), TWO_REGISTERS)
@@ -93,7 +90,7 @@ def add_product(left: Array, first: int, right: Array, out: Array) -> None:
                     masks[row, offset // PANEL] = bits
                     nonzeros += count_ones(bits)
             if nonzeros > _DENSE * (len(sums) + 2) * len(strip):
-                add_dense(factors, corner, strip, sums, sums.shape[1])
+                _add_dense(factors, corner, strip, sums)
             else:
                 _add_sparse(factors, corner, masks, strip, sums)
 

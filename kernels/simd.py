@@ -150,8 +150,10 @@ def store_before(_typing: Any, array: Any, index: Any, _stop: Any, vector: Any) 
 
 
 @_builtin
-def prefetch(_typing: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line that holds an element. The index need not be in bounds."""
+def prefetch(_typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Ask for the cache lines that an aligned `load` would read. It need not be in bounds."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         view = context.make_array(array)(context, builder, args[0])
@@ -159,9 +161,11 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         element = cgutils.get_item_pointer(context, builder, array, view, at)
         pointer = builder.bitcast(element, cgutils.voidptr_t)
         read, keep, data = map(ir.IntType(32), (0, 3, 1))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, keep, data])
+        for offset in range(0, lanes.literal_value * array.dtype.bitwidth // 8, 64):
+            line = builder.gep(pointer, [cgutils.intp_t(offset)])
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, read, keep, data])
 
-    return types.none(array, index), emit
+    return types.none(array, index, lanes), emit
 
 
 @_builtin

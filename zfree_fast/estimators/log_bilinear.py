@@ -318,10 +318,10 @@ class LogBilinear(ClassifierMixin, Estimator):
 
     def _start(self, counts: Array, rng: np.random.Generator) -> Embeddings:
         width = int(self.n_components)
-        items, contexts = (
-            rng.standard_normal((len(ids), width), np.float32) * (_START_LENGTH / width**0.5)
-            for ids in (self.classes_, self.contexts_)
-        )
+        values = rng.random((len(counts) + len(self.contexts_), width), np.float32)
+        values -= 0.5
+        values *= _START_LENGTH * (12 / width) ** 0.5
+        items, contexts = np.split(values, [len(counts)])
         bias = np.log(counts / counts.sum())
         return Embeddings(items, bias, contexts, np.ones((self.n_features_in_, width)))
 
