@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = "README.md", "docs/ising.md", "docs/losses.md", "docs/rbm.md"
+PAGES = "README.md", "docs/ising.md", "docs/items.md", "docs/losses.md", "docs/rbm.md"
 LAYERS = (
     "torch",
     "estimators",
