@@ -1,7 +1,8 @@
 # Each target builds its own virtual environment under .venvs/ the first time that it runs.
 PYTHON ?= python3
+FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 
-.PHONY: demo test lint bench wheel-check clean
+.PHONY: demo test simulate ptx gpu lint bench wheel-check clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
@@ -9,6 +10,20 @@ demo: .venvs/plot/ready
 
 test: .venvs/test/ready
 	.venvs/test/bin/python -m pytest $(ARGS)
+
+# The CUDA kernels in Numba's simulator: with narrow blocks, then a few at their real size.
+simulate: export NUMBA_ENABLE_CUDASIM = 1
+simulate: .venvs/test/ready
+	.venvs/test/bin/python -m pytest tests/cuda $(ARGS)
+	ZFREE_FULL_BLOCKS=1 .venvs/test/bin/python -m pytest tests/cuda/test_kernels.py -k "$(FULL)"
+
+ptx: .venvs/ptx/ready
+	.venvs/ptx/bin/python -m pytest tests/cuda/test_compilation.py $(ARGS)
+
+# Uses the machine's own Python and this checkout, so it needs no network and installs nothing.
+gpu:
+	$(PYTHON) -m pytest tests/cuda --ignore tests/cuda/test_compilation.py -W default
+	$(PYTHON) -m pytest bench/cuda -W default
 
 lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff check .
@@ -27,7 +42,7 @@ wheel-check: .venvs/lint/ready
 	cd "$$work" && venv/bin/python -I - < "$(CURDIR)/.ci/use_installed.py"
 
 clean:
-	rm -rf .venvs build dist *.egg-info filters.png
+	rm -rf .venvs build dist *.egg-info filters.png gpu-results.md
 
 .venvs/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

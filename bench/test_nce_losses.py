@@ -14,11 +14,11 @@ from zfree_fast import AliasSampler, losses
 N_ROWS, WIDTH = 4096, 128
 
 
-def problem(n_items, shape):
+def problem(n_items, shape, n_rows=N_ROWS):
     rng, noise = np.random.default_rng(0), AliasSampler.unigram(1 / np.arange(1, n_items + 1))
-    shapes = (N_ROWS, WIDTH), (n_items, WIDTH), n_items
+    shapes = (n_rows, WIDTH), (n_items, WIDTH), n_items
     parameters = [rng.standard_normal(each, np.float32) * 0.3 for each in shapes]
-    ids = noise.sample(N_ROWS, rng), noise.sample(shape, rng)
+    ids = noise.sample(n_rows, rng), noise.sample(shape, rng)
     return [*parameters, *ids, noise.log_q.astype(np.float32)]
 
 
@@ -44,12 +44,15 @@ def shared_loss(queries, items, bias, positives, negatives, log_q):
     return (torch.logaddexp(positive, negative.logsumexp(dim=1)) - positive).mean()
 
 
-def torch_peers(functions, arrays):
-    tensors = [torch.tensor(each, requires_grad=k < 3) for k, each in enumerate(arrays)]
+def torch_peers(functions, arrays, device="cpu"):
+    tensors = [
+        torch.tensor(each, device=device, requires_grad=k < 3) for k, each in enumerate(arrays)
+    ]
 
     def run(function):
         loss = function(*tensors)
-        return loss.item(), [each.numpy() for each in torch.autograd.grad(loss, tensors[:3])]
+        gradients = torch.autograd.grad(loss, tensors[:3])
+        return loss.item(), gradients
 
     torch.compiler.reset()
     return {
@@ -65,7 +68,7 @@ OWN = {"bmm": partial(own_loss, by_products), "broadcast": partial(own_loss, by_
 def agree(ours, theirs):
     assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
     for mine, other in zip(ours[1], theirs[1], strict=True):
-        assert np.linalg.norm(mine - other) < 1e-4 * np.linalg.norm(other)
+        assert (torch.from_dlpack(mine) - other).norm() < 1e-4 * other.norm()
 
 
 @pytest.mark.parametrize("count", [64, 256])

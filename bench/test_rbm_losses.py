@@ -25,14 +25,14 @@ def torch_mean(function, X, parameters, chunk):
     for rows in X.split(chunk):
         part = function(rows, *parameters) / len(X)
         part.backward()
-        total += part.item()
-    return total, [parameters[0].grad.T.numpy(), *(each.grad.numpy() for each in parameters[1:])]
+        total += part.detach()
+    return total.item(), [parameters[0].grad.T, *(each.grad for each in parameters[1:])]
 
 
 def agree(ours, theirs):
     assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
     for mine, other in zip(ours[1], theirs[1], strict=True):
-        assert np.linalg.norm(mine - other) < 1e-3 * np.linalg.norm(other)
+        assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
 
 
 @pytest.mark.parametrize("method", LINKS)

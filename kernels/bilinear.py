@@ -15,12 +15,23 @@ import numpy as np
 
 from .alias import draw_items
 from .gather import fetch_row
-from .grouping import Packing, Terms, entry, list_entries, list_rows, sort_entries, sum_run, unpack
+from .grouping import (
+    AHEAD,
+    Packing,
+    Terms,
+    entry,
+    list_entries,
+    list_rows,
+    packing,
+    sort_entries,
+    sum_run,
+    unpack,
+)
 from .jit import ZERO, inline, kernel, subroutine
-from .layout import Array
+from .layout import Array, padded, zeros
 from .nce import Batch, Items, Shared, own_negatives, shared_negatives
 from .nce_links import Contrast
-from .simd import LANES, add_to, full, load, store, total
+from .simd import LANES, PANEL, add_to, full, load, store, total
 from .team import claim, finish, wait
 
 # A row's scalars: its bias and log q, the two sums of squared gradients, and one entry's penalty.
@@ -50,11 +61,21 @@ class Plan(NamedTuple):
     contrast: Contrast
     sharing: int
     noise: Array  # an alias table
-    fields: Packing
     batch_size: int
     rate: float  # zero only measures the loss
     key: int
     first_step: int  # the steps that earlier calls took with this key
+
+
+class Shape(NamedTuple):
+    """How a step is cut up."""
+
+    n_groups: int
+    height: int  # rows in a group
+    n_owners: int
+    n_columns: int
+    n_negatives: int
+    own: bool  # whether each row has its own negatives
 
 
 class Groups(NamedTuple):
@@ -87,8 +108,42 @@ class State(NamedTuple):
 
     table: Array
     terms: Terms
+    fields: Packing
     groups: Groups
     owners: Owners
+
+
+def new_state(table: Array, shape: Shape) -> State:
+    """Return the state around a table."""
+    (n_groups, height, n_owners, n_columns, count, own), width = shape, table.shape[1] - LANES
+    n_own, n_shared = (count, 0) if own else (0, count)
+    n_others, n_rows = n_shared + n_columns * (height + 1), n_groups * height
+    n_entries = height * (n_own + 1) + n_others
+
+    def matrices(rows: int, columns: int) -> Array:
+        matrix = zeros(n_groups * rows, columns, np.float32)
+        return matrix.reshape(n_groups, rows, matrix.shape[1])
+
+    def lists(dtype: type) -> Array:
+        return np.empty((n_owners, n_groups * n_entries + AHEAD), dtype)
+
+    sources = zeros(n_rows + n_groups * n_others, width, np.float32)
+    by_score = zeros(n_rows, n_own + 1, np.float32, LANES if n_own else 1)
+    tiles = (n_shared, width), (n_shared, PANEL), (PANEL, width), (padded(width), PANEL)
+    a, b, c, d = (matrices(*shape) for shape in tiles)
+    groups = Groups(
+        positives=np.empty((n_groups, height), np.int64),
+        negatives=np.tile(np.arange(count), (n_groups, height if n_own else 1, 1)),
+        by_query=matrices(height, width),
+        entries=np.empty((n_groups, n_entries), np.int64),
+        counts=np.empty(n_groups, np.int64),
+        tiles=(a, b, c, d),
+    )
+    gradient = zeros(n_owners, width, np.float32)
+    owners = Owners(lists(np.int64), lists(np.int64), lists(np.int64), lists(np.float32), gradient)
+    terms = Terms(sources, (np.arange(len(sources)) < n_rows).astype(np.float32), by_score)
+    fields = packing(len(table), len(sources), n_own + 1)
+    return State(table, terms, fields, groups, owners)
 
 
 @kernel
@@ -110,11 +165,9 @@ def build_queries(table: Array, contexts: Array, order: Array, out: Array) -> No
 
 
 @subroutine
-def _through_queries(
-    state: State, fields: Packing, contexts: Array, order: Array, group: int, source: int
-) -> None:
+def _through_queries(state: State, contexts: Array, order: Array, group: int, source: int) -> None:
     """List the gradients by the columns' weights and by the context ids, from a source on."""
-    table, sources, groups = state.table, state.terms.sources, state.groups
+    table, sources, fields, groups = state.table, state.terms.sources, state.fields, state.groups
     width, n_columns = table.shape[1] - LANES, contexts.shape[1]
     entries, count, cell = groups.entries[group], groups.counts[group], source + n_columns
     for column in range(n_columns):
@@ -151,17 +204,17 @@ def _group(state: State, plan: Plan, pairs: Pairs, visit: Visit, step: int, grou
     batch = Batch(sources[top:], positives, weights, losses, groups.by_query[group], by_score[top:])
     if plan.sharing == OWN:
         own_negatives(plan.contrast, items, negatives, batch)
-        listed, column = list_entries(plan.fields, negatives, top, ZERO, entries), count
+        listed, column = list_entries(state.fields, negatives, top, ZERO, entries), count
     else:
         a, b, c, d = groups.tiles
         by_item, by_bias = sources[source : source + count], source_biases[source:]
         work = Shared(by_item, by_bias, a[group], b[group], c[group], d[group])
         shared_negatives(plan.contrast, items, negatives[0], batch, work)
-        listed = list_entries(plan.fields, negatives.reshape(-1, 1), source, ZERO, entries)
+        listed = list_entries(state.fields, negatives.reshape(-1, 1), source, ZERO, entries)
         source, column = source + count, ZERO
-    listed += list_entries(plan.fields, positives.reshape(-1, 1), top, column, entries[listed:])
+    listed += list_entries(state.fields, positives.reshape(-1, 1), top, column, entries[listed:])
     groups.counts[group] = listed
-    _through_queries(state, plan.fields, pairs.contexts, order, group, source)
+    _through_queries(state, pairs.contexts, order, group, source)
 
 
 @inline
@@ -182,7 +235,7 @@ def _move(line: Array, gradient: Array, by_bias: float, n_entries: int, rate: fl
 
 @subroutine
 def _owner(state: State, plan: Plan, n_groups: int, owner: int) -> None:
-    table, groups, owners, fields = state.table, state.groups, state.owners, plan.fields
+    table, groups, owners, fields = state.table, state.groups, state.owners, state.fields
     entries, spare, count = owners.entries[owner], owners.spare[owner], 0
     for group in range(n_groups):
         for packed in groups.entries[group, : groups.counts[group]]:

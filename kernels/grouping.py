@@ -126,15 +126,29 @@ def list_rows(fields: Packing, entries: Array, rows: Array) -> int:
 
 
 @kernel
-def sum_runs(
+def _sum_runs(
     fields: Packing,
     terms: Terms,
     lists: tuple[Array, Array, Array],
     places: Array,
     out: tuple[Array, Array],
 ) -> None:
-    """Write each table row's gradient, and its bias's, to that row's place in ``out``."""
     unpack(fields, terms, lists[0], lists[1], lists[2])
     start = 0
     for place in places:
         start, out[1][place] = sum_run(fields, terms, lists, start, out[0][place])
+
+
+def sum_runs(
+    fields: Packing,
+    terms: Terms,
+    entries: Array,
+    rows: tuple[Array, Array],
+    out: tuple[Array, Array],
+) -> None:
+    """Write each table row's gradient, and its bias's. ``rows`` has them and their places."""
+    sources, amounts = (
+        np.empty(len(entries) + AHEAD, np.int64),
+        np.empty(len(entries), out[0].dtype),
+    )
+    _sum_runs(fields, terms, (entries, sources, amounts), rows[1], out)

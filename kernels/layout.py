@@ -29,29 +29,8 @@ def zeros(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> A
     return matrix
 
 
-def empty_like(matrix: Array) -> Array:
-    """Do `empty` for a padded matrix's shape and dtype."""
-    return empty(len(matrix), matrix.shape[1], matrix.dtype)
-
-
-def zeros_like(matrix: Array) -> Array:
-    """Do `zeros` for a padded matrix's shape and dtype."""
-    return zeros(len(matrix), matrix.shape[1], matrix.dtype)
-
-
 def read_only(values: Array, dtype: DTypeLike) -> Array:
     """Return a C-ordered, unwritable view or copy. Numba compiles again for each other kind."""
     view = np.require(values, dtype, ("C", "A", "E")).view()
     view.flags.writeable = False
     return view
-
-
-def pad(values: Array, dtype: DTypeLike) -> Array:
-    """Copy a vector or matrix of any layout and dtype into a padded one."""
-    if values.ndim == 1:
-        return pad(values[None], dtype).reshape(-1)
-    rows, columns = values.shape
-    matrix = empty(rows, columns, dtype)
-    matrix[:, :columns] = values
-    matrix[:, columns:] = 0
-    return matrix

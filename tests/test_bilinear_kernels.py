@@ -52,7 +52,7 @@ def test_steps_match_the_reference(sharing, rng, shape, count, batch_size, ranki
     squares, expected = [np.ones(len(each)) for each in model], 0.0
     for step, batch in enumerate(slices(n_rows, batch_size)):
         parts = []
-        for group, index in enumerate(slices(len(order[batch]), steps._height)):
+        for group, index in enumerate(slices(len(order[batch]), steps.shape.height)):
             rows = order[batch][index]
             draws = (len(rows), count) if sharing == OWN else (count,)
             negatives = reference.alias_draws(sampler._table, key, step, group, np.prod(draws))

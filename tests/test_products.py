@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zfree_fast.kernels import layout, products
+from zfree_fast.kernels.devices import CPU
 
 from .cases import assert_close, densities, dtypes, normal, rngs, sizes
 
@@ -23,9 +24,9 @@ def test_affine(rng, shape, density, dtype):
         normal(rng, 1, shape[1:], dtype),
     )
     bias, out = normal(rng, 1, width, dtype), layout.empty(rows, width, dtype)
-    states = layout.pad(left, dtype)
+    states = CPU.pad(left, dtype)
     states[:, 64 + depth :] = 7  # whatever lies past the wanted columns is ignored
-    products.affine(states, 64, layout.pad(right, dtype), layout.pad(bias, dtype), out)
+    products.affine(states, 64, CPU.pad(right, dtype), CPU.pad(bias, dtype), out)
     assert_close(out[:, :width], left[:, 64:] @ right + bias, dtype)
     assert not out[:, width:].any()
 
@@ -35,24 +36,24 @@ def test_add_transposed_product(rng, shape, density, dtype):
     rows, height, width = shape
     left = sparse_normal(rng, (rows, 16 + height), density, dtype)
     right, start = normal(rng, 1, (rows, width), dtype), normal(rng, 1, (height, width), dtype)
-    out = layout.pad(start, dtype)
-    products.add_transposed_product(layout.pad(left, dtype), 16, layout.pad(right, dtype), out)
+    out = CPU.pad(start, dtype)
+    products.add_transposed_product(CPU.pad(left, dtype), 16, CPU.pad(right, dtype), out)
     assert_close(out[:, :width], start + left[:, 16:].T @ right, dtype)
 
 
 @given(rngs, shapes, densities, dtypes)
 def test_bits_affine(rng, shape, density, dtype):
     rows, width, depth = shape
-    bits = layout.pad(rng.random((rows, depth)) < density, dtype)
+    bits = CPU.pad(rng.random((rows, depth)) < density, dtype)
     bits[:, depth:] = 1
     right, bias = normal(rng, 1, (width, depth), dtype), normal(rng, 1, width, dtype)
     out = layout.zeros(rows, 64 + width, dtype)
-    products.bits_affine(bits, depth, layout.pad(right, dtype), layout.pad(bias, dtype), out, 64)
+    products.bits_affine(bits, depth, CPU.pad(right, dtype), CPU.pad(bias, dtype), out, 64)
     assert_close(out[:, 64 : 64 + width], bits[:, :depth] @ right.T + bias, dtype)
     assert not out[:, :64].any()
 
 
 @given(rngs, sizes(140), sizes(140), dtypes)
 def test_transposed(rng, rows, width, dtype):
-    source = layout.pad(rng.random((rows, width)), dtype)
-    np.testing.assert_array_equal(products.transposed(source), layout.pad(source.T, dtype))
+    source = CPU.pad(rng.random((rows, width)), dtype)
+    np.testing.assert_array_equal(products.transposed(source), CPU.pad(source.T, dtype))

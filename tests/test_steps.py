@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from zfree_fast.data.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels import layout
 from zfree_fast.kernels.adaptive import adaptive_step
 from zfree_fast.kernels.centring import Offsets, centred_step
+from zfree_fast.kernels.devices import CPU
 from zfree_fast.models.rbm import pad_layers
 from zfree_fast.objectives.contrastive import Contrastive
 from zfree_fast.solvers.centred import FusedSteps
@@ -34,7 +34,7 @@ def test_centred_step(rng, width, n_hidden, dtype):
     mu, lam = normal(rng, 0.5, width, dtype), normal(rng, 0.5, n_hidden, dtype)
     layers, offsets = (
         layers_of(model, dtype),
-        Offsets(layout.pad(mu, dtype), layout.pad(lam, dtype)),
+        Offsets(CPU.pad(mu, dtype), CPU.pad(lam, dtype)),
     )
     centred_step(layers, layers_of(gradient, dtype), offsets, 0.1, 0.3)
     ascent = [-value for value in vars(gradient).values()]
@@ -60,9 +60,9 @@ def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
     start, rates = 1.0 * (rng.random((size, n_hidden)) < 0.5), rng.random(-(-rows // size)) / 20
     layers, offsets = (
         layers_of(model, dtype),
-        Offsets(layout.pad(mu, dtype), layout.pad(lam, dtype)),
+        Offsets(CPU.pad(mu, dtype), CPU.pad(lam, dtype)),
     )
-    chains = layout.pad(start, dtype)
+    chains = CPU.pad(start, dtype)
     with Threads(3) as engine:
         steps = FusedSteps(layers, n_hidden, offsets, True, l2, size, engine, objective, chains)
         steps.epoch(Rows(X), order, rates, key)
@@ -79,7 +79,7 @@ def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
     )
     np.testing.assert_array_equal(chains[:, :n_hidden], ends)
     assert_layers(layers, model, dtype)
-    assert_close(offsets.hidden, layout.pad(lam, float), dtype)
+    assert_close(offsets.hidden, CPU.pad(lam, float), dtype)
 
 
 @given(rngs, sizes(40))
@@ -88,7 +88,7 @@ def test_adaptive_steps_find_the_elastic_net_optimum_with_its_zeros(rng, size):
     history, penalties = np.zeros((3, size)), np.array([[0.5], [1.0]]) * np.ones(size)
     for step in range(1000):
         sums = 10 * (point - centres + rng.normal(0, 0.3, size))
-        adaptive_step(point, sums, history, penalties, 0.05 * (1 - step / 1000), 0.02, 10, 10)
+        adaptive_step(point, sums, history, penalties, (0.05 * (1 - step / 1000), 0.02, 10.0, 10.0))
     expected = np.sign(centres) * np.maximum(np.abs(centres) - 1, 0) / 1.5
     np.testing.assert_array_equal(point == 0, expected == 0)
     np.testing.assert_allclose(point, expected, atol=0.05)

@@ -91,7 +91,7 @@ def test_changing_the_queries_before_backward_is_noticed(rng):
 
 def test_other_devices_are_refused(rng):
     queries, *rest = tensors(problem(rng))
-    with pytest.raises(ValueError, match="is on meta"):
+    with pytest.raises(ValueError, match=r"are on .*meta"):
         functions.ranking_nce(queries.to("meta"), *rest)
 
 

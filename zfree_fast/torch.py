@@ -2,9 +2,11 @@
 
 Each returns a scalar tensor. Contiguous float32 and float64 tensors are read in place, and half
 precision is computed in float32. Ids, log q and weights may also be arrays, and get no gradient.
-There are no second derivatives.
+CUDA tensors are worked on in their current stream. There are no second derivatives.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,59 +14,80 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .engines.threads import Threads
+from .kernels import devices
+from .kernels.devices import Device
 from .losses.nce import score_loss, table_loss
 
 __all__ = ["binary_nce", "binary_nce_from_scores", "ranking_nce", "ranking_nce_from_scores"]
 
 
-def _array(value: Any) -> Any:
+@contextmanager
+def _beside(values: tuple[Any, ...]) -> Iterator[Device]:
+    """Yield the tensors' device. On a GPU, our work joins PyTorch's current stream."""
+    places = {each.device for each in values if isinstance(each, Tensor)} - {torch.device("cpu")}
+    if not places:
+        yield devices.CPU
+        return
+    if len(places) > 1 or next(iter(places)).type != "cuda":
+        raise ValueError(
+            f"The tensors are on {sorted(map(str, places))}, but these losses run on the CPU or on "
+            "one CUDA device."
+        )
+    device, place = devices.named("cuda"), places.pop()
+    on_card = tuple(each.detach() for each in values if isinstance(each, Tensor) and each.is_cuda)
+    stream = torch.cuda.current_stream(place).cuda_stream
+    with torch.cuda.device(place), device.beside(on_card), device.using_stream(stream):
+        yield device
+
+
+def _array(device: Device, value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    if value.device.type != "cpu":
-        raise ValueError(f"A tensor is on {value.device}, but these losses run on the CPU only.")
-    half = value.dtype in (torch.float16, torch.bfloat16)
-    return (value.float() if half else value).detach().numpy()
+    value = value.detach()
+    value = value.float() if value.dtype in (torch.float16, torch.bfloat16) else value
+    return device.put(value) if value.is_cuda else value.numpy()
 
 
 class _OnTable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, settings: tuple[bool, Any, bool, bool], *arrays: Any) -> Tensor:
         ranking, sample_weight, mask_hits, ctx.sparse = settings
-        with Threads() as engine:
-            inputs = tuple(map(_array, arrays)), _array(sample_weight)
-            ctx.result = table_loss(ranking, *inputs, mask_hits, engine)
+        with _beside(arrays) as device, Threads(device=device) as engine:
+            *inputs, weights = (_array(device, each) for each in (*arrays, sample_weight))
+            ctx.result = table_loss(ranking, tuple(inputs), weights, mask_hits, engine)
+            loss = torch.from_dlpack(ctx.result.by_query).new_tensor(ctx.result.loss)
         # The backward pass reads the queries again, so PyTorch must notice if they change.
         ctx.save_for_backward(arrays[0] if isinstance(arrays[0], Tensor) else None)
         ctx.n_items = len(arrays[1])
-        return torch.from_numpy(ctx.result.by_query).new_tensor(ctx.result.loss)
+        return loss
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         _, result, wanted = ctx.saved_tensors, ctx.result, ctx.needs_input_grad[1:4]
-        gradients = [torch.from_numpy(result.by_query * scale.item()), None, None]
-        if any(wanted[1:]):
-            with Threads() as engine:
+        with _beside((scale,)) as device, Threads(device=device) as engine:
+            gradients = [scale * torch.from_dlpack(result.by_query), None, None]
+            if any(wanted[1:]):
                 arrays = result.by_table(engine, sparse=ctx.sparse, scale=scale.item())
-            gradients[1:] = (
-                _sparse(result.rows, each, ctx.n_items) if ctx.sparse else torch.from_numpy(each)
-                for each in arrays
-            )
+                gradients[1:] = map(torch.from_dlpack, arrays)
+                if ctx.sparse:
+                    gradients[1:] = [_sparse(result.rows, x, ctx.n_items) for x in gradients[1:]]
         kept = (each if want else None for each, want in zip(gradients, wanted, strict=True))
         return None, *kept, None, None, None
 
 
 def _sparse(rows: Any, values: Any, n_items: int) -> Tensor:
-    parts = torch.tensor(rows[None]), torch.from_numpy(values), (n_items, *values.shape[1:])
+    parts = torch.from_dlpack(rows)[None].clone(), values, (n_items, *values.shape[1:])
     return torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=False)
 
 
 class _OnScores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, ranking: bool, sample_weight: Any, *arrays: Any) -> Tensor:
-        inputs = tuple(map(_array, arrays)), _array(sample_weight)
-        loss, gradients = score_loss(ranking, *inputs)
-        by_positive, by_negative = map(torch.from_numpy, gradients)
+        with _beside(arrays) as device:
+            *inputs, weights = (_array(device, each) for each in (*arrays, sample_weight))
+            loss, gradients = score_loss(ranking, tuple(inputs), weights)
+            by_positive, by_negative = map(torch.from_dlpack, gradients)
         ctx.save_for_backward(by_positive, by_negative)
         return by_positive.new_tensor(loss)
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.layout import Array, read_only
+from ..kernels.devices import Device, holding
+from ..kernels.layout import Array
 from ..kernels.nce import Items
 from .parameters import numbers, precision
 
@@ -30,24 +31,25 @@ def _expect_negatives(array: Array, name: str, n_rows: int, ndims: tuple[int, ..
 
 def _place(name: str, wrong: Array) -> tuple[str, tuple[int, ...]]:
     """Return the first marked element's name and index."""
-    index = tuple(map(int, np.argwhere(wrong)[0]))
+    index = tuple(np.argwhere(wrong)[0].tolist())
     return f"{name}{list(index) if index else ''}", index
 
 
-def _ids(ids: Array, name: str, log_q: Array) -> Array:
+def _ids(ids: Array, name: str, log_q: Array, device: Device) -> Array:
     if ids.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integer ids, not values of dtype {ids.dtype}.")
-    checked = read_only(ids, np.int64)
+    checked = device.read_only(ids, np.int64)
     if checked.view(np.uint64).max() >= len(log_q):  # a negative id is huge when unsigned
         place, index = _place(name, checked.view(np.uint64) >= len(log_q))
         raise ValueError(
-            f"{place} is {ids[index]}, which is out of range: there are {len(log_q)} items, so "
-            f"ids run from 0 to {len(log_q) - 1}."
+            f"{place} is {int(ids[index])}, which is out of range: there are {len(log_q)} items, "
+            f"so ids run from 0 to {len(log_q) - 1}."
         )
     all_drawable = len(log_q) <= 8 * ids.size and np.isfinite(log_q).all()  # the cheaper look
     if not all_drawable and not (drawable := np.isfinite(log_q[checked])).all():
         place, index = _place(name, ~drawable)
-        raise ValueError(f"{place} is id {ids[index]}, whose log_q {_bad_noise(log_q[ids[index]])}")
+        item = int(ids[index])
+        raise ValueError(f"{place} is id {item}, whose log_q {_bad_noise(float(log_q[item]))}")
     return checked
 
 
@@ -58,12 +60,13 @@ def _bad_noise(value: float) -> str:
 
 
 def read_candidates(
-    queries: Any, items: Any, bias: Any, positives: Any, negatives: Any, log_q: Any
+    arrays: tuple[Any, ...], device: Device
 ) -> tuple[Items, tuple[Array, Array, Array]]:
     """Return the items, then the queries, positives and negatives, copied only if they must be."""
+    queries, items, bias, positives, negatives, log_q = arrays
     queries, table = numbers(queries, "queries", 2), numbers(items, "items", 2)
     bias, log_q = numbers(bias, "bias", 1), numbers(log_q, "log_q", 1)
-    positives, negatives = np.asarray(positives), np.asarray(negatives)
+    positives, negatives = (holding(ids).put(ids) for ids in (positives, negatives))
     (n_rows, width), n_items = queries.shape, len(table)
     _expect(table, "items", [(n_items, width)], f"queries has shape {queries.shape}")
     if not table.size:
@@ -72,25 +75,24 @@ def read_candidates(
     _expect(log_q, "log_q", [(n_items,)], f"there are {n_items} items")
     _expect(positives, "positives", [(n_rows,)], f"queries has {n_rows} rows")
     _expect_negatives(negatives, "negatives", n_rows, ndims=(1, 2))
-    dtype, log_q = precision(queries, table, bias), read_only(log_q, precision(log_q))
-    ids = _ids(positives, "positives", log_q), _ids(negatives, "negatives", log_q)
-    checked = Items(read_only(table, dtype), read_only(bias, dtype), log_q, width)
-    return checked, (read_only(queries, dtype), *ids)
+    dtype, log_q = precision(queries, table, bias), device.read_only(log_q, precision(log_q))
+    ids = _ids(positives, "positives", log_q, device), _ids(negatives, "negatives", log_q, device)
+    checked = Items(device.read_only(table, dtype), device.read_only(bias, dtype), log_q, width)
+    return checked, (device.read_only(queries, dtype), *ids)
 
 
 def _log_q(values: Any, name: str, shapes: list[tuple[int, ...]], scores: Array) -> Array:
-    log_q = numbers(values, name, np.ndim(values))
+    log_q = numbers(values, name, holding(values).put(values).ndim)
     _expect(log_q, name, [*shapes, ()], f"its scores have shape {scores.shape}")
     if not (finite := np.isfinite(log_q)).all():
         place, index = _place(name, ~finite)
-        raise ValueError(f"{place} {_bad_noise(log_q[index])}")
+        raise ValueError(f"{place} {_bad_noise(float(log_q[index]))}")
     return log_q
 
 
-def read_scores(
-    positive: Any, negative: Any, log_q_positive: Any, log_q_negative: Any
-) -> tuple[Array, tuple[Array, Array]]:
+def read_scores(arrays: tuple[Any, ...], device: Device) -> tuple[Array, tuple[Array, Array]]:
     """Return the corrected positives, and the negatives with their log q in one row or in all."""
+    positive, negative, log_q_positive, log_q_negative = arrays
     positive, negative = numbers(positive, "positive", 1), numbers(negative, "negative", 2)
     _expect_negatives(negative, "negative", len(positive), ndims=(2,))
     dtype, count = precision(positive, negative), negative.shape[1]
@@ -99,18 +101,21 @@ def read_scores(
         log_q_negative, "log_q_negative", [negative.shape, (count,), (1, count)], negative
     )
     rest = rest if rest.ndim == 2 else np.broadcast_to(rest, (1, count))
-    return read_only(positive - first, dtype), (read_only(negative, dtype), read_only(rest, dtype))
+    return device.read_only(device.put(positive) - device.put(first), dtype), (
+        device.read_only(negative, dtype),
+        device.read_only(rest, dtype),
+    )
 
 
-def non_finite(arrays: dict[str, Array], ids: dict[str, Array]) -> ValueError:
+def non_finite(arrays: dict[str, Array], ids: dict[str, Array], device: Device) -> ValueError:
     """Return the error for a loss that came out NaN or infinite, naming the value behind it.
 
     Of each array that ``ids`` names, only those rows are looked at. A score may be minus infinity.
     """
-    for name, array in arrays.items():
+    for name, array in zip(arrays, map(device.get, arrays.values()), strict=True):
         wrong = ~np.isfinite(array) & ~((array == -np.inf) & (name == "negative"))
         if name in ids:
-            wrong[np.setdiff1d(np.arange(len(array)), ids[name])] = False
+            wrong[np.setdiff1d(np.arange(len(array)), device.get(ids[name]))] = False
         if wrong.any():
             place, index = _place(name, wrong)
             return ValueError(f"{place} is {array[index]}, and it must be finite.")

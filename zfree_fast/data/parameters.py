@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ..kernels.devices import holding
 from ..kernels.layout import Array
 
 
 def numbers(values: Any, name: str, ndim: int) -> Array:
     """Return a real array of ``ndim`` dimensions, without reading its values."""
-    array = np.asarray(values)
+    array = holding(values).put(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
     if array.ndim != ndim:
@@ -41,7 +42,8 @@ def read_rbm(components: Any, visible: Any, hidden: Any) -> tuple[Array, Array, 
             "with at least one of each."
         )
     dtype = precision(weights, *biases)
-    return np.asarray(weights, dtype), np.asarray(biases[0], dtype), np.asarray(biases[1], dtype)
+    weights, visible, hidden = (each.astype(dtype, copy=False) for each in (weights, *biases))
+    return weights, visible, hidden
 
 
 def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
@@ -60,9 +62,9 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
             "It must be (n_features, n_features), with at least one feature."
         )
     couplings = couplings.astype(dtype, copy=False)
-    if couplings.diagonal().any():
+    if len(loops := np.flatnonzero(couplings.diagonal())):
         raise ValueError(
-            f"couplings is not zero on its diagonal, at {np.flatnonzero(couplings.diagonal())[0]}. "
+            f"couplings is not zero on its diagonal, at {int(loops[0])}. "
             "A bit has no coupling to itself: move that value into fields."
         )
     if gap := abs(couplings - couplings.T).max():
@@ -72,7 +74,7 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
                 "couplings + couplings.T."
             )
         couplings = couplings / 2 + couplings.T / 2
-    return couplings, np.asarray(fields, dtype)
+    return couplings, fields.astype(dtype, copy=False)
 
 
 def read_embeddings(

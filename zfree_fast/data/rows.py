@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
 
 _SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
@@ -119,6 +121,16 @@ class Rows:
                 return self
         return Rows(np.unpackbits(packed.view(np.uint8), axis=1, count=self.width), weights)
 
+    def kept_on(self, device: Device) -> "Rows":
+        """Return values in [0, 1] decoded on a device, or these rows if they should stay here."""
+        dtype = np.dtype(np.float32 if self.take(slice(1)).dtype.kind == "f" else np.uint8)
+        if not device.can_keep(len(self) * (self.width * dtype.itemsize + 8)):
+            return self
+        table = device.xp.empty((len(self), self.width), dtype)
+        for index in slices(len(self), max(1, _MERGED_CELLS // self.width)):
+            table[index] = device.put(self.take(index).astype(dtype, copy=False))
+        return DeviceRows(table, self.weights, device=device)
+
     def shuffled(self, rng: np.random.Generator, count: int | None = None) -> Array:
         """Return row numbers for one epoch, or ``count`` of them, in proportion to the weights.
 
@@ -131,3 +143,23 @@ class Rows:
         length, cumulative = self.n_counted, np.cumsum(self.weights)
         points = (rng.permutation(length)[:count] + phase) * (cumulative[-1] / length)
         return np.searchsorted(cumulative, points)
+
+
+@dataclass(frozen=True)
+class DeviceRows(Rows):
+    """Decoded rows on a device, for a solver. Row numbers and ``weights`` stay on the host."""
+
+    device: Device = CPU
+
+    @cached_property
+    def _weights(self) -> Array:
+        xp = self.device.xp
+        return xp.ones(len(self)) if self.weights is None else self.device.put(self.weights)
+
+    def take(self, index: slice | Array) -> Array:
+        """Return some rows, on the device."""
+        return self.table[index if isinstance(index, slice) else self.device.put(index)]
+
+    def shares(self, index: slice, mean_weight: float) -> Array:
+        """Return some rows' scaled weights, on the device."""
+        return self._weights[index] / mean_weight

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from ..kernels.devices import holding, on_gpu
 from ..kernels.layout import Array
 from .rows import scan
 
@@ -124,8 +125,18 @@ def _frame_values(frame: Any) -> Array:
     return frame.to_numpy(np.result_type(*set(dtypes)))
 
 
+def refuse_gpu_array(values: Any, name: str) -> None:
+    """Raise for data on a GPU, which are checked and decoded on the host."""
+    if on_gpu(values):
+        raise ValueError(
+            f"{name} is on a GPU, but estimators read host data, and move it themselves if "
+            f"device='cuda'. Pass {name}.get() for a CuPy array, or {name}.cpu() for a tensor."
+        )
+
+
 def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
+    refuse_gpu_array(X, "X")
     names = list(X.columns) if hasattr(X, "columns") else None
     if names is not None and hasattr(X, "iloc"):
         X = _frame_values(X)
@@ -148,7 +159,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """Check ``sample_weight``: one finite, non-negative number a row, not all zero."""
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    weights = np.asarray(holding(sample_weight).get(sample_weight), dtype=np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):

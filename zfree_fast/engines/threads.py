@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..data.rows import Rows, slices
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
 from ..models.protocols import Blocking, Gradients, Sums
 
@@ -37,17 +38,23 @@ def cut(n_rows: int, blocking: Blocking) -> list[slice]:
 
 
 class Threads:
-    """A pool that lasts for one ``with`` block, so none is shared or inherited through a fork."""
+    """A pool that lasts for one ``with`` block, so none is shared or inherited through a fork.
 
-    def __init__(self, n_threads: int | None = None) -> None:
-        self.n_threads = available_threads() if n_threads is None else int(n_threads)
+    A GPU gets its blocks from the calling thread alone, and so in that thread's stream.
+    """
+
+    def __init__(self, n_threads: int | None = None, device: Device = CPU) -> None:
+        wanted = available_threads() if n_threads is None else int(n_threads)
+        self.n_threads, self.device = 1 if device.is_gpu else wanted, device
         self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast")
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_exception: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._pool.shutdown(cancel_futures=True)
+        if isinstance(error, MemoryError) and self.device.is_gpu:  # CuPy's message has the size
+            error.add_note("Free some GPU memory, use a smaller model or batch, or use the CPU.")
 
     def together(self, function: Callable[[int], None], n_tasks: int) -> None:
         """Call a function on up to ``n_tasks`` threads, this one too, each with a home task."""
@@ -79,10 +86,10 @@ class Threads:
         self, function: Callable[[Array, Array], Sums], rows: Rows, blocking: Blocking
     ) -> Sums:
         """Return the weighted mean over rows of what ``function(block, weights)`` sums."""
-        mean_weight = rows.total_weight / len(rows)
+        mean_weight, put = rows.total_weight / len(rows), self.device.put
 
         def part(index: slice) -> Sums:
-            return function(rows.take(index), rows.shares(index, mean_weight))
+            return function(put(rows.take(index)), put(rows.shares(index, mean_weight)))
 
         blocks = cut(len(rows), blocking)
         loss, gradients = self.sum(part, blocks, np.float64 if len(blocks) > _FEW else None)
@@ -93,10 +100,10 @@ class Threads:
     def apply(
         self, function: Callable[[Array, int], Array], rows: Rows, blocking: Blocking, out: Array
     ) -> Array:
-        """Fill ``out`` with ``function(block, its first row's number)``."""
+        """Fill the host's ``out`` with ``function(block, its first row's number)``."""
 
         def part(index: slice) -> None:
-            out[index] = function(rows.take(index), index.start)
+            out[index] = self.device.get(function(self.device.put(rows.take(index)), index.start))
 
         self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
@@ -152,6 +159,8 @@ class _OrderedSum:
                     for total, gradient in zip(self.gradients, gradients, strict=True):
                         total += gradient
                 else:
-                    self.gradients = tuple(np.asarray(each, self._dtype) for each in gradients)
+                    self.gradients = tuple(
+                        x.astype(self._dtype or x.dtype, copy=False) for x in gradients
+                    )
                 self.loss, self._added = self.loss + loss, self._added + 1
             self._changed.notify_all()

@@ -56,6 +56,7 @@ FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
 COMMON = {
     "batch_size": whole(1),
     "binarize": FINITE.or_else(None),
+    "device": one_of("cpu", "cuda"),
     "max_iter": whole(1),
     "n_gibbs_steps": whole(1),
     "n_threads": whole(1).or_else(None),

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from ..engines.threads import Threads
+from ..kernels import devices
 from .arguments import Rule
 
 
@@ -17,6 +18,7 @@ class Estimator(BaseEstimator):
     """Checks on arguments and columns, the random stream, and all-or-nothing fits."""
 
     _rules: ClassVar[dict[str, Rule]]
+    device: str
     n_threads: int | None
     random_state: Any
     verbose: int
@@ -24,6 +26,9 @@ class Estimator(BaseEstimator):
     def _check_arguments(self) -> None:
         for name, rule in self._rules.items():
             rule.check(name, getattr(self, name))
+
+    def _engine(self) -> Threads:
+        return Threads(self.n_threads, devices.named(self.device))
 
     def _check_columns(
         self, X: Any, width: int, expected: int | None, check_names: bool = True
@@ -53,7 +58,7 @@ class Estimator(BaseEstimator):
         try:
             if afresh:
                 self.__dict__.pop("random_state_", None)
-            with Threads(self.n_threads) as engine:
+            with self._engine() as engine:
                 yield engine
         except BaseException:
             self.__dict__.clear()

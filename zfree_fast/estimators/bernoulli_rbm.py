@@ -14,7 +14,7 @@ from ..data.rows import Rows
 from ..data.tables import Table, read_weights
 from ..data.units import bits, thresholded, unit_values
 from ..engines.threads import Threads
-from ..kernels import layout
+from ..kernels import devices
 from ..kernels.centring import Offsets
 from ..kernels.layout import Array
 from ..models.rbm import RBM, pad_layers
@@ -80,6 +80,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     tol : float, default=1e-3
         L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
         to about unit curvature. Below 1e-5, the arithmetic is float64.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
         The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
 
@@ -138,6 +140,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         solver: str = "auto",
         max_iter: int = 1000,
         tol: float = 1e-3,
+        device: str = "cpu",
         n_threads: int | None = None,
     ) -> None:
         self.n_components = n_components
@@ -154,6 +157,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.device = device
         self.n_threads = n_threads
 
     def __sklearn_tags__(self) -> Tags:
@@ -254,7 +258,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         """
         model, rows = self._fitted(X)
         out = np.empty((len(rows), model.n_hidden), self._result_dtype(rows))
-        with Threads(self.n_threads) as engine:
+        with self._engine() as engine:
             return engine.apply(
                 lambda block, _: model.hidden_means(block), rows, model.blocking, out
             )
@@ -297,7 +301,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         self.intercept_hidden_ = hidden.astype(dtype)
 
     def _model(self) -> RBM:
-        return RBM.from_components(*self._parameters())
+        return RBM.from_components(*self._parameters(), devices.named(self.device))
 
     def _result_dtype(self, rows: Rows) -> np.dtype[Any]:
         single = rows.table.dtype == np.asarray(self.components_).dtype == np.float32
@@ -359,7 +363,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         shape = np.shape(self.components_)
         if seen is None or (len(seen.hidden_means), len(seen.visible_means)) != shape:
             model = self._model()
-            seen = _Seen(0.0, means, model.hidden_means(rows.take(slice(1000))).mean(axis=0))
+            hidden = model.hidden_means(model.device.put(rows.take(slice(1000))))
+            seen = _Seen(0.0, means, model.device.get(hidden.mean(axis=0)))
         weight = seen.weight + rows.total_weight
         means = seen.visible_means + rows.total_weight / weight * (means - seen.visible_means)
         self._seen = _Seen(weight, means, seen.hidden_means)
@@ -367,10 +372,11 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     def _fit_lbfgs(self, objective: BitFlips, rows: Rows, engine: Threads) -> Parameters:
         start, penalty = self._start(rows), Penalty(self._penalty())
         rates = _smoothed(self._seen.visible_means, rows.n_counted)
-        family = RBMFamily(rates, self.n_components, penalty.l2, objective.power)
-        return family.parameters(
-            self._run_lbfgs(family, family.point(*start), rows, penalty, engine)
-        )
+        family = RBMFamily(rates, self.n_components, penalty.l2, objective.power, engine.device)
+        point = family.point(*map(engine.device.put, start))
+        point = self._run_lbfgs(family, point, rows, penalty, engine)
+        weights, visible, hidden = map(engine.device.get, family.parameters(point))
+        return weights, visible, hidden
 
     def _descend(
         self,
@@ -383,24 +389,24 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     ) -> list[float]:
         """Run mini-batches from ``start``, set the attributes, and return the losses."""
         objective, seen, units = self._objective(), self._seen, int(self.n_components)
-        offsets = Offsets(*(layout.pad(self.center * means, np.float32) for means in seen[1:]))
-        layers = pad_layers(*start, np.float32)
+        device = engine.device
+        offsets = Offsets(*(device.pad(self.center * means, np.float32) for means in seen[1:]))
+        layers = pad_layers(*start, np.float32, device)
         shared = layers, units, offsets, bool(self.center), self._penalty(), int(batch_size), engine
-        chains = layout.zeros(self.batch_size, units, np.float32)
-        kept = np.asarray(getattr(self, "h_samples_", chains[:, :units]))[: len(chains)]
-        chains[: len(kept), :units] = kept
+        chains = device.zeros(self.batch_size, units, np.float32)
+        kept = np.asarray(getattr(self, "h_samples_", np.empty((0, units))))[: len(chains)]
+        chains[: len(kept), :units] = device.put(kept)
         steps: CentredSteps
         if isinstance(objective, BitFlips):
             steps = FlipSteps(*shared, objective)
         else:
             steps = FusedSteps(*shared, objective, chains)
         losses = self._run_epochs(steps, rows, schedule, engine)
-        self._set_parameters(
-            (layers[0][:, :units], layers[1][: rows.width], layers[2][:units]), dtype
-        )
+        weights, visible, hidden, chains, means = map(device.get, (*layers, chains, offsets.hidden))
+        self._set_parameters((weights[:, :units], visible[: rows.width], hidden[:units]), dtype)
         self.h_samples_ = chains[:, :units].astype(dtype)
         if self.center:
-            self._seen = seen._replace(hidden_means=offsets.hidden[:units].astype(np.float64))
+            self._seen = seen._replace(hidden_means=means[:units].astype(np.float64))
         return losses
 
 

@@ -65,7 +65,7 @@ class BinaryEstimator(Estimator, ABC):
             Higher is better.
         """
         model, rows = self._fitted(X)
-        with Threads(self.n_threads) as engine:
+        with self._engine() as engine:
             return (-PSEUDOLIKELIHOOD.losses(model, rows, engine)).astype(self._result_dtype(rows))
 
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
@@ -88,7 +88,7 @@ class BinaryEstimator(Estimator, ABC):
         """
         model, rows = self._fitted(X)
         out = np.empty(len(rows), self._result_dtype(rows))
-        with Threads(self.n_threads) as engine:
+        with self._engine() as engine:
             return engine.apply(lambda block, _: model.energy(block), rows, model.blocking, out)
 
     def _gibbs(self, X: Any, n_steps: int) -> tuple[Array, Rows]:
@@ -101,7 +101,7 @@ class BinaryEstimator(Estimator, ABC):
         def part(block: Array, first: int) -> Array:
             return model.gibbs(block, key, int(n_steps), first) > 0.5
 
-        with Threads(self.n_threads) as engine:
+        with self._engine() as engine:
             return engine.apply(part, rows, model.blocking, out), rows
 
     def _table(self, X: Any, width: int | None, check_names: bool = True) -> Table:
@@ -129,13 +129,14 @@ class BinaryEstimator(Estimator, ABC):
     def _run_lbfgs(
         self, family: Family, start: Array, rows: Rows, penalty: Penalty, engine: Threads
     ) -> Array:
-        objective = _FLIPS[self.method]
+        objective, rows = _FLIPS[self.method], rows.kept_on(engine.device)
         with feedback.progress(self.verbose, type(self).__name__, self.max_iter, "it") as report:
             solution = minimise(
                 family,
                 lambda model: objective.mean(model, rows, engine),
                 start,
                 penalty,
+                device=engine.device,
                 max_iter=self.max_iter,
                 tol=self.tol,
                 report=report,
@@ -164,7 +165,7 @@ class BinaryEstimator(Estimator, ABC):
         before = loss() if whole_fit else np.inf
         verbose = whole_fit and self.verbose
         with feedback.progress(verbose, type(self).__name__, schedule.n_epochs, "epoch") as report:
-            run_epochs(steps, rows, schedule, rng, after_epoch)
+            run_epochs(steps, rows.kept_on(engine.device), schedule, rng, after_epoch)
         feedback.check_minibatch(before, losses[-1] if losses else before, schedule.rate)
         return losses
 

@@ -13,6 +13,7 @@ from ..data.rows import Rows
 from ..data.tables import Table, read_weights
 from ..data.units import thresholded
 from ..engines.threads import Threads
+from ..kernels import devices
 from ..kernels.layout import Array
 from ..models.graphs import CompleteGraph, Graph
 from ..models.ising import IsingModel, from_matrix
@@ -69,6 +70,8 @@ class Ising(BinaryEstimator):
         ``"auto"`` is 0.1 over the square root of the mean number of neighbours.
     n_gibbs_steps : int, default=1
         Sweeps between the updates of CD and SML.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
         The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
     random_state : int or RandomState, optional
@@ -131,6 +134,7 @@ class Ising(BinaryEstimator):
         batch_size: int = 128,
         learning_rate: float | str = "auto",
         n_gibbs_steps: int = 1,
+        device: str = "cpu",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
@@ -148,6 +152,7 @@ class Ising(BinaryEstimator):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.n_gibbs_steps = n_gibbs_steps
+        self.device = device
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
@@ -215,12 +220,14 @@ class Ising(BinaryEstimator):
                 rows = replace(rows, columns=np.flatnonzero(varying))
                 _warn_constant(table, np.flatnonzero(~varying))
             if varying.any():
-                family = IsingFamily(graph.within(varying), means[varying])
+                family = IsingFamily(graph.within(varying, engine.device), means[varying])
                 solved = varying[graph.edges].all(axis=1)
                 joint = _joint_rates(family, rows, engine)
-                _warn_copies(table, graph.edges[solved], means, joint)
+                _warn_copies(table, graph.edges[solved], means, engine.device.get(joint))
                 point = self._solve(family, joint, rows, full_batch, engine)
-                couplings[solved], fields[varying] = family.parameters(point)
+                couplings[solved], fields[varying] = map(
+                    engine.device.get, family.parameters(point)
+                )
             self._set_parameters(graph, couplings, fields)
         return self
 
@@ -327,7 +334,7 @@ class Ising(BinaryEstimator):
         couplings, fields = read_ising(self.couplings_, self.fields_)
         if self.coding_ == "spin":
             couplings, fields = 4 * couplings, 2 * (fields - couplings.sum(axis=1))
-        return from_matrix(couplings, fields)
+        return from_matrix(couplings, fields, devices.named(self.device))
 
 
 def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:

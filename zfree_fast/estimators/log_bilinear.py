@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.ids import Ids, canonical, read_contexts, read_items
 from ..data.parameters import read_embeddings
 from ..data.tables import read_weights
-from ..engines.threads import Threads, cut
+from ..engines.threads import cut
+from ..kernels import devices
 from ..kernels.bilinear import ALL, OWN, SHARED, Pairs
 from ..kernels.layout import Array
 from ..kernels.nce_links import Contrast
@@ -79,6 +80,8 @@ class LogBilinear(ClassifierMixin, Estimator):
         The share to hold out. A row of weight w is split as w repeats would be.
     n_iter_no_change : int, default=2
         Epochs to wait for a gain of 0.001, or 200 steps if that is longer.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
         The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
     random_state : int or RandomState, optional
@@ -124,6 +127,7 @@ class LogBilinear(ClassifierMixin, Estimator):
 
     _rules: ClassVar[dict[str, Rule]] = {
         "batch_size": whole(1).or_else("auto"),
+        "device": COMMON["device"],
         "early_stopping": FLAG,
         "l2": NON_NEGATIVE,
         "learning_rate": POSITIVE,
@@ -166,6 +170,7 @@ class LogBilinear(ClassifierMixin, Estimator):
         early_stopping: bool = True,
         validation_fraction: float = 0.05,
         n_iter_no_change: int = 2,
+        device: str = "cpu",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
@@ -185,6 +190,7 @@ class LogBilinear(ClassifierMixin, Estimator):
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.device = device
         self.n_threads = n_threads
         self.random_state = random_state
         self.verbose = verbose
@@ -368,12 +374,12 @@ class LogBilinear(ClassifierMixin, Estimator):
         parameters = Embeddings(*read_embeddings((*arrays, self.position_weights_), *sizes))
         contexts = read_contexts(X)
         self._check_columns(X, contexts.codes.shape[1], self.n_features_in_)
-        return Bilinear(parameters), contexts.places_in(self.contexts_)
+        return Bilinear(parameters, devices.named(self.device)), contexts.places_in(self.contexts_)
 
     def _in_blocks(
         self, model: Bilinear, contexts: Array, function: Callable[[Array, slice], None]
     ) -> None:
-        with Threads(self.n_threads) as engine:
+        with self._engine() as engine:
             blocks = cut(len(contexts), model.blocking)
             engine.run([partial(function, contexts[at], at) for at in blocks])
 

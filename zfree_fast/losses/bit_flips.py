@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.parameters import read_ising, read_rbm
+from ..data.rows import DeviceRows, Rows
 from ..data.tables import read_table, read_weights
 from ..data.units import bits
 from ..engines.threads import Threads
+from ..kernels.devices import Device, on_gpu, working_beside
 from ..kernels.layout import Array
 from ..models.ising import GraphIsing, from_matrix
 from ..models.protocols import Model, Sums
@@ -18,16 +20,24 @@ from ..models.rbm import RBM
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
 
 
-def _mean(objective: BitFlips, model: Model, width: int, X: Any, sample_weight: Any) -> Sums:
-    table = read_table(X).numeric()
-    if table.values.shape[1] != width:
+def _rows(X: Any, device: Device) -> Rows:
+    if on_gpu(X):
+        X = device.put(X)
+        if X.ndim == 2 and X.size and ((X == 0) | (X == 1)).all():
+            return DeviceRows(X, device=device)
+        X = device.get(X)  # to say what is wrong
+    return bits(read_table(X).numeric(), "Recode or threshold the data.")
+
+
+def _mean(objective: BitFlips, model: Model, X: Any, sample_weight: Any, device: Device) -> Sums:
+    rows = _rows(X, device)
+    if rows.width != model.width:
         raise ValueError(
-            f"X has {table.values.shape[1]} columns, but the parameters are for {width}. "
+            f"X has {rows.width} columns, but the parameters are for {model.width}. "
             "Pass one column for each visible unit."
         )
-    rows = bits(table, "Recode or threshold the data.")
     rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
-    with Threads() as engine:
+    with Threads(device=device) as engine:
         loss, gradients = objective.mean(model, rows, engine)
     if not math.isfinite(loss):
         raise ValueError("The loss overflows float64. Scale the parameters down.")
@@ -37,31 +47,36 @@ def _mean(objective: BitFlips, model: Model, width: int, X: Any, sample_weight: 
 def _ising(
     objective: BitFlips, X: Any, couplings: Any, fields: Any, sample_weight: Any
 ) -> tuple[float, tuple[Any, Array]]:
-    couplings, fields = read_ising(couplings, fields)
-    model, width = from_matrix(couplings, fields), len(fields)
-    loss, (by_coupling, by_field) = _mean(objective, model, width, X, sample_weight)
-    if isinstance(model, GraphIsing):
-        tied = model.graph.to_sparse(by_coupling)
-    else:
-        tied = by_coupling[:, :width] + by_coupling[:, :width].T
-        np.fill_diagonal(tied, 0)
-    return loss, (tied.astype(fields.dtype), by_field[:width].astype(fields.dtype))
+    with working_beside(X, couplings, fields) as device:
+        if device.is_gpu and hasattr(couplings, "tocsr"):
+            raise ValueError(
+                "Sparse couplings have no CUDA path in this function. Pass them dense, or fit "
+                "Ising(graph=..., device='cuda')."
+            )
+        couplings, fields = read_ising(couplings, fields)
+        model, width = from_matrix(couplings, fields, device), len(fields)
+        loss, (by_coupling, by_field) = _mean(objective, model, X, sample_weight, device)
+        if isinstance(model, GraphIsing):
+            tied = model.graph.to_sparse(by_coupling)
+        else:
+            tied = by_coupling[:, :width] + by_coupling[:, :width].T
+            np.fill_diagonal(tied, 0)
+        return loss, (tied.astype(fields.dtype), by_field[:width].astype(fields.dtype))
 
 
 def _rbm(
     objective: BitFlips, X: Any, parameters: tuple[Any, Any, Any], sample_weight: Any
 ) -> tuple[float, tuple[Array, Array, Array]]:
-    components, visible, hidden = read_rbm(*parameters)
-    model, dtype = RBM.from_components(components, visible, hidden), components.dtype
-    loss, (by_weight, by_visible, by_hidden) = _mean(
-        objective, model, len(visible), X, sample_weight
-    )
-    order: Literal["C", "F"] = "F" if np.isfortran(components) else "C"
-    return loss, (
-        np.asarray(by_weight[:, : len(hidden)].T, dtype, order),
-        by_visible[: len(visible)].astype(dtype),
-        by_hidden[: len(hidden)].astype(dtype),
-    )
+    with working_beside(X, *parameters) as device:
+        components, visible, hidden = read_rbm(*parameters)
+        model, dtype = RBM.from_components(components, visible, hidden, device), components.dtype
+        loss, (by_weight, by_visible, by_hidden) = _mean(objective, model, X, sample_weight, device)
+        order: Literal["C", "F"] = "F" if components.flags.f_contiguous else "C"
+        return loss, (
+            by_weight[:, : len(hidden)].T.astype(dtype, order, copy=False),
+            by_visible[: len(visible)].astype(dtype),
+            by_hidden[: len(hidden)].astype(dtype),
+        )
 
 
 def ising_pseudolikelihood(

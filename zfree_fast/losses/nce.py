@@ -9,33 +9,37 @@ from numpy.typing import ArrayLike
 from ..data.candidates import non_finite, read_candidates, read_scores
 from ..data.tables import read_weights
 from ..engines.threads import Threads
+from ..kernels.devices import Device, working_beside
 from ..kernels.layout import Array
 from ..kernels.nce_links import Contrast
 from ..objectives.candidates import TableLoss, score_sums
 
 
-def _shares(sample_weight: Any, n_rows: int) -> Array:
-    weights = read_weights(sample_weight, n_rows)
-    return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
+def _shares(sample_weight: Any, n_rows: int, device: Device) -> Array:
+    if (weights := read_weights(sample_weight, n_rows)) is None:
+        return device.xp.full(n_rows, 1 / n_rows)
+    return device.put(weights / weights.sum())
 
 
 def table_loss(
     ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, engine: Threads
 ) -> TableLoss:
     """Check the six arrays of `ranking_nce`, and take a loss."""
-    items, rows = read_candidates(*arrays)
+    items, rows = read_candidates(arrays, engine.device)
     contrast = Contrast(ranking, bool(mask_hits), rows[2].shape[-1])
-    result = TableLoss(contrast, items, rows, _shares(sample_weight, len(rows[0])), engine)
+    result = TableLoss(
+        contrast, items, rows, _shares(sample_weight, len(rows[0]), engine.device), engine
+    )
     if not (math.isfinite(result.loss) and np.isfinite(result.by_query).all()):
         parameters = {"queries": rows[0], "items": items.table, "bias": items.bias}
-        raise non_finite(parameters, {"items": result.rows, "bias": result.rows})
+        raise non_finite(parameters, {"items": result.rows, "bias": result.rows}, engine.device)
     return result
 
 
 def _on_table(
     ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, sparse: bool
 ) -> tuple[float, tuple[Array, Any, Any]]:
-    with Threads() as engine:
+    with working_beside(*arrays) as device, Threads(device=device) as engine:
         result = table_loss(ranking, arrays, sample_weight, mask_hits, engine)
         by_item, by_bias = result.by_table(engine, sparse=sparse)
     if sparse:
@@ -47,13 +51,13 @@ def score_loss(
     ranking: bool, arrays: tuple[Any, ...], sample_weight: Any
 ) -> tuple[float, tuple[Array, Array]]:
     """Check the four arrays of `ranking_nce_from_scores`, and take a loss."""
-    positive, negative = read_scores(*arrays)
-    contrast = Contrast(ranking, False, negative[0].shape[1])
-    shares = _shares(sample_weight, len(positive))
-    with Threads() as engine:
+    with working_beside(*arrays) as device, Threads(device=device) as engine:
+        positive, negative = read_scores(arrays, device)
+        contrast = Contrast(ranking, False, negative[0].shape[1])
+        shares = _shares(sample_weight, len(positive), device)
         loss, gradients = score_sums(contrast, positive, negative, shares, engine)
-    if not math.isfinite(loss):
-        raise non_finite({"positive": positive, "negative": negative[0]}, {})
+        if not math.isfinite(loss):
+            raise non_finite({"positive": positive, "negative": negative[0]}, {}, device)
     return loss, gradients
 
 

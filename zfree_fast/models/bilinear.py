@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import layout, softmax
-from ..kernels.bilinear import BIAS, build_queries
+from ..kernels import layout
+from ..kernels.bilinear import BIAS
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.products import affine, transposed
 from ..kernels.simd import LANES
 from .protocols import Blocking
 
@@ -29,9 +29,9 @@ def stack(parts: list[Array]) -> Array:
     return table
 
 
-def copy_table(table: Array) -> Array:
+def copy_table(table: Array, device: Device) -> Array:
     """Return an aligned copy."""
-    copy = layout.empty(len(table), table.shape[1], table.dtype, LANES)
+    copy = device.empty_like(table)
     copy[:] = table
     return copy
 
@@ -43,48 +43,61 @@ def unstack(table: Array, width: int, n_items: int, n_columns: int) -> Embedding
 
 
 class Bilinear:
-    """Exact conditional probabilities, for blocks of context ids in which -1 is padding."""
+    """Exact conditional probabilities, for blocks of context ids in which -1 is padding.
 
-    def __init__(self, parameters: Embeddings) -> None:
-        self._parameters, (n_items, width) = parameters, parameters.items.shape
-        self._items = transposed(layout.pad(parameters.items, np.float32))[:width]
-        self._bias = layout.pad(parameters.bias, np.float32)
+    The arguments and results are on the host, and the scores are on the device.
+    """
+
+    def __init__(self, parameters: Embeddings, device: Device = CPU) -> None:
+        self._parameters, self._device, (n_items, width) = (
+            parameters,
+            device,
+            parameters.items.shape,
+        )
+        self._items = device.products.transposed(device.pad(parameters.items, np.float32))[:width]
+        self._bias = device.pad(parameters.bias, np.float32)
         self._bias[n_items:] = -np.inf
         most = int(np.clip((1 << 18) // n_items, 8, 2048))  # a megabyte of scores, if it can be
-        self.blocking = Blocking(max(4, min(most, (1 << 22) // self._items.size)), most, 4)
+        blocking = Blocking(max(4, min(most, (1 << 22) // self._items.size)), most, 4)
+        self.blocking = blocking.on(device, 4 * len(self._bias), self._items.size)
 
     def _scores(self, block: Array) -> Array:
         """Copy only the embeddings that the block uses into a table."""
-        ids = np.ascontiguousarray(block).reshape(-1)
+        ids, device = np.ascontiguousarray(block).reshape(-1), self._device
         table = stack([self._parameters.contexts[ids[ids >= 0]], self._parameters.columns])
         rows = np.where(ids >= 0, np.cumsum(ids >= 0) - 1, -1).astype(np.int32)
-        queries = layout.zeros(len(block), table.shape[1] - LANES, np.float32)
-        build_queries(table, rows.reshape(block.shape), np.arange(len(block)), queries)
-        scores = layout.empty(len(block), len(self._bias), np.float32)
-        affine(queries, 0, self._items, self._bias, scores)
+        contexts, order = device.put(rows.reshape(block.shape)), device.xp.arange(len(block))
+        queries = device.zeros(len(block), table.shape[1] - LANES, np.float32)
+        device.bilinear.build_queries(device.put(table), contexts, order, queries)
+        scores = device.empty(len(block), len(self._bias), np.float32)
+        device.products.affine(queries, 0, self._items, self._bias, scores)
         return scores
 
-    def _normalised(self, block: Array) -> tuple[Array, Array]:
-        scores, normalisers = self._scores(block), np.empty(len(block))
-        softmax.log_normalisers(scores, normalisers)
+    def _normalisers(self, scores: Array) -> Array:
+        normalisers = self._device.xp.empty(len(scores))
+        self._device.softmax.log_normalisers(scores, normalisers)
         if not np.isfinite(normalisers).all():
             raise ValueError("The scores overflow float32. Scale the parameters down.")
-        return scores, normalisers
+        return normalisers
+
+    def _log_p(self, scores: Array, items: Array) -> Array:
+        chosen = np.take_along_axis(scores, self._device.put(items), 1)
+        return self._device.get(chosen - self._normalisers(scores)[:, None])
 
     def fill(self, block: Array, out: Array, *, as_logs: bool) -> None:
         """Write every item's probability, or its log."""
-        softmax.normalise(*self._normalised(block), as_logs, out)
+        scores = self._scores(block)
+        with self._device.filling(out) as target:
+            self._device.softmax.normalise(scores, self._normalisers(scores), as_logs, target)
 
     def log_p(self, block: Array, items: Array) -> Array:
         """Return the log-probability of one item for each row."""
-        scores, normalisers = self._normalised(block)
-        return scores[np.arange(len(block)), items] - normalisers
+        return self._log_p(self._scores(block), items[:, None])[:, 0]
 
     def best(self, block: Array, items: Array, probabilities: Array | None) -> None:
         """Write each row's likeliest items, best first, and their probabilities if wanted."""
-        if probabilities is None:
-            softmax.best_columns(self._scores(block), items)
-            return
-        scores, normalisers = self._normalised(block)
-        softmax.best_columns(scores, items)
-        np.exp(np.take_along_axis(scores, items, 1) - normalisers[:, None], out=probabilities)
+        scores = self._scores(block)
+        with self._device.filling(items) as target:
+            self._device.softmax.best_columns(scores, target)
+        if probabilities is not None:
+            np.exp(self._log_p(scores, items), out=probabilities)

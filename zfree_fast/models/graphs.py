@@ -7,16 +7,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from ..kernels import ising as kernels
-from ..kernels import layout
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
 
 
 class Graph:
-    """Sorted edges i < j. Anything known for each edge is a vector in that order."""
+    """Sorted edges i < j. Anything known for each edge is a vector in that order.
 
-    def __init__(self, n_sites: int, edges: Array) -> None:
+    ``edges``, `adjacency` and `to_sparse` are for the host, and the rest is for ``device``.
+    """
+
+    def __init__(self, n_sites: int, edges: Array, device: Device = CPU) -> None:
         self.n_sites, self.edges = n_sites, np.ascontiguousarray(edges, np.int32)
+        self.device, self.ends = device, device.put(self.edges)
 
     @cached_property
     def adjacency(self) -> tuple[Array, Array, Array]:
@@ -26,10 +29,19 @@ class Graph:
         indptr = np.searchsorted(sites[order], np.arange(self.n_sites + 1))
         return indptr, neighbours[order], order % max(1, len(self.edges))
 
+    @cached_property
+    def _adjacency(self) -> list[Array]:
+        return [self.device.put(each) for each in self.adjacency]
+
+    def with_values(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return the kernels' CSR arrays for the symmetric matrix with ``values`` on the edges."""
+        indptr, neighbours, edge = self._adjacency
+        return indptr, neighbours, values[edge]
+
     def times(self, values: Array, vector: Array) -> Array:
         """Return the symmetric matrix with ``values`` on the edges, times ``vector``."""
-        out = np.zeros(self.n_sites)
-        kernels.edge_products(self.edges, values, vector, out)
+        out = self.device.xp.zeros(self.n_sites)
+        self.device.ising.edge_products(self.ends, values, vector, out)
         return out
 
     def to_sparse(self, values: Array) -> Any:
@@ -40,28 +52,28 @@ class Graph:
 
     def to_dense(self, values: Array, dtype: DTypeLike) -> Array:
         """Return that matrix with padded rows."""
-        matrix = layout.zeros(self.n_sites, self.n_sites, dtype)
-        kernels.spread(self.edges, values, matrix)
+        matrix = self.device.zeros(self.n_sites, self.n_sites, dtype)
+        self.device.ising.spread(self.ends, values, matrix)
         return matrix
 
     def tie(self, matrix: Array) -> Array:
         """Return ``matrix[i, j] + matrix[j, i]`` for each edge."""
-        values = np.empty(len(self.edges))
-        kernels.tie(self.edges, matrix, values)
+        values = self.device.xp.empty(len(self.edges))
+        self.device.ising.tie(self.ends, matrix, values)
         return values
 
-    def within(self, keep: Array) -> "Graph":
+    def within(self, keep: Array, device: Device) -> "Graph":
         """Return the graph among the sites that a mask keeps, renumbered."""
         edges = self.edges[keep[self.edges].all(axis=1)]
-        return Graph(int(keep.sum()), (np.cumsum(keep) - 1)[edges])
+        return Graph(int(keep.sum()), (np.cumsum(keep) - 1)[edges], device)
 
 
 class CompleteGraph(Graph):
     """Every pair, for which dense kernels are faster."""
 
-    def __init__(self, n_sites: int) -> None:
-        super().__init__(n_sites, np.column_stack(np.triu_indices(n_sites, 1)))
+    def __init__(self, n_sites: int, device: Device = CPU) -> None:
+        super().__init__(n_sites, np.column_stack(np.triu_indices(n_sites, 1)), device)
 
-    def within(self, keep: Array) -> "CompleteGraph":
+    def within(self, keep: Array, device: Device) -> "CompleteGraph":
         """Return the complete graph on the sites that a mask keeps."""
-        return CompleteGraph(int(keep.sum()))
+        return CompleteGraph(int(keep.sum()), device)

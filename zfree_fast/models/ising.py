@@ -8,10 +8,8 @@ from scipy import sparse
 
 from ..data.parameters import stored_edges
 from ..data.rows import slices
-from ..kernels import ising as kernels
-from ..kernels import layout
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.products import add_transposed_product, affine, transposed
 from .flips import link_losses
 from .graphs import Graph
 from .precision import working_dtype
@@ -24,10 +22,14 @@ _TILE_ROWS = 128
 class IsingModel(ABC):
     """A `Model` built on three operations, which depend on how the couplings are stored."""
 
-    def __init__(self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int) -> None:
-        self.width, self.dtype, self.fields = len(fields), dtype, layout.pad(fields, dtype)
+    def __init__(
+        self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int, device: Device
+    ) -> None:
+        self.width, self.dtype, self.fields = len(fields), dtype, device.pad(fields, dtype)
+        self.device = device
         self._row_work = row_work + 32 * len(self.fields)
-        self.blocking = Blocking(least=max(64, (1 << 22) // self._row_work), most=most, multiple=64)
+        blocking = Blocking(least=max(64, (1 << 22) // self._row_work), most=most, multiple=64)
+        self.blocking = blocking.on(device, 4 * len(self.fields), self._row_work)
 
     @abstractmethod
     def _local_fields(self, states: Array) -> Array:
@@ -43,67 +45,71 @@ class IsingModel(ABC):
 
     def energy(self, block: Array) -> Array:
         """Return each row's energy."""
-        states = layout.pad(block, self.dtype)
+        states = self.device.pad(block, self.dtype)
         halves = self._local_fields(states)[:, : self.width] + self.fields[: self.width]
-        energies = np.einsum("ni,ni->n", states[:, : self.width], halves, dtype=np.float64)
-        return -0.5 * energies
+        return -0.5 * (states[:, : self.width] * halves).sum(axis=1, dtype=np.float64)
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of energies."""
-        states = layout.pad(block, self.dtype)
+        states = self.device.pad(block, self.dtype)
         slopes = states * (-0.5 * weights[:, None]).astype(self.dtype)
         return self._pair_sums(states, slopes), 2 * slopes.sum(axis=0)
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains after ``n_steps`` sweeps over the sites in order."""
-        spins = layout.pad(block.T, self.dtype)
-        for steps in slices(n_steps, max(1, _CALL_WORK // (self._row_work * spins.shape[1]))):
+        spins = self.device.pad(block.T, self.dtype)
+        most = _CALL_WORK * self.device.speed // (self._row_work * spins.shape[1])
+        for steps in slices(n_steps, max(1, most)):
             self._sweep(spins, key, (steps.start, steps.stop), first)
         return spins[:, : len(block)].T
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its bit flips."""
-        states = layout.pad(block, self.dtype)
-        return link_losses(link, self.width, states, self._local_fields(states))[0]
+        states = self.device.pad(block, self.dtype)
+        return link_losses(self.device, link, self.width, states, self._local_fields(states))[0]
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses`, and its gradient."""
-        states = layout.pad(block, self.dtype)
+        states = self.device.pad(block, self.dtype)
         slopes = self._local_fields(states)
-        losses, by_field = link_losses(link, self.width, states, slopes, weights)
+        losses, by_field = link_losses(self.device, link, self.width, states, slopes, weights)
         return float((losses * weights).sum()), (self._pair_sums(states, slopes), by_field)
 
 
 class DenseIsing(IsingModel):
     """Couplings in a padded matrix. A pair's derivative is the sum of its two gradient entries."""
 
-    def __init__(self, couplings: Array, fields: Array) -> None:
+    def __init__(self, couplings: Array, fields: Array, device: Device) -> None:
         most = min((1 << 29) // couplings.size, (1 << 19) // couplings.shape[1], 4096)
-        super().__init__(fields, couplings.dtype, couplings.size, max(256, most))
+        super().__init__(fields, couplings.dtype, couplings.size, max(256, most), device)
         self.couplings = couplings
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Do the same in one kernel: the steps are too short to return to Python between them."""
-        height, losses = min(len(block), _TILE_ROWS), np.empty(len(block))
-        work = layout.zeros(2 * height, self.width, self.dtype)
-        gradients = layout.zeros(self.width, self.width, self.dtype), np.zeros_like(self.fields)
-        bits, shares = np.require(block, np.uint8, ("C", "W")), weights.astype(self.dtype)
+        device, losses = self.device, self.device.xp.empty(len(block))
+        height = len(block) if device.is_gpu else min(len(block), _TILE_ROWS)
+        work = self.device.zeros(2 * height, self.width, self.dtype)
+        gradients = (
+            self.device.zeros(self.width, self.width, self.dtype),
+            np.zeros_like(self.fields),
+        )
+        bits, shares = device.read_only(block, np.uint8), weights.astype(self.dtype)
         parameters, tiles = (self.couplings, self.fields), (work[:height], work[height:])
-        kernels.complete_flips(link, parameters, bits, shares, tiles, losses, gradients)
+        self.device.ising.complete_flips(link, parameters, bits, shares, tiles, losses, gradients)
         return float((losses * weights).sum()), gradients
 
     def _local_fields(self, states: Array) -> Array:
-        out = layout.empty_like(states)
-        affine(states, 0, self.couplings, self.fields, out)
+        out = self.device.empty_like(states)
+        self.device.products.affine(states, 0, self.couplings, self.fields, out)
         return out
 
     def _pair_sums(self, states: Array, slopes: Array) -> Array:
-        out = layout.zeros(self.width, self.width, self.dtype)
-        add_transposed_product(states, 0, slopes, out)
+        out = self.device.zeros(self.width, self.width, self.dtype)
+        self.device.products.add_transposed_product(states, 0, slopes, out)
         return out
 
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
-        kernels.complete_sweeps(self.couplings, self.fields, spins, key, steps, first)
+        self.device.ising.complete_sweeps(self.couplings, self.fields, spins, key, steps, first)
 
 
 class GraphIsing(IsingModel):
@@ -111,30 +117,37 @@ class GraphIsing(IsingModel):
 
     def __init__(self, graph: Graph, couplings: Array, fields: Array) -> None:
         most = max(64, min(2048, (1 << 16) // graph.n_sites))
-        super().__init__(fields, couplings.dtype, 2 * len(couplings), most)
-        indptr, neighbours, edge = graph.adjacency
-        self.graph, self._adjacency = graph, (indptr, neighbours, couplings[edge])
+        super().__init__(fields, couplings.dtype, 2 * len(couplings), most, graph.device)
+        self.graph, self._adjacency = graph, graph.with_values(couplings)
 
     def _local_fields(self, states: Array) -> Array:
-        spins = transposed(states)
-        out = layout.zeros_like(spins)
-        kernels.graph_fields(self._adjacency, self.fields[: self.width], spins, out)
-        return transposed(out)[: len(states)]
+        spins = self.device.products.transposed(states)
+        out = self.device.zeros_like(spins)
+        self.device.ising.graph_fields(self._adjacency, self.fields[: self.width], spins, out)
+        return self.device.products.transposed(out)[: len(states)]
 
     def _pair_sums(self, states: Array, slopes: Array) -> Array:
-        out = np.empty(len(self.graph.edges), self.dtype)
-        kernels.edge_sums(self.graph.edges, transposed(states), transposed(slopes), out)
+        out = self.device.xp.empty(len(self.graph.edges), self.dtype)
+        self.device.ising.edge_sums(
+            self.graph.ends,
+            self.device.products.transposed(states),
+            self.device.products.transposed(slopes),
+            out,
+        )
         return out
 
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
-        kernels.graph_sweeps(self._adjacency, self.fields[: self.width], spins, key, steps, first)
+        self.device.ising.graph_sweeps(
+            self._adjacency, self.fields[: self.width], spins, key, steps, first
+        )
 
 
-def from_matrix(couplings: Any, fields: Array) -> IsingModel:
+def from_matrix(couplings: Any, fields: Array, device: Device = CPU) -> IsingModel:
     """Return the model with checked couplings, dense or sparse."""
     if not sparse.issparse(couplings):
         dtype = working_dtype(fields.dtype, couplings, fields)
-        return DenseIsing(layout.pad(couplings, dtype), fields)
-    graph = Graph(len(fields), stored_edges(couplings))
+        return DenseIsing(device.pad(couplings, dtype), fields, device)
+    graph = Graph(len(fields), stored_edges(couplings), device)
     values = couplings[graph.edges[:, 0], graph.edges[:, 1]] if len(graph.edges) else np.empty(0)
-    return GraphIsing(graph, values.astype(working_dtype(fields.dtype, values, fields)), fields)
+    dtype = working_dtype(fields.dtype, values, fields)
+    return GraphIsing(graph, device.put(values.astype(dtype)), fields)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.special import logit
 
 from ..kernels.layout import Array
 from .graphs import CompleteGraph, Graph
@@ -17,9 +16,9 @@ class IsingFamily:
     """
 
     def __init__(self, graph: Graph, means: Array) -> None:
-        self.graph, self.means = graph, means
-        self.scales, self._field_scales = np.ones(len(graph.edges)), np.ones(len(means))
-        self._ends = means[graph.edges[:, 0]], means[graph.edges[:, 1]]
+        self.graph, self.means, xp = graph, graph.device.put(means), graph.device.xp
+        self.scales, self._field_scales = xp.ones(len(graph.edges)), xp.ones(len(means))
+        self._ends = self.means[graph.ends[:, 0]], self.means[graph.ends[:, 1]]
 
     def precondition(self, joint: Array, l2: float, power: int) -> None:
         """Scale by the loss's curvature, as estimated from each pair's own 2 x 2 table.
@@ -27,7 +26,7 @@ class IsingFamily:
         ``joint`` is each pair's rate of being on together. A conditional with variance v has
         curvature about v ** power: 1 for pseudolikelihood, 2 for ratio matching.
         """
-        curvature = np.full(len(joint), l2)
+        curvature = np.full_like(self.scales, l2)
         for own, other in self._ends, self._ends[::-1]:
             floor = (own * (1 - own)) ** power / 4  # an empty cell has no curvature at the optimum
             for share, both, lever in (other, joint, 1 - other), (1 - other, own - joint, other):
@@ -40,7 +39,8 @@ class IsingFamily:
 
     def start(self) -> Array:
         """Return the point of independent bits."""
-        return np.concatenate([np.zeros(len(self.scales)), logit(self.means) / self._field_scales])
+        fields = np.log(self.means / (1 - self.means))
+        return np.concatenate([np.zeros_like(self.scales), fields / self._field_scales])
 
     def parameters(self, point: Array) -> tuple[Array, Array]:
         """Return each edge's coupling, and the fields."""
@@ -52,7 +52,7 @@ class IsingFamily:
         """Return the model at a point."""
         couplings, fields = self.parameters(point)
         if isinstance(self.graph, CompleteGraph):
-            return DenseIsing(self.graph.to_dense(couplings, dtype), fields)
+            return DenseIsing(self.graph.to_dense(couplings, dtype), fields, self.graph.device)
         return GraphIsing(self.graph, couplings.astype(dtype), fields)
 
     def by_edge(self, by_coupling: Array) -> Array:
@@ -61,7 +61,7 @@ class IsingFamily:
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
-        by_field, (first, second) = gradients[1][: len(self.means)], self.graph.edges.T
+        by_field, (first, second) = gradients[1][: len(self.means)], self.graph.ends.T
         shifted = by_field[first] * self._ends[1] + by_field[second] * self._ends[0]
         by_coupling = self.by_edge(gradients[0]) - shifted
         return np.concatenate([self.scales * by_coupling, self._field_scales * by_field])

@@ -11,7 +11,7 @@ _BIAS_LIMIT = 1e4
 
 def largest(values: Array) -> float:
     """Return the greatest magnitude, without a temporary array; NaN if there is one."""
-    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    return float(np.maximum(values.max(), -values.min())) if values.size else 0.0
 
 
 def working_dtype(wanted: DTypeLike, weights: Array, *biases: Array) -> np.dtype[np.floating]:

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from numpy.typing import DTypeLike
 
+from ..kernels.devices import Device
 from ..kernels.layout import Array
 
 Gradients = tuple[Array, ...]  # laid out as the model finds best; its `Family` reads them
@@ -17,9 +18,17 @@ class Blocking(NamedTuple):
     most: int  # more spill out of cache, or hold up Ctrl-C
     multiple: int
 
+    def on(self, device: Device, row_cells: int, row_work: int) -> "Blocking":
+        """Return this for the CPU. A GPU wants as many rows as memory and Ctrl-C allow."""
+        most = max(64, min((1 << 26) // row_cells, (1 << 37) // row_work, 1 << 16))
+        return Blocking(most, most, multiple=64) if device.is_gpu else self
+
 
 class Model(Protocol):
-    """A model at fixed parameters. A block is a dense array of rows, of any dtype and layout."""
+    """A model at fixed parameters. A block is a dense array of rows, of any dtype and layout.
+
+    Blocks, weights and results are on the model's device.
+    """
 
     width: int
 

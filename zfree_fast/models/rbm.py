@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..data.rows import slices
-from ..kernels import layout, rbm_flips
-from ..kernels import rbm as kernels
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.products import add_transposed_product, affine, transposed
-from ..kernels.rbm_flips_direct import direct_flip_gradients, direct_flip_odds
+from ..kernels.rbm import Layers
+from ..kernels.rbm_flips import weight_limit
 from .flips import link_losses
 from .precision import largest, working_dtype
 from .protocols import Blocking, Gradients, Sums
@@ -16,58 +15,69 @@ from .protocols import Blocking, Gradients, Sums
 _CALL_WORK = 1 << 31  # multiplications in one call of the Gibbs kernel, so that Ctrl-C is answered
 
 
-def pad_layers(weights: Array, visible: Array, hidden: Array, dtype: DTypeLike) -> kernels.Layers:
-    """Copy visible-by-hidden weights and the two biases into the kernels' layout."""
-    return layout.pad(weights, dtype), layout.pad(visible, dtype), layout.pad(hidden, dtype)
+def pad_layers(
+    weights: Array, visible: Array, hidden: Array, dtype: DTypeLike, device: Device = CPU
+) -> Layers:
+    """Copy visible-by-hidden weights and the two biases into the kernels' self.device."""
+    return device.pad(weights, dtype), device.pad(visible, dtype), device.pad(hidden, dtype)
 
 
 class RBM:
     """A `Model` whose gradients are padded and ordered like its ``layers``."""
 
-    def __init__(self, layers: kernels.Layers, n_hidden: int) -> None:
-        dtype = working_dtype(layers[0].dtype, *layers)
-        self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype)
+    def __init__(self, layers: Layers, n_hidden: int, device: Device) -> None:
+        self.device, dtype = device, working_dtype(layers[0].dtype, *layers)
+        self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype, device)
         self.weights, self.visible_bias, self.hidden_bias = self.layers
         self.width, self.n_hidden, self.dtype = len(self.weights), n_hidden, dtype
         most = int(np.clip((1 << 25) // self.weights.size, 128, 1024))
         most = min(most, max(32, (1 << 29) // self.weights.size))
-        self.blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
-        self._limit = rbm_flips.weight_limit(dtype)
+        blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
+        self.blocking = blocking.on(
+            device, 3 * (len(self.visible_bias) + len(self.hidden_bias)), 8 * self.weights.size
+        )
+        self._limit = weight_limit(dtype)
         self._extreme = dtype == np.float64 and largest(self.weights) > self._limit
         self._cached_growth: Array | None = None
 
     @classmethod
-    def from_components(cls, components: Array, visible: Array, hidden: Array) -> "RBM":
-        """Return the model with checked parameters in scikit-learn's layout."""
-        return cls(pad_layers(components.T, visible, hidden, components.dtype), len(hidden))
+    def from_components(
+        cls, components: Array, visible: Array, hidden: Array, device: Device = CPU
+    ) -> "RBM":
+        """Return the model with checked parameters in scikit-learn's self.device."""
+        return cls(
+            pad_layers(components.T, visible, hidden, components.dtype, device), len(hidden), device
+        )
 
     def _growth(self) -> Array:
         # Threads may each build it; cached_property would lock all instances before Python 3.12.
         if self._cached_growth is None:
-            growth = layout.empty_like(self.weights)
-            rbm_flips.fill_growth(self.weights, growth)
+            growth = self.device.empty_like(self.weights)
+            self.device.rbm_flips.fill_growth(self.weights, growth)
             self._cached_growth = growth
         return self._cached_growth
 
     def _fields(self, block: Array) -> tuple[Array, Array]:
-        states = layout.pad(block, self.dtype)
-        fields = layout.empty(len(block), self.n_hidden, self.dtype)
-        affine(states, 0, self.weights, self.hidden_bias, fields)
+        states = self.device.pad(block, self.dtype)
+        fields = self.device.empty(len(block), self.n_hidden, self.dtype)
+        self.device.products.affine(states, 0, self.weights, self.hidden_bias, fields)
         return states, fields
 
     def _flip_odds(self, states: Array, fields: Array) -> Array:
         if self._extreme:
-            odds = layout.zeros_like(states)
-            direct_flip_odds(self.weights, self.visible_bias, states, fields, False, odds)
+            odds = self.device.zeros_like(states)
+            self.device.rbm_flips_direct.direct_flip_odds(
+                self.weights, self.visible_bias, states, fields, False, odds
+            )
         else:
-            odds, terms = layout.empty_like(states), rbm_flips.empty_terms(fields)
+            odds, terms = self.device.empty_like(states), self.device.rbm_flips.empty_terms(fields)
             shared = self.n_hidden, self._limit, self._growth()
-            rbm_flips.flip_odds(*shared, self.visible_bias, states, fields, terms, odds)
+            self.device.rbm_flips.flip_odds(*shared, self.visible_bias, states, fields, terms, odds)
         return odds
 
     def _through_fields(self, states: Array, by_field: Array, by_weight: Array) -> Array:
         """Add the hidden fields' part to the weights' gradient; return the hidden biases'."""
-        add_transposed_product(states, 0, by_field, by_weight)
+        self.device.products.add_transposed_product(states, 0, by_field, by_weight)
         by_hidden = by_field.sum(axis=0)
         by_weight[:, self.n_hidden :] = by_hidden[self.n_hidden :] = 0
         return by_hidden
@@ -75,29 +85,33 @@ class RBM:
     def hidden_means(self, block: Array) -> Array:
         """Return each hidden unit's probability of being on."""
         fields = self._fields(block)[1]
-        kernels.activate(fields)
+        self.device.rbm.activate(fields)
         return fields[:, : self.n_hidden]
 
     def energy(self, block: Array) -> Array:
         """Return each row's free energy."""
-        (states, fields), sums = self._fields(block), np.empty(len(block))
-        kernels.softplus_sums(fields, self.n_hidden, sums)
+        (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
+        self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
         return -sums - np.einsum("ni,i->n", states, self.visible_bias)
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of free energies."""
         (states, by_field), shares = self._fields(block), -weights.astype(self.dtype)
-        kernels.activate(by_field)
+        self.device.rbm.activate(by_field)
         by_field *= shares[:, None]
-        by_weight = layout.zeros_like(self.weights)
+        by_weight = self.device.zeros_like(self.weights)
         by_hidden = self._through_fields(states, by_field, by_weight)
         return by_weight, np.einsum("n,ni->i", shares, states), by_hidden
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the visible states after ``n_steps`` draws of each layer."""
-        states = layout.pad(block, self.dtype), layout.empty(len(block), self.n_hidden, self.dtype)
-        for steps in slices(n_steps, max(1, _CALL_WORK // (self.weights.size * len(block)))):
-            kernels.gibbs_steps(
+        states = (
+            self.device.pad(block, self.dtype),
+            self.device.empty(len(block), self.n_hidden, self.dtype),
+        )
+        most = _CALL_WORK * self.device.speed // (self.weights.size * len(block))
+        for steps in slices(n_steps, max(1, most)):
+            self.device.rbm.gibbs_steps(
                 self.layers, self.n_hidden, states, key, (steps.start, steps.stop), first
             )
         return states[0][:, : self.width]
@@ -107,21 +121,27 @@ class RBM:
         states, fields = self._fields(block)
         odds = self._flip_odds(states, fields)
         if not self._extreme and block.dtype != bool and ((block != 0) & (block != 1)).any():
-            direct_flip_odds(self.weights, self.visible_bias, states, fields, True, odds)
-        return link_losses(link, self.width, states, odds)[0]
+            self.device.rbm_flips_direct.direct_flip_odds(
+                self.weights, self.visible_bias, states, fields, True, odds
+            )
+        return link_losses(self.device, link, self.width, states, odds)[0]
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses` over binary rows, and its gradient."""
         states, fields = self._fields(block)
         slopes = self._flip_odds(states, fields)
-        losses, by_visible = link_losses(link, self.width, states, slopes, weights)
-        by_field = layout.zeros_like(fields)
+        losses, by_visible = link_losses(self.device, link, self.width, states, slopes, weights)
+        by_field = self.device.zeros_like(fields)
         if self._extreme:
-            by_weight = layout.zeros_like(self.weights)
-            direct_flip_gradients(self.weights, fields, slopes, by_weight, by_field)
+            by_weight = self.device.zeros_like(self.weights)
+            self.device.rbm_flips_direct.direct_flip_gradients(
+                self.weights, fields, slopes, by_weight, by_field
+            )
         else:
-            by_weight = layout.empty_like(self.weights)
+            by_weight = self.device.empty_like(self.weights)
             shared = self.n_hidden, self._limit, self._growth()
-            rbm_flips.flip_gradients(*shared, fields, transposed(slopes), by_weight, by_field)
+            self.device.rbm_flips.flip_gradients(
+                *shared, fields, self.device.products.transposed(slopes), by_weight, by_field
+            )
         by_hidden = self._through_fields(states, by_field, by_weight)
         return float((losses * weights).sum()), (by_weight, by_visible, by_hidden)

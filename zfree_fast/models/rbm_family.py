@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..kernels.devices import Device
 from ..kernels.layout import Array
 from .protocols import Gradients
 from .rbm import RBM, pad_layers
@@ -18,12 +19,13 @@ class RBMFamily:
     curvature about v ** power.
     """
 
-    def __init__(self, means: Array, n_hidden: int, l2: float, power: int) -> None:
-        self.means, self.n_hidden = means, n_hidden
+    def __init__(self, means: Array, n_hidden: int, l2: float, power: int, device: Device) -> None:
+        self.means, self.n_hidden, self.device = device.put(means), n_hidden, device
         curvature = means * (1 - means) / 2 ** (power - 1)
-        self.scales = np.repeat((_HIDDEN_VARIANCE * curvature + l2) ** -0.5, n_hidden)
+        scales = np.repeat((_HIDDEN_VARIANCE * curvature + l2) ** -0.5, n_hidden)
         hidden_scales = np.full(n_hidden, _HIDDEN_VARIANCE**-0.5)
-        self._all_scales = np.concatenate([self.scales, curvature**-0.5, hidden_scales])
+        self._all_scales = device.put(np.concatenate([scales, curvature**-0.5, hidden_scales]))
+        self.scales = self._all_scales[: len(scales)]
 
     def point(self, weights: Array, visible: Array, hidden: Array) -> Array:
         """Return the point with these visible-by-hidden weights and biases."""
@@ -44,7 +46,9 @@ class RBMFamily:
 
     def model(self, point: Array, dtype: DTypeLike) -> RBM:
         """Return the model at a point."""
-        return RBM(pad_layers(*self.parameters(point), dtype), self.n_hidden)
+        return RBM(
+            pad_layers(*self.parameters(point), dtype, self.device), self.n_hidden, self.device
+        )
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""

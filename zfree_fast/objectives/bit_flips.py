@@ -35,7 +35,9 @@ class BitFlips:
         """Return the gradient summed over a mini-batch."""
 
         def part(index: slice) -> Sums:
-            return model.flip_sums(self.link, batch[index], np.ones(index.stop - index.start))
+            return model.flip_sums(
+                self.link, batch[index], engine.device.xp.ones(index.stop - index.start)
+            )
 
         return engine.sum(part, cut(len(batch), model.blocking))[1]
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from ..engines.threads import Threads, cut
-from ..kernels import grouping, layout, nce
-from ..kernels.grouping import Terms
+from ..kernels.devices import Device
+from ..kernels.grouping import Terms, packing
 from ..kernels.layout import Array
 from ..kernels.nce import Batch, Items
 from ..kernels.nce_links import Contrast
@@ -17,9 +17,9 @@ from ..models.protocols import Blocking, Sums
 _TASK_WORK = 1 << 21  # multiplications that are worth handing to a thread
 
 
-def _blocking(row_work: int, multiple: int = 1) -> Blocking:
+def _blocking(device: Device, row_cells: int, row_work: int, multiple: int = 1) -> Blocking:
     least = max(multiple, _TASK_WORK // row_work)
-    return Blocking(least, most=8 * least, multiple=multiple)
+    return Blocking(least, most=8 * least, multiple=multiple).on(device, row_cells, row_work)
 
 
 def _dot(losses: Array, shares: Array) -> float:
@@ -37,16 +37,16 @@ def score_sums(
 
     ``positive`` is corrected already. ``negative`` is scores and their log q, in one row or in all.
     """
-    (scores, log_q), weights = negative, shares.astype(positive.dtype)
-    out = np.empty(len(scores)), np.empty_like(positive), np.empty_like(scores)
+    (scores, log_q), weights, device = negative, shares.astype(positive.dtype), engine.device
+    out = device.xp.empty(len(scores)), np.empty_like(positive), np.empty_like(scores)
 
     def part(index: slice) -> None:
         given = scores[index], log_q[index] if len(log_q) > 1 else log_q
-        line = layout.empty(1, contrast.n_negatives + 1, scores.dtype)[0]
+        line = device.empty(1, contrast.n_negatives + 1, scores.dtype)[0]
         results = out[0][index], out[1][index], out[2][index]
-        nce.given_scores(contrast, positive[index], given, weights[index], line, results)
+        device.nce.given_scores(contrast, positive[index], given, weights[index], line, results)
 
-    blocks = cut(len(scores), _blocking(16 * (contrast.n_negatives + 64)))
+    blocks = cut(len(scores), _blocking(device, scores.shape[1], 16 * (scores.shape[1] + 64)))
     engine.run([partial(part, index) for index in blocks])
     return _dot(out[0], shares), out[1:]
 
@@ -67,30 +67,33 @@ class TableLoss:
         engine: Threads,
     ) -> None:
         (queries, positives, negatives), dtype = rows, items.table.dtype
+        self.device = device = engine.device
         n_own = contrast.n_negatives if negatives.ndim == 2 else 0
-        by_score = layout.empty(len(queries), n_own + 1, dtype, LANES if n_own else 1)
-        losses, self.by_query = np.empty(len(queries)), np.empty_like(queries)
+        by_score = device.empty(len(queries), n_own + 1, dtype, LANES if n_own else 1)
+        losses, self.by_query = device.xp.empty(len(queries)), np.empty_like(queries)
         batch = Batch(queries, positives, shares.astype(dtype), losses, self.by_query, by_score)
-        self._n_items, ones = len(items.table), np.ones(len(queries), dtype)
+        self._n_items, ones = len(items.table), device.xp.ones(len(queries), dtype)
         row_work = (contrast.n_negatives + 8) * (items.width + 16)
 
         def own(index: slice) -> None:
-            nce.own_negatives(contrast, items, negatives[index], Batch(*(x[index] for x in batch)))
+            device.nce.own_negatives(
+                contrast, items, negatives[index], Batch(*(x[index] for x in batch))
+            )
 
         def shared(index: slice) -> Sums:
-            by_item = layout.empty(len(negatives), items.width, dtype)
-            work = nce.shared_scratch(by_item, np.empty(len(negatives), dtype))
+            by_item = device.empty(len(negatives), items.width, dtype)
+            work = device.nce.shared_scratch(by_item, device.xp.empty(len(negatives), dtype))
             part = Batch(*(x[index] for x in batch))
-            nce.shared_negatives(contrast, items, negatives, part, work)
+            device.nce.shared_negatives(contrast, items, negatives, part, work)
             return 0.0, (work.by_item, work.by_bias)
 
         if n_own:  # the sort needs only the ids, so it goes beside the rows
-            blocks = cut(len(queries), _blocking(row_work))
+            blocks = cut(len(queries), _blocking(device, n_own, row_work))
             engine.run([partial(self._sort, *rows[1:]), *(partial(own, at) for at in blocks)])
             self._terms = Terms(queries, ones, by_score)
         else:
             self._sort(positives, negatives)
-            blocks = cut(len(queries), _blocking(row_work // 16, PANEL))
+            blocks = cut(len(queries), _blocking(device, 2 * len(negatives), row_work // 16, PANEL))
             _, (by_item, by_bias) = engine.sum(shared, blocks)
             sources = np.concatenate([queries, by_item[:, : items.width]])
             self._terms = Terms(sources, np.concatenate([ones, by_bias]), by_score)
@@ -99,16 +102,17 @@ class TableLoss:
     def _sort(self, positives: Array, negatives: Array) -> None:
         """List an entry for each positive and negative, by item."""
         n_rows, count, own = len(positives), negatives.shape[-1], negatives.ndim == 2
+        device = self.device
         ranges = (n_rows, count + 1) if own else (n_rows + count, 1)
-        self._fields = fields = grouping.packing(self._n_items, *ranges)
-        entries, spare = (np.empty(n_rows + negatives.size, np.int64) for _ in range(2))
+        self._fields = fields = packing(self._n_items, *ranges)
+        entries, spare = (device.xp.empty(n_rows + negatives.size, np.int64) for _ in range(2))
         ids, source = (negatives, 0) if own else (negatives[:, None], n_rows)
-        grouping.list_entries(fields, positives[:, None], 0, ranges[1] - 1, entries)
-        grouping.list_entries(fields, ids, source, 0, entries[n_rows:])
-        if grouping.sort_entries(fields, entries, spare):
+        device.grouping.list_entries(fields, positives[:, None], 0, ranges[1] - 1, entries)
+        device.grouping.list_entries(fields, ids, source, 0, entries[n_rows:])
+        if device.grouping.sort_entries(fields, entries, spare):
             entries, spare = spare, entries
         self._entries = entries
-        self.rows = spare[: grouping.list_rows(fields, entries, spare)].copy()
+        self.rows = spare[: device.grouping.list_rows(fields, entries, spare)].copy()
 
     def by_table(self, engine: Threads, *, sparse: bool, scale: float = 1) -> tuple[Array, Array]:
         """Return ``scale`` times the gradients by the table and the biases.
@@ -116,21 +120,26 @@ class TableLoss:
         If ``sparse``, they are for ``rows`` alone: the items that were touched, in order.
         """
         (sources, biases, multiples), entries, rows = self._terms, self._entries, self.rows
+        device = self.device
         if scale != 1:
             sources, biases = scale * sources, scale * biases
         dtype, width, shift = sources.dtype, sources.shape[1], self._fields.row
-        terms = Terms(layout.read_only(sources, dtype), biases, multiples)
+        terms = Terms(device.read_only(sources, dtype), biases, multiples)
         height = len(rows) if sparse else self._n_items
-        out = np.zeros((height, width), dtype), np.zeros(height, dtype)
+        out = device.xp.zeros((height, width), dtype), device.xp.zeros(height, dtype)
 
-        def part(first: int, last: int) -> None:
-            start, stop = np.searchsorted(entries, (rows[[first, last - 1]] + (0, 1)) << shift)
-            picked = np.empty(stop - start + grouping.AHEAD, np.int64)
-            lists = entries[start:stop], picked, np.empty(stop - start, dtype)
-            places = np.arange(first, last) if sparse else rows[first:last]
-            grouping.sum_runs(self._fields, terms, lists, places, out)
+        places = device.xp.arange(len(rows)) if sparse else rows
 
-        step = max(1, 2 * _TASK_WORK // (width + 16))
-        edges = [*np.searchsorted(rows, np.unique(entries[::step] >> shift)), len(rows)]
-        engine.run([partial(part, *pair) for pair in pairwise(edges)])
+        def part(runs: slice, span: slice) -> None:
+            pairs = rows[runs], places[runs]
+            device.grouping.sum_runs(self._fields, terms, entries[span], pairs, out)
+
+        step = len(entries) if device.is_gpu else max(1, 2 * _TASK_WORK // (width + 16))
+        heads = np.unique(entries[::step] >> shift)  # each task starts at an item's first entry
+        cuts = _cut_at(rows, heads), _cut_at(entries, heads << shift)
+        engine.run([partial(part, *pair) for pair in zip(*cuts, strict=True)])
         return out
+
+
+def _cut_at(values: Array, heads: Array) -> list[slice]:
+    return [slice(*pair) for pair in pairwise([*np.searchsorted(values, heads).tolist(), None])]

@@ -29,7 +29,8 @@ class Contrastive:
 
         def part(index: slice) -> Sums:
             chains[index] = model.gibbs(chains[index], key, self.n_gibbs_steps, index.start)
-            signs = np.repeat([1.0, -1.0], index.stop - index.start)
+            ones = engine.device.xp.ones(index.stop - index.start)
+            signs = np.concatenate([ones, -ones])
             return 0.0, model.energy_gradient(np.concatenate([batch[index], chains[index]]), signs)
 
         return engine.sum(part, cut(len(batch), model.blocking))[1]

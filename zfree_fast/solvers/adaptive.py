@@ -4,7 +4,6 @@ import numpy as np
 
 from ..data.rows import Rows
 from ..engines.threads import Threads
-from ..kernels.adaptive import adaptive_step
 from ..kernels.layout import Array
 from ..models.precision import largest
 from ..models.protocols import Family, Model
@@ -28,21 +27,21 @@ class AdaptiveSteps:
     ) -> None:
         self.point, self.batch_size = start.copy(), batch_size
         self._family, self._objective, self._engine = family, objective, engine
-        self._penalties = np.zeros((2, len(start)))
-        self._penalties[:, : len(family.scales)] = (
-            penalty.l2 * family.scales**2,
-            penalty.l1 * family.scales,
-        )
-        self._history, self._count = np.zeros((3, len(start))), 0
+        self._penalties = engine.device.xp.zeros((2, len(start)))
+        self._penalties[0, : len(family.scales)] = penalty.l2 * family.scales**2
+        self._penalties[1, : len(family.scales)] = penalty.l1 * family.scales
+        self._history, self._count = engine.device.xp.zeros((3, len(start))), 0
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        for step, batch in enumerate(rows.batches(order, self.batch_size)):
+        device = self._engine.device
+        for step, batch in enumerate(map(device.put, rows.batches(order, self.batch_size))):
             self._count += 1
             sums = self._objective.batch_gradient(self.model(), batch, key + step, self._engine)
             settings = rates[step], 1 / min(self._count, _WINDOW), len(batch), self.batch_size
             gradient = self._family.pull_back(sums)
-            adaptive_step(self.point, gradient, self._history, self._penalties, *settings)
+            arrays = self.point, gradient, self._history, self._penalties
+            device.adaptive.adaptive_step(*arrays, tuple(map(float, settings)))
 
     def largest(self) -> float:
         """Return the greatest magnitude among the coordinates."""

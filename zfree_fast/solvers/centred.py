@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ..data.rows import Rows, slices
+from ..data.rows import DeviceRows, Rows, slices
 from ..engines.threads import Threads
-from ..kernels import layout
-from ..kernels.centring import Offsets, centred_step
+from ..kernels.centring import Offsets
 from ..kernels.layout import Array
 from ..kernels.rbm import Layers
-from ..kernels.rbm_contrastive import Data, Plan, State, contrastive_steps
+from ..kernels.rbm_contrastive import Data, Plan, State
 from ..kernels.simd import PANEL
 from ..kernels.team import new_board
 from ..models.precision import largest
@@ -52,7 +51,7 @@ class CentredSteps(ABC):
 
     def model(self) -> RBM:
         """Return the current model, which shares the layers' memory."""
-        return RBM(self.layers, self.n_hidden)
+        return RBM(self.layers, self.n_hidden, self.engine.device)
 
 
 @dataclass
@@ -65,11 +64,14 @@ class FlipSteps(CentredSteps):
         """Take a step for each batch of the rows in ``order``."""
         # Ratio matching is flatter, so it takes longer steps for the same learning rate.
         rates, dtype = self._per_row(rates * self.objective.power**2), self.layers[0].dtype
-        for step, batch in enumerate(rows.batches(order, self.batch_size)):
+        device = self.engine.device
+        for step, batch in enumerate(map(device.put, rows.batches(order, self.batch_size))):
             sums = self.objective.batch_gradient(self.model(), batch, key, self.engine)
-            by_weight, by_visible, by_hidden = (np.asarray(each, dtype) for each in sums)
+            by_weight, by_visible, by_hidden = (each.astype(dtype, copy=False) for each in sums)
             gradients = by_weight, by_visible, by_hidden
-            centred_step(self.layers, gradients, self.offsets, rates[step], len(batch) * self.l2)
+            device.centring.centred_step(
+                self.layers, gradients, self.offsets, rates[step], len(batch) * self.l2
+            )
             if self.centred and step % _TRACKING_STEPS == 0:
                 offsets = self.offsets.hidden[: self.n_hidden]
                 share = min(0.5, _TRACKING_STEPS * len(batch) / _TRACKING_ROWS)
@@ -85,8 +87,9 @@ class FusedSteps(CentredSteps):
 
     def __post_init__(self) -> None:
         weights, visible_bias, hidden_bias = self.layers
+        device = self.engine.device
         parts, rows, dtype = self._count_parts(), 2 * self.batch_size, weights.dtype
-        shares = layout.zeros(parts, self.n_hidden, dtype)
+        shares = device.zeros(parts, self.n_hidden, dtype)
         shares[0] = hidden_bias
         self._state = State(
             weights=weights,
@@ -94,22 +97,23 @@ class FusedSteps(CentredSteps):
             hidden_biases=shares,
             offsets=self.offsets,
             chains=self.chains,
-            visible=layout.zeros(rows + 1, len(weights), dtype),
-            fields=layout.zeros(parts * rows, self.n_hidden, dtype).reshape(parts, rows, -1),
-            moves=layout.zeros(rows + 1, self.n_hidden, dtype),
-            live=layout.pad(np.ones(self.n_hidden), dtype),
+            visible=device.zeros(rows + 1, len(weights), dtype),
+            fields=device.zeros(parts * rows, self.n_hidden, dtype).reshape(parts, rows, -1),
+            moves=device.zeros(rows + 1, self.n_hidden, dtype),
+            live=device.pad(np.ones(self.n_hidden), dtype),
         )
 
     def _count_parts(self) -> int:
         """Return a power of two that leaves each part much more to compute than to exchange."""
         weights, visible_bias, _ = self.layers
         affordable = min(len(visible_bias) // (4 * PANEL), weights.size * self.batch_size >> 19, 16)
-        return 1 << max(0, affordable.bit_length() - 1)
+        return 1 if self.engine.device.is_gpu else 1 << max(0, affordable.bit_length() - 1)
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
         state, size, sweeps = self._state, self.batch_size, self.objective.n_gibbs_steps
-        in_place, parts = _is_readable(rows), len(state.fields)
+        device, parts = self.engine.device, len(state.fields)
+        in_place = isinstance(rows, DeviceRows) or (_is_readable(rows) and not device.is_gpu)
         most = max(1, _CALL_WORK // (max(state.weights.size, 1 << 14) * sweeps * size))
         for steps in slices(
             len(rates), most if in_place else min(most, rows.batches_at_once(size))
@@ -117,8 +121,7 @@ class FusedSteps(CentredSteps):
             table, visits = rows.table, order[steps.start * size : steps.stop * size]
             if not in_place:
                 table, visits = _readable(rows.take(visits)), np.arange(len(visits))
-            raw = table.view(np.uint8)
-            raw.flags.writeable = False  # Numba would compile again for each value of the flag
+            raw = device.read_only(table.view(np.uint8), np.uint8)
             plan = Plan(
                 rates=self._per_row(rates[steps]),
                 batch_size=size,
@@ -130,8 +133,9 @@ class FusedSteps(CentredSteps):
                 key=key,
                 first_step=steps.start,
             )
-            data, board = Data(raw, table.itemsize, visits), new_board(parts)
-            self.engine.together(partial(contrastive_steps, state, plan, data, board), parts)
+            data, board = Data(raw, table.itemsize, device.put(visits)), new_board(parts)
+            run = partial(device.rbm_contrastive.contrastive_steps, state, plan, data, board)
+            self.engine.together(run, parts)
         state.visible_bias[len(state.weights) :] = 0  # the other kernels need zero padding
         state.hidden_biases.sum(axis=0, out=self.layers[2])
 

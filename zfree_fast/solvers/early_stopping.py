@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.layout import Array
-from ..models.bilinear import copy_table
 from .adagrad import AdagradSteps
 from .minibatch import check_finite, new_key
 
@@ -73,7 +72,7 @@ def descend(
         if len(held_rows):
             loss = steps.loss(held_rows, held_weights, fixed_key)
             least = min(validation, default=np.inf)
-            best = copy_table(steps.average) if loss < least else best
+            best = steps.snapshot() if loss < least else best
             idle = 0 if loss < least - _GAIN else idle + 1
             validation.append(loss)
         report((validation or training)[-1])

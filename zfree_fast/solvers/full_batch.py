@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.protocols import Family, Model, Sums
 from .lbfgs import dot, lbfgs
@@ -35,13 +36,14 @@ def minimise(
     start: Array,
     penalty: Penalty,
     *,
+    device: Device,
     max_iter: int,
     tol: float,
     report: Callable[[float], None],
 ) -> Solution:
     """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic while that works."""
     size, stiffness = len(family.scales), penalty.l2 * family.scales**2
-    l1 = penalty.l1 * family.scales if penalty.l1 else np.empty(0)
+    l1 = penalty.l1 * family.scales[: size if penalty.l1 else 0]
 
     def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
         loss, gradients = mean(family.model(point, dtype))
@@ -51,7 +53,9 @@ def minimise(
 
     losses: list[float] = []
     for dtype in (np.float32, np.float64) if tol >= _FLOAT32_TOL else (np.float64,):
-        iterates = lbfgs(partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps))
+        iterates = lbfgs(
+            partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps), device
+        )
         here = next(iterates)
         while here.residual > tol and len(losses) < max_iter and (there := next(iterates, None)):
             here = there

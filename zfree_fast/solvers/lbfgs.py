@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import layout
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.quasi_newton import two_loops
 
 _MEMORY = 10
 _TRIALS = 20
@@ -40,10 +39,11 @@ def dot(left: Array, right: Array) -> float:
 class _Curvature:
     """The last few steps and gradient changes. They only steer, so float32 is enough."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, device: Device) -> None:
+        self._two_loops = device.quasi_newton.two_loops
         self.size, self.count = size, 0  # pair k lies in row k % _MEMORY
-        self._steps, self._changes = (layout.zeros(_MEMORY, size, np.float32) for _ in range(2))
-        self._agreements, self._vector = np.empty(_MEMORY), layout.zeros(1, size, np.float32)[0]
+        self._steps, self._changes = (device.zeros(_MEMORY, size, np.float32) for _ in range(2))
+        self._agreements, self._vector = np.empty(_MEMORY), device.zeros(1, size, np.float32)[0]
 
     def add(self, step: Array, change: Array) -> None:
         length = dot(step, step) ** 0.5  # a common factor cancels, and keeps float32 in range
@@ -61,15 +61,15 @@ class _Curvature:
         self._vector[: self.size] = slope / length
         rows = np.arange(max(0, self.count - _MEMORY), self.count) % _MEMORY
         pairs = self._steps, self._changes, self._agreements
-        two_loops(pairs, rows, np.empty(_MEMORY), self._vector)
-        return np.multiply(self._vector[: self.size], length, dtype=np.float64)
+        self._two_loops(pairs, rows, np.empty(_MEMORY), self._vector)
+        return length * self._vector[: self.size].astype(np.float64)
 
 
 def _search(
     visit: Callable[[Array], Iterate], here: Iterate, direction: Array, n_l1: int, noise: float
 ) -> Iterate | None:
     """Return a lower point, at which the slope has flattened if possible."""
-    orthant = np.sign(np.where(here.point[:n_l1], here.point[:n_l1], -here.slope[:n_l1]))
+    orthant = np.sign(np.where(here.point[:n_l1] != 0, here.point[:n_l1], -here.slope[:n_l1]))
     best, size, low, high = None, 1.0, 0.0, np.inf
     for _ in range(_TRIALS):
         point = here.point + size * direction
@@ -93,20 +93,26 @@ def _search(
 
 
 def lbfgs(
-    function: Callable[[Array], tuple[float, Array]], start: Array, l1: Array, noise: float
+    function: Callable[[Array], tuple[float, Array]],
+    start: Array,
+    l1: Array,
+    noise: float,
+    device: Device = CPU,
 ) -> Iterator[Iterate]:
     """Yield the start and then ever lower points, until no step makes progress.
 
     The loss is ``function(x)[0] + l1 @ abs(x[:len(l1)])``, with relative rounding error ``noise``.
     """
-    n_l1, curvature = len(l1), _Curvature(len(start))
+    n_l1, curvature = len(l1), _Curvature(len(start), device)
 
     def visit(point: Array) -> Iterate:
         loss, gradient = function(point)
         if not n_l1:
             return Iterate(point, loss, gradient, gradient)
         weights, slope = point[:n_l1], gradient.copy()
-        slope[:n_l1] += np.where(weights, l1 * np.sign(weights), -np.clip(gradient[:n_l1], -l1, l1))
+        slope[:n_l1] += np.where(
+            weights != 0, l1 * np.sign(weights), -np.clip(gradient[:n_l1], -l1, l1)
+        )
         return Iterate(point, loss + dot(l1, np.abs(weights)), gradient, slope)
 
     here = visit(start)

@@ -1,0 +1,81 @@
+"""The GPU as a `Device`."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from ..devices import Device, on_gpu
+from ..layout import Array, padded
+from ..simd import PANEL
+from . import arrays  # first, so that a missing extra is named before Numba looks for CUDA
+
+# isort: split
+from . import (
+    adaptive,
+    bilinear,
+    centring,
+    grouping,
+    ising,
+    links,
+    nce,
+    products,
+    quasi_newton,
+    rbm,
+    rbm_contrastive,
+    rbm_flips,
+    rbm_flips_direct,
+    softmax,
+)
+
+TWINS = (
+    *(adaptive, bilinear, centring, grouping, ising, links, nce, products, quasi_newton, rbm),
+    *(rbm_contrastive, rbm_flips, rbm_flips_direct, softmax),
+)
+
+
+class Gpu(Device):
+    """CuPy's current card and stream."""
+
+    is_gpu, speed = True, 16
+
+    def __init__(self) -> None:
+        arrays.require_card()
+        self.xp = arrays.xp
+        vars(self).update({twin.__name__.rpartition(".")[2]: twin for twin in TWINS})
+
+    def put(self, values: Any) -> Array:
+        """Return values as a device array, with no copy if they are on the GPU already."""
+        return arrays.put(values)
+
+    def get(self, array: Array) -> Array:
+        """Return a copy on the host."""
+        return arrays.get(array)
+
+    def can_keep(self, n_bytes: int) -> bool:
+        """Allow data half of the free memory, and leave the rest for the work."""
+        return 2 * n_bytes <= arrays.free_bytes()
+
+    def beside(self, values: tuple[Any, ...]) -> AbstractContextManager[Any]:
+        """Return a context in which work goes to the card that holds some arrays."""
+        return arrays.card_of(list(filter(on_gpu, values)))
+
+    def using_stream(self, handle: int) -> AbstractContextManager[Any]:
+        """Return a context in which work goes to another library's stream."""
+        return arrays.using_stream(handle)
+
+    @contextmanager
+    def filling(self, out: Array) -> Iterator[Array]:
+        """Yield a device array, and then copy it to the host's ``out``."""
+        target = self.xp.empty(out.shape, out.dtype)
+        yield target
+        out[...] = self.get(target)
+
+    def read_only(self, values: Any, dtype: DTypeLike) -> Array:
+        """Return a C-ordered device array of a dtype, with no copy if possible."""
+        return self.xp.ascontiguousarray(self.put(values), dtype)
+
+    def empty(self, rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> Array:
+        """Allocate a matrix with padded rows."""
+        return self.xp.empty((rows, padded(columns, multiple)), dtype)

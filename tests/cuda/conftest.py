@@ -1,0 +1,24 @@
+"""These tests run on a GPU, or in the simulator when ``NUMBA_ENABLE_CUDASIM=1``."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from zfree_fast.kernels import devices
+from zfree_fast.kernels.cuda.arrays import SIMULATED
+
+from . import strict
+
+EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
+settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)
+settings.load_profile("cuda")
+
+
+@pytest.fixture
+def gpu():
+    """Return the device. A simulated one gets arrays that are as choosy as CuPy's."""
+    with pytest.MonkeyPatch.context() as patch:
+        if SIMULATED:
+            strict.install(patch)
+        yield devices.named("cuda")

@@ -1,0 +1,60 @@
+"""Run small fits in the simulator, and print the argument types of each kernel's launches."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from zfree_fast import BernoulliRBM, Ising, LogBilinear, losses
+from zfree_fast.kernels import devices
+from zfree_fast.kernels.cuda import runtime
+
+from ..test_nce_losses import cast, problem
+from . import strict
+
+
+def describe(value):
+    if isinstance(value, tuple):
+        return [describe(each) for each in value]
+    array = np.asarray(value)
+    layout = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else "A"
+    return f"{array.dtype} {array.ndim} {layout}"
+
+
+def work():
+    gpu, rng = devices.named("cuda"), np.random.default_rng(0)
+    X, settings = np.eye(3)[[0, 1, 2, 0]], {"n_iter": 1, "device": "cuda"}
+    for graph in None, sparse.eye_array(3, k=1):
+        Ising(graph=graph, method="sml", **settings).fit(X).gibbs(X)
+        for tol in 1e-3, 0:
+            Ising(graph=graph, max_iter=1, tol=tol, **settings).fit(X)
+    for shared in False, True:
+        LogBilinear(2, n_negatives=2, shared_negatives=shared, **settings).fit(X, X[:, 0]).predict(
+            X
+        )
+    for dtype in np.float32, np.float64:
+        rbm = BernoulliRBM(2, **settings).fit(X.astype(dtype))
+        rbm.score_samples(X / 2), rbm.transform(X), rbm.gibbs(X)
+        biases = rbm.intercept_visible_, rbm.intercept_hidden_
+        for scale in 1, 1e6:
+            losses.rbm_ratio_matching(gpu.put(X), scale * rbm.components_, *biases)
+        for function in losses.ranking_nce, losses.binary_nce:
+            function(*map(gpu.put, cast(problem(rng, 2, 2, 2, 2), dtype).values()))
+
+
+if __name__ == "__main__":
+    seen, launch = {}, runtime.launch
+
+    def record(function, grid, block, *arguments):
+        signatures = seen.setdefault(function.py_func.__name__, [])
+        if describe(arguments) not in signatures:
+            signatures.append(describe(arguments))
+        launch(function, grid, block, *arguments)
+
+    runtime.launch = record
+    strict.install(pytest.MonkeyPatch())
+    warnings.simplefilter("ignore")
+    work()
+    print(json.dumps(seen))

@@ -1,0 +1,226 @@
+"""The CUDA kernels against the slow references, at shapes that cross their tiles' edges."""
+
+import inspect
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from zfree_fast import AliasSampler, losses
+from zfree_fast.data.rows import Rows
+from zfree_fast.engines.threads import Threads
+from zfree_fast.kernels.centring import Offsets
+from zfree_fast.kernels.cuda.alias import draw_streams
+from zfree_fast.kernels.cuda.arrays import SIMULATED
+from zfree_fast.kernels.cuda.device import TWINS
+from zfree_fast.kernels.cuda.runtime import BLOCK, WARP
+from zfree_fast.kernels.devices import CPU
+from zfree_fast.models.ising import from_matrix
+from zfree_fast.models.rbm import RBM, pad_layers
+from zfree_fast.objectives.contrastive import Contrastive
+from zfree_fast.solvers.centred import FusedSteps
+
+from ..cases import assert_close, keys, parameters, random_ising, random_rbm, rngs
+from ..reference import bilinear, chains, models, nce
+from ..test_models import assert_same_chains
+from ..test_nce_losses import ON_SCORES, ON_TABLE, cast, either_loss, either_noise, problem, put
+
+either_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+either_link = pytest.mark.parametrize("method", models.LINKS)
+sizes = st.integers(1, 19 if SIMULATED else 140)
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("twin", TWINS, ids=lambda twin: twin.__name__)
+def test_twins_have_the_same_signatures(twin):
+    cpu = vars(getattr(CPU, twin.__name__.rpartition(".")[2]))
+    shared = [name for name, x in vars(twin).items() if inspect.isfunction(x) and name in cpu]
+    assert shared
+    for name in {name for name in shared if name[0] != "_"} - {"kernel", "sigmoid", "softplus"}:
+        names = [list(inspect.signature(x).parameters) for x in (getattr(twin, name), cpu[name])]
+        assert names[0] == names[1]
+
+
+def check_flips(gpu, kind, method, model, X, weights, dtype):
+    arrays = map(gpu.put, (X, *parameters(model, dtype)))
+    loss, gradients = getattr(losses, f"{kind}_{method}")(*arrays, sample_weight=gpu.put(weights))
+    expected, wanted = models.flip_mean(model, method, X, weights)
+    scale = max(1, np.abs(model.log_p(X)).max() / 10)
+    assert_close(loss, expected, dtype, scale)
+    for gradient, exact in zip(gradients, wanted, strict=True):
+        assert isinstance(gradient, gpu.xp.ndarray)
+        assert gradient.dtype == dtype
+        assert_close(gpu.get(gradient), exact, dtype, scale)
+
+
+@either_link
+@either_dtype
+@given(rng=rngs, shape=st.tuples(sizes, sizes), scale=st.sampled_from([0.3, 4, 1e3]))
+@example(rng=RNG, shape=(9, WARP + 1), scale=1)
+def test_ising_flips(gpu, method, dtype, rng, shape, scale):
+    model, X = random_ising(rng, shape[1], scale, dtype), rng.random(shape) < 0.4
+    check_flips(gpu, "ising", method, model, X, rng.random(len(X)), dtype)
+
+
+@either_link
+@either_dtype
+@given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), scale=st.sampled_from([0.3, 4, 30]))
+@example(rng=RNG, shape=(9, 2 * BLOCK + 1, 2), scale=1)
+@example(rng=RNG, shape=(2, 3, BLOCK + 1), scale=4)
+@example(rng=RNG, shape=(8 * BLOCK + 1, 1, 1), scale=1)
+@example(rng=RNG, shape=(3, 4, 5), scale=1e3)
+def test_rbm_flips(gpu, method, dtype, rng, shape, scale):
+    model, X = random_rbm(rng, *shape[1:], scale, dtype), rng.random(shape[:2]) < 0.4
+    check_flips(gpu, "rbm", method, model, X, rng.random(len(X)), dtype)
+
+
+@pytest.mark.parametrize("weight", [-20, 20])
+@pytest.mark.parametrize("bias", [-400, 0, 400])
+def test_rbm_products_survive_weights_of_one_sign(gpu, weight, bias):
+    model = models.RBM(np.full((19, 2), float(weight)), np.zeros(2), np.full(19, float(bias)))
+    check_flips(gpu, "rbm", "pseudolikelihood", model, models.all_states(2), np.ones(4), np.float32)
+
+
+@either_dtype
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@given(rng=rngs, rows=sizes, width=st.integers(1, 5 if SIMULATED else 70), key=keys)
+def test_ising_chains_and_energies(gpu, dtype, container, rng, rows, width, key):
+    slow, X = random_ising(rng, width, 1, dtype, density=0.6), rng.random((rows, width)) < 0.4
+    couplings, fields = parameters(slow, dtype)
+    model, cpu = (from_matrix(container(couplings), fields, device) for device in (gpu, CPU))
+    block, weights = gpu.put(X), rng.normal(size=rows)
+    assert_close(gpu.get(model.energy(block)), -slow.log_p(1.0 * X), dtype)
+    pairs = model.energy_gradient(block, gpu.put(weights)), cpu.energy_gradient(X, weights)
+    for actual, expected in zip(*pairs, strict=True):
+        assert_close(gpu.get(actual), expected, dtype)
+    expected = chains.ising_gibbs(slow, X, key, 2, 128)
+    assert_same_chains(gpu.get(model.gibbs(block, key, 2, 128)), expected, dtype)
+
+
+@either_dtype
+@given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), key=keys)
+@example(rng=RNG, shape=(2, 4 * BLOCK + 1, 2), key=2**63 - 1)
+def test_rbm_chains_and_energies(gpu, dtype, rng, shape, key):
+    slow, X = random_rbm(rng, *shape[1:], 0.5, dtype), rng.choice([0, 0, 1, 0.25], shape[:2])
+    model, block = RBM.from_components(*parameters(slow, dtype), gpu), gpu.put(X)
+    assert_close(gpu.get(model.hidden_means(block)), slow.hidden_means(X), dtype)
+    assert_close(gpu.get(model.energy(block)), -slow.log_p(X), dtype)
+    expected = models.flip_losses(slow, "pseudolikelihood", X)
+    assert_close(gpu.get(model.flip_losses(0, block)), expected, dtype)
+    expected = chains.rbm_gibbs(slow, X, key, 2, 12)
+    assert_same_chains(gpu.get(model.gibbs(block, key, 2, 12)), expected, dtype)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@given(rng=rngs, shape=st.tuples(sizes, st.integers(7, 10), sizes, sizes), key=keys)
+def test_contrastive_steps(gpu, persistent, rng, shape, key):
+    (rows, size, width, n_hidden), objective = shape, Contrastive(2, persistent)
+    model, order = random_rbm(rng, width, n_hidden, 0.1), rng.permutation(rows)
+    X, rates = rng.choice([0, 0, 1, 0.25], (rows, width)), rng.random(-(-rows // size)) / 20
+    means, start = (
+        (X.mean(axis=0), rng.random(n_hidden)),
+        1.0 * (rng.random((size, n_hidden)) < 0.5),
+    )
+    layers = pad_layers(model.components.T, model.visible, model.hidden, float, gpu)
+    offsets, states = Offsets(*(gpu.pad(each, float) for each in means)), gpu.pad(start, float)
+    steps = FusedSteps(
+        layers, n_hidden, offsets, True, 0.2, size, Threads(1, gpu), objective, states
+    )
+    steps.epoch(Rows(X), order, rates, key)
+    batches, settings = np.split(X[order], range(size, rows, size)), {"l2": 0.2, "tracking": 1e-3}
+    model, ends, lam = chains.contrastive_epoch(
+        model, batches, start, means, rates / (1 + rates * 0.2) / size,
+        objective=objective, key=key, **settings,
+    )  # fmt: skip
+    np.testing.assert_array_equal(gpu.get(states)[:, :n_hidden], ends)
+    expected = pad_layers(model.components.T, model.visible, model.hidden, float)
+    for actual, wanted in zip(
+        (*layers, offsets.hidden), (*expected, CPU.pad(lam, float)), strict=True
+    ):
+        assert_close(gpu.get(actual), wanted, np.float64)
+
+
+@given(rng=rngs, size=sizes, key=keys, step=st.integers(0, 2**40))
+def test_alias_draws(gpu, rng, size, key, step):
+    table, out = AliasSampler(rng.random(size))._table, gpu.xp.empty((2, 70), np.int64)
+    draw_streams(gpu.put(table), key, step, out)
+    expected = [bilinear.alias_draws(table, key, step, stream, 70) for stream in (0, 1)]
+    np.testing.assert_array_equal(gpu.get(out), expected)
+
+
+@either_loss
+@either_noise
+@either_dtype
+@given(
+    rng=rngs,
+    shape=st.tuples(st.integers(1, 5) if SIMULATED else sizes, sizes, sizes, sizes),
+    scale=st.sampled_from([1, 1e4]),
+    mask_hits=st.booleans(),
+)
+@example(rng=RNG, shape=(2, 4 * WARP + 1, 3, 3), scale=1, mask_hits=True)
+@example(rng=RNG, shape=(2, 1, 1, 3), scale=1, mask_hits=True)
+def test_table_losses(gpu, ranking, shared, dtype, rng, shape, scale, mask_hits):
+    arrays, weights = (
+        problem(rng, *shape, shared=shared, dtype=dtype, scale=scale),
+        rng.random(shape[0]),
+    )
+    inputs = {name: gpu.put(x) for name, x in cast(arrays, dtype).items()}
+    loss, (by_query, (rows, by_item), (_, by_bias)) = ON_TABLE[ranking](
+        **inputs, sample_weight=weights, mask_hits=mask_hits, sparse=True
+    )
+    expected, wanted = nce.on_table(ranking, **arrays, weights=weights, mask_hits=mask_hits)
+    rows = gpu.get(rows)
+    np.testing.assert_array_equal(rows, np.union1d(arrays["positives"], arrays["negatives"]))
+    assert_close(loss, expected, dtype, scale)
+    assert_close(gpu.get(by_query), wanted[0], dtype, scale)
+    assert_close(gpu.get(by_item), wanted[1][rows], dtype, scale**2)
+    assert_close(gpu.get(by_bias), wanted[2][rows], dtype, scale)
+
+
+def test_an_item_that_fills_several_chunks(gpu, rng):
+    """Its sum is carried between them. Ids and log q may stay on the host."""
+    arrays = problem(rng, 2, 3, 4, 6 * BLOCK, shared=True)
+    arrays["negatives"][: 5 * BLOCK] = 2
+    inputs = arrays | {name: gpu.put(arrays[name]) for name in ("queries", "items", "bias")}
+    expected = nce.on_table(True, **arrays, weights=np.ones(2))[1]
+    for actual, wanted in zip(losses.ranking_nce(**inputs)[1], expected, strict=True):
+        assert_close(gpu.get(actual), wanted, np.float64)
+
+
+@either_loss
+@either_dtype
+@given(rng=rngs, n_rows=sizes, count=sizes, scale=st.sampled_from([1, 1e4]))
+def test_score_losses(gpu, ranking, dtype, rng, n_rows, count, scale):
+    scores, log_q = rng.normal(0, scale, (n_rows, count + 1)).astype(dtype), rng.random(count)
+    scores[:, 1:][rng.random((n_rows, count)) < 0.3] = -np.inf
+    inputs = gpu.put(scores)
+    loss, gradients = ON_SCORES[ranking](inputs[:, 0], inputs[:, 1:], 0.0, gpu.put(log_q))
+    expected = nce.from_scores(ranking, scores - np.append(0, log_q), np.ones(n_rows))
+    assert_close(loss, expected[0], dtype, scale)
+    assert_close(np.column_stack(list(map(gpu.get, gradients))), expected[1], dtype, scale)
+
+
+@either_loss
+@pytest.mark.parametrize(
+    ("name", "index", "value", "message"),
+    [
+        ("negatives", (1, 3), -1, r"negatives\[1, 3\] is -1, which is out of range"),
+        ("log_q", 3, -np.inf, "is id 3, whose log_q is -inf, so q = 0"),
+        ("bias", 3, np.nan, r"bias\[3\] is nan"),
+    ],
+)
+def test_bad_device_arrays_are_named(gpu, rng, ranking, name, index, value, message):
+    arrays = problem(rng)
+    arrays[name] = put(arrays[name], index, value)
+    with pytest.raises(ValueError, match=message):
+        ON_TABLE[ranking](*map(gpu.put, arrays.values()))
+
+
+def test_bad_bits_and_sparse_couplings_are_named(gpu):
+    X, fields = gpu.put([[0, 0.5]]), np.zeros(2)
+    with pytest.raises(ValueError, match=r"Column 1 of X holds 0\.5"):
+        losses.ising_pseudolikelihood(X, np.zeros((2, 2)), fields)
+    with pytest.raises(ValueError, match="Sparse couplings have no CUDA path"):
+        losses.ising_pseudolikelihood(X, sparse.csr_array((2, 2)), fields)
