@@ -18,30 +18,38 @@ def zipf(n_items, size):
     return AliasSampler(1 / np.arange(1, n_items + 1)).sample(size, 0)
 
 
-@pytest.mark.parametrize("count", [5, 64, 256])
-@pytest.mark.parametrize(("shared", "target"), [(False, 2), (True, 8)], ids=["own", "shared"])
-def test_against_gensim(race, report, benchmark, shared, target, count):
-    """Each side predicts every token from two words on either side, for gensim's five epochs.
+@pytest.mark.parametrize(
+    ("sharing", "count"),
+    [("own", 5), ("own", 64), ("own", 256), ("shared", 64), ("shared", 256), ("shared", 1024)],
+)
+def test_against_gensim(race, report, benchmark, sharing, count):
+    """Each side predicts every token from two words on either side, for gensim's five epochs or,
+    with many negatives, for fewer.
 
     Ours is a whole fit. Building gensim's vocabulary and weights is not timed.
     """
-    tokens = zipf(N_WORDS, N_TOKENS)
+    tokens, shared, epochs = zipf(N_WORDS, N_TOKENS), sharing == "shared", min(5, 1024 // count)
     X = sliding_window_view(np.pad(tokens, 2, constant_values=-1), 5)[:, [0, 1, 3, 4]]
     sentences = tokens.astype(str).reshape(-1, 1000).tolist()
     settings = {"window": 2, "shrink_windows": False, "sample": 0, "min_count": 1, "workers": 2}
     peer = Word2Vec(vector_size=128, negative=count, **settings)
     peer.build_vocab(sentences)
     model = LogBilinear(
-        128, n_negatives=count, shared_negatives=shared, n_iter=5, early_stopping=False, n_threads=2
+        128,
+        n_negatives=count,
+        shared_negatives=shared,
+        n_iter=epochs,
+        early_stopping=False,
+        n_threads=2,
     )
 
     def agree(ours, theirs):  # different losses, but the same work
         assert ours.n_iter_ * N_TOKENS == theirs[0]
         assert len(ours.classes_) == len(peer.wv)
 
-    peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=5)}
-    race(partial(model.fit, X, tokens), peers, agree, target=target, rounds=3, trials=1)
-    rate = 5 * N_TOKENS * (count + 1) / benchmark.stats["median"]
+    peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=epochs)}
+    race(partial(model.fit, X, tokens), peers, agree, target=8 if shared else 2, rounds=3, trials=1)
+    rate = epochs * N_TOKENS * (count + 1) / benchmark.stats["median"]
     report(f"{rate / 1e6:.0f} million candidates a second")
 
 

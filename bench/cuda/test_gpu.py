@@ -3,7 +3,6 @@
 The table goes to ``gpu-results.md``. In the simulator, this runs at toy sizes to check itself.
 """
 
-import time
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def lines():
     """Collect the table, and write it even if a benchmark fails."""
     card = "the simulator, which measures nothing" if SIMULATED else torch.cuda.get_device_name()
     lines = [
-        f"{card}; {xp.__name__} {xp.__version__}, PyTorch {torch.__version__}; {time.strftime('%F')}",
+        f"{card}; {xp.__name__} {xp.__version__}, PyTorch {torch.__version__}",
         "",
         f"| work | ours | peer | ratio | target | ours on {available_threads()} CPU threads |",
         "| --- | --- | --- | --- | --- | --- |",

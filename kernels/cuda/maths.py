@@ -1,6 +1,7 @@
 """Scalar formulas, as in the CPU's `maths` and `links`. No exponent here is positive."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from .arrays import SIMULATED
 from .runtime import device_function
 
 # Constants that take the precision of the other operand: compiled, a Python float would not.
-ZERO, HALF, ONE, TWO, LOWEST = map(float if SIMULATED else np.float32, (0, 0.5, 1, 2, -np.inf))
+_CONSTANT: Any = float if SIMULATED else np.float32
+ZERO, HALF, ONE, TWO, LOWEST = map(_CONSTANT, (0, 0.5, 1, 2, -np.inf))
 
 
 @device_function

@@ -71,10 +71,9 @@ def test_kernel_assembles_cleanly(name, capability, signatures, monkeypatch, tmp
 
 def test_compilation_works_without_row_stack(signatures):
     script = f"""
-import numpy, pytest
+import numpy, pytest, zfree_fast
 if hasattr(numpy, "row_stack"):
     del numpy.row_stack
-    numpy.__all__.remove("row_stack")
 from tests.cuda.test_compilation import compile_ptx
 print(compile_ptx("_activate", {signatures["_activate"][0]}, (9, 0), pytest.MonkeyPatch()))
 """

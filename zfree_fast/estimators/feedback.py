@@ -61,10 +61,10 @@ def check_minibatch(before: float, after: float, learning_rate: float) -> None:
 
 def check_history(history: History, learning_rate: float) -> None:
     """Warn if sparse Adagrad made the loss worse, or ran out of epochs while it was helping."""
-    if (least := min(history.validation or history.training[-1:])) > 1.05 * history.start + 0.3:
+    if history.end > 1.05 * history.start + 0.3:
         warn(
             f"The fit ended worse than the items' own rates: its loss rose from "
-            f"{history.start:.4g} to {least:.4g}. Lower learning_rate (now {learning_rate:g}).",
+            f"{history.start:.4g} to {history.end:.4g}. Lower learning_rate (now {learning_rate:g}).",
             ConvergenceWarning,
         )
     elif history.cut_short:

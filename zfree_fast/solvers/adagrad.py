@@ -32,7 +32,7 @@ _SOFTMAX_GROUPS = 8  # at most, since each holds a gradient for every item
 _CALL_WORK = 1 << 30  # candidates x width in one kernel call, so that Ctrl-C is answered
 _THREAD_WORK = 1 << 18  # the same in one step, below which a second thread only adds waits
 _LOOKS = 32  # the most times in an epoch that the average takes in the table
-_LOOK_COST = 100  # step work between looks, for each number in the table, so that they stay cheap
+_LOOK_COST = 400  # step work between looks, for each number in the table, so that they stay cheap
 _RECENCY = 4  # the average gives the first share s of a run the weight s ** _RECENCY
 
 

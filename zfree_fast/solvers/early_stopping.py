@@ -23,9 +23,10 @@ class Stopping(NamedTuple):
 
 
 class History(NamedTuple):
-    """Mean losses: at the start, then for each epoch."""
+    """Mean losses: on the same rows at the start and the end, then for each epoch."""
 
     start: float
+    end: float
     training: list[float]
     validation: list[float]
     cut_short: bool  # the held-out loss was still falling
@@ -68,7 +69,7 @@ def descend(
     best, idle = None, 0
     while len(training) < stopping.n_epochs and idle < patience:
         training.append(steps.epoch(rng.permutation(rows), training_weights, rate, new_key(rng)))
-        check_finite(steps.largest(), len(training), rate)
+        check_finite(training[-1], len(training), rate)  # a loss that large needs such parameters
         if len(held_rows):
             loss = steps.loss(held_rows, held_weights, fixed_key)
             least = min(validation, default=np.inf)
@@ -78,4 +79,6 @@ def descend(
         report((validation or training)[-1])
     if best is not None:
         steps.finish(best, held_rows, held_weights, rate, new_key(rng))
-    return History(start, training, validation, cut_short=bool(validation) and not idle)
+    check_finite(steps.largest(), len(training), rate)
+    end = min(validation) if validation else steps.loss(*sample, fixed_key)
+    return History(start, end, training, validation, cut_short=bool(validation) and not idle)
