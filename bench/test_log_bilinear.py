@@ -23,9 +23,9 @@ def zipf(n_items, size):
     [("own", 5), ("own", 64), ("own", 256), ("shared", 64), ("shared", 256), ("shared", 1024)],
 )
 def test_against_gensim(race, report, benchmark, sharing, count):
-    """Each side predicts every token from two words on either side, for gensim's five epochs or,
-    with many negatives, for fewer.
+    """Each side predicts every token from two words on either side,.
 
+    It takes gensim's usual five epochs, or fewer with many negatives.
     Ours is a whole fit. Building gensim's vocabulary and weights is not timed.
     """
     tokens, shared, epochs = zipf(N_WORDS, N_TOKENS), sharing == "shared", min(5, 1024 // count)

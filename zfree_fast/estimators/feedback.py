@@ -64,7 +64,8 @@ def check_history(history: History, learning_rate: float) -> None:
     if history.end > 1.05 * history.start + 0.3:
         warn(
             f"The fit ended worse than the items' own rates: its loss rose from "
-            f"{history.start:.4g} to {history.end:.4g}. Lower learning_rate (now {learning_rate:g}).",
+            f"{history.start:.4g} to {history.end:.4g}. "
+            f"Lower learning_rate (now {learning_rate:g}).",
             ConvergenceWarning,
         )
     elif history.cut_short:
