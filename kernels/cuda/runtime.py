@@ -21,8 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 __all__ = ["cuda"]
 
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 has removed it.
-if not SIMULATED and not hasattr(np, "row_stack"):
-    np.vstack = lambda *args, **options: np.vstack(*args, **options)  # type: ignore[attr-defined, unused-ignore]
+if not SIMULATED:
+    vars(np).setdefault("row_stack", lambda *args, **options: np.vstack(*args, **options))
 
 WARP, BLOCK = (4, 8) if SIMULATED and not os.environ.get("ZFREE_FULL_BLOCKS") else (32, 128)
 _MOST_BLOCKS = 2 if SIMULATED else 1 << 16  # past this, each thread takes several items
