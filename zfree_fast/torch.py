@@ -24,17 +24,18 @@ __all__ = ["binary_nce", "binary_nce_from_scores", "ranking_nce", "ranking_nce_f
 @contextmanager
 def _beside(values: tuple[Any, ...]) -> Iterator[Device]:
     """Yield the tensors' device. On a GPU, our work joins PyTorch's current stream."""
-    places = {each.device for each in values if isinstance(each, Tensor)} - {torch.device("cpu")}
-    if not places:
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    if all(each.is_cpu for each in tensors):
         yield devices.CPU
         return
+    places = {each.device for each in tensors if each.requires_grad or not each.is_cpu}
     if len(places) > 1 or next(iter(places)).type != "cuda":
         raise ValueError(
             f"The tensors are on {sorted(map(str, places))}, but these losses run on the CPU or on "
             "one CUDA device."
         )
     device, place = devices.named("cuda"), places.pop()
-    on_card = tuple(each.detach() for each in values if isinstance(each, Tensor) and each.is_cuda)
+    on_card = tuple(each.detach() for each in tensors if each.is_cuda)
     stream = torch.cuda.current_stream(place).cuda_stream
     with torch.cuda.device(place), device.beside(on_card), device.using_stream(stream):
         yield device
@@ -69,11 +70,17 @@ class _OnTable(torch.autograd.Function):
             gradients = [scale * torch.from_dlpack(result.by_query), None, None]
             if any(wanted[1:]):
                 arrays = result.by_table(engine, sparse=ctx.sparse, scale=scale.item())
-                gradients[1:] = map(torch.from_dlpack, arrays)
+                gradients[1:] = map(_owned, arrays)
                 if ctx.sparse:
                     gradients[1:] = [_sparse(result.rows, x, ctx.n_items) for x in gradients[1:]]
         kept = (each if want else None for each, want in zip(gradients, wanted, strict=True))
         return None, *kept, None, None, None
+
+
+def _owned(array: Any) -> Tensor:
+    """Return a gradient as a tensor. CuPy's pool cannot see PyTorch use it in another stream."""
+    tensor = torch.from_dlpack(array)
+    return tensor.clone() if tensor.is_cuda else tensor
 
 
 def _sparse(rows: Any, values: Any, n_items: int) -> Tensor:

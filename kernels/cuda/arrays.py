@@ -45,7 +45,8 @@ def is_array(value: Any) -> bool:
 
 def put(values: Any) -> Array:
     """Return values as a device array. Another library's GPU array is shared, in stream order."""
-    if hasattr(values, "__cuda_array_interface__") and not is_array(values):
+    foreign = hasattr(values, "__cuda_array_interface__") and not is_array(values)
+    if foreign and hasattr(values, "__dlpack__"):
         return xp.from_dlpack(values)
     return xp.asarray(values)
 
@@ -64,7 +65,8 @@ def free_bytes() -> int:
 
 def card_of(values: list[Any]) -> AbstractContextManager[Any]:
     """Return a context that makes the card that holds some GPU arrays the current one."""
-    cards = {int(each.__dlpack_device__()[1]) for each in values}
+    arrays = (each if hasattr(each, "__dlpack_device__") else put(each) for each in values)
+    cards = {int(each.__dlpack_device__()[1]) for each in arrays}
     if len(cards) > 1:
         raise ValueError(f"The arrays are on different GPUs, {sorted(cards)}. Move them to one.")
     return xp.cuda.Device(cards.pop()) if cards and not SIMULATED else nullcontext()

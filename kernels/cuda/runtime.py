@@ -27,21 +27,24 @@ if not SIMULATED:
 WARP, BLOCK = (4, 8) if SIMULATED and not os.environ.get("ZFREE_FULL_BLOCKS") else (32, 128)
 _MOST_BLOCKS = 2 if SIMULATED else 1 << 16  # past this, each thread takes several items
 
+# Link-time optimisation is off, so that a card runs the PTX that the compilation tests check.
+_OPTIONS = {} if SIMULATED else {"lto": False}
+
 KERNELS: list[Any] = []
 
 
 def kernel(function: Callable[..., None]) -> Any:
     """Compile an entry point at its first launch, cached on disk if there is somewhere to write."""
     try:
-        KERNELS.append(cuda.jit(function, cache=True))
+        KERNELS.append(cuda.jit(function, cache=True, **_OPTIONS))
     except RuntimeError:
-        KERNELS.append(cuda.jit(function))
+        KERNELS.append(cuda.jit(function, **_OPTIONS))
     return KERNELS[-1]
 
 
 def device_function(function: F) -> F:
     """Compile a scalar function for kernels to call. It must not use ``cuda``."""
-    return function if SIMULATED else cast(F, cuda.jit(function, device=True))
+    return function if SIMULATED else cast(F, cuda.jit(function, device=True, **_OPTIONS))
 
 
 def _warp_reduction(combine: Callable[[float, float], float]) -> Callable[[float], float]:

@@ -18,7 +18,7 @@ _CALL_WORK = 1 << 31  # multiplications in one call of the Gibbs kernel, so that
 def pad_layers(
     weights: Array, visible: Array, hidden: Array, dtype: DTypeLike, device: Device = CPU
 ) -> Layers:
-    """Copy visible-by-hidden weights and the two biases into the kernels' self.device."""
+    """Copy visible-by-hidden weights and the two biases into the kernels' layout."""
     return device.pad(weights, dtype), device.pad(visible, dtype), device.pad(hidden, dtype)
 
 
@@ -44,7 +44,7 @@ class RBM:
     def from_components(
         cls, components: Array, visible: Array, hidden: Array, device: Device = CPU
     ) -> "RBM":
-        """Return the model with checked parameters in scikit-learn's self.device."""
+        """Return the model with checked parameters in scikit-learn's layout."""
         return cls(
             pad_layers(components.T, visible, hidden, components.dtype, device), len(hidden), device
         )
