@@ -27,6 +27,7 @@ from . import (
     rbm_flips,
     rbm_flips_direct,
     softmax,
+    tempering,
 )
 from .layout import Array
 from .simd import PANEL
@@ -37,7 +38,7 @@ class Device:
 
     adaptive, bilinear, centring, grouping, ising = adaptive, bilinear, centring, grouping, ising
     links, nce, products, quasi_newton, softmax = links, nce, products, quasi_newton, softmax
-    rbm, rbm_contrastive = rbm, rbm_contrastive
+    rbm, rbm_contrastive, tempering = rbm, rbm_contrastive, tempering
     rbm_flips, rbm_flips_direct = rbm_flips, rbm_flips_direct
 
     xp: Any = np

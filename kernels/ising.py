@@ -11,7 +11,7 @@ from .layout import Array
 from .links import apply_link
 from .philox import bernoulli, uniforms
 from .products import add_transposed_product, affine
-from .simd import PANEL, full, load, store, total
+from .simd import LANES, PANEL, full, load, store, total, widen
 from .vector import Lanes
 
 Adjacency = tuple[Array, Array, Array]
@@ -43,8 +43,20 @@ def complete_flips(
         add_transposed_product(states, ZERO, odds, gradients[0])
 
 
+@kernel
+def energies(states: Array, local_fields: Array, fields: Array, out: Array) -> None:
+    """Write each row's energy. The local fields count each coupling twice, and each field once."""
+    for row in range(len(states)):
+        sums = full(out, 0, LANES)
+        for column in range(0, states.shape[1], LANES):
+            twice = load(local_fields, (row, column), LANES) + load(fields, column, LANES)
+            sums += widen(load(states, (row, column), LANES) * twice)
+        out[row] = -0.5 * total(sums)
+
+
 @inline
-def _local_field(graph: Adjacency, fields: Array, spins: Array, site: int, column: int) -> Lanes:
+def local_field(graph: Adjacency, fields: Array, spins: Array, site: int, column: int) -> Lanes:
+    """Return one site's log-odds given the rest, in a panel of rows."""
     indptr, neighbours, couplings = graph
     field = full(spins, fields[site], PANEL)
     for entry in range(np.uint64(indptr[site]), np.uint64(indptr[site + 1])):
@@ -57,7 +69,7 @@ def graph_fields(graph: Adjacency, fields: Array, spins: Array, out: Array) -> N
     """Do ``out = couplings @ spins + fields[:, None]``."""
     for site in range(len(fields)):
         for column in range(0, spins.shape[1], PANEL):
-            store(out, (site, column), _local_field(graph, fields, spins, site, column))
+            store(out, (site, column), local_field(graph, fields, spins, site, column))
 
 
 @kernel
@@ -83,7 +95,7 @@ def graph_sweeps(
     for column in range(0, spins.shape[1], PANEL):
         for step in range(steps[0], steps[1]):
             for site in range(len(fields)):
-                field = _local_field(graph, fields, spins, site, column)
+                field = local_field(graph, fields, spins, site, column)
                 uniform = uniforms(key, step, site, first + column, spins)
                 store(spins, (site, column), bernoulli(field, uniform))
 

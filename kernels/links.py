@@ -42,3 +42,15 @@ def apply_link(
             store(odds, (row, column), derivative)
             add_to(sums, column, derivative)
         losses[row] = total(loss)
+
+
+@kernel
+def logistic_terms(scores: Array, weights: Array) -> float:
+    """Return the weighted sum of softplus over padded scores, and replace each by its slope."""
+    loss = full(scores, 0, _LANES)
+    for start in range(0, len(scores), _LANES):
+        term, slope = link_terms(PSEUDOLIKELIHOOD, load(scores, start, _LANES))
+        weight = load(weights, start, _LANES)
+        loss += weight * term
+        store(scores, start, weight * slope)
+    return total(loss)

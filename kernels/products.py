@@ -19,7 +19,9 @@ from .simd import (
     pack,
     scratch,
     store,
+    total,
     transpose_tile,
+    widen,
 )
 
 _DEPTH = 256  # rows of the right factor in one pass, so that a byte can number them
@@ -138,6 +140,28 @@ def bits_affine(bits: Array, width: int, right: Array, bias: Array, out: Array, 
                     sums += load(tile, (trailing_zeros(rest), 0), PANEL)
                     rest &= rest - _ONE
                 store(out, at, sums)
+
+
+@kernel
+def add_row_dots(matrix: Array, vector: Array, out: Array) -> None:
+    """Do ``out += matrix @ vector``, for an ``out`` of float64."""
+    for row in range(len(matrix)):
+        sums = full(out, 0, LANES)
+        for column in range(0, matrix.shape[1], LANES):
+            sums += widen(load(matrix, (row, column), LANES) * load(vector, column, LANES))
+        out[row] += total(sums)
+
+
+@kernel
+def scale_rows(matrix: Array, factors: Array, out: Array, sums: Array) -> None:
+    """Write ``factors[:, None] * matrix`` to ``out``, which may be it, and the column sums too."""
+    for column in range(0, matrix.shape[1], PANEL):
+        totals = full(matrix, 0, PANEL)
+        for row in range(len(matrix)):
+            scaled = factors[row] * load(matrix, (row, column), PANEL)
+            store(out, (row, column), scaled)
+            totals += scaled
+        store(sums, column, totals)
 
 
 @kernel

@@ -2,10 +2,14 @@
 
 import numpy as np
 from hypothesis import strategies as st
+from scipy import sparse
+
+from zfree_fast import BernoulliRBM, Ising
 
 from .reference import models as reference
 
-METHODS = "pseudolikelihood", "ratio_matching", "cd", "sml"
+METHODS = "pseudolikelihood", "ratio_matching", "cd", "sml", "nce", "self_contrastive"
+KINDS = "dense", "sparse", "rbm"
 
 rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 dtypes = st.sampled_from([np.float32, np.float64])
@@ -37,6 +41,43 @@ def random_rbm(rng, width, n_hidden, scale, dtype=np.float64):
 
 def parameters(model, dtype=np.float64):
     return [value.astype(dtype) for value in vars(model).values()]
+
+
+def random_model(rng, kind, width, scale, dtype=np.float64, n_hidden=4):
+    if kind == "rbm":
+        return random_rbm(rng, width, n_hidden, scale, dtype)
+    return random_ising(rng, width, scale, dtype, density=1 if kind == "dense" else 0.6)
+
+
+def ready(model, kind=None, **arguments):
+    """Return the estimator with a reference model's parameters."""
+    arguments.setdefault("random_state", 0)
+    if isinstance(model, reference.RBM):
+        return BernoulliRBM.from_parameters(*parameters(model), **arguments)
+    couplings = sparse.csr_array(model.couplings) if kind == "sparse" else model.couplings
+    return Ising.from_parameters(couplings, model.fields, **arguments)
+
+
+def slow_twin(estimator):
+    """Return the reference model with an estimator's parameters."""
+    if isinstance(estimator, Ising):
+        return reference.Ising(sparse.csr_array(estimator.couplings_).toarray(), estimator.fields_)
+    biases = estimator.intercept_visible_, estimator.intercept_hidden_
+    return reference.RBM(estimator.components_, *biases)
+
+
+def assert_gradients(model, gradients, expected, dtype, scale=1.0):
+    """Compare a fast model's gradients, in its own layout, with a reference's."""
+    by_pair, *by_bias = map(model.device.get, gradients)
+    if model.n_hidden:
+        assert_close(by_pair[:, : model.n_hidden].T, expected[0], dtype, scale)
+    elif by_pair.ndim == 2:
+        tied = by_pair[:, : model.width] + by_pair[:, : model.width].T
+        assert_close(np.triu(tied, 1), np.triu(expected[0], 1), dtype, scale)
+    else:
+        assert_close(by_pair[:-1], expected[0][tuple(model.graph.edges.T)], dtype, scale)
+    for actual, wanted in zip(by_bias, expected[1:], strict=True):
+        assert_close(actual[: len(wanted)], wanted, dtype, scale)
 
 
 def draw_exact(model, width, n_rows, rng):

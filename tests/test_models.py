@@ -7,11 +7,26 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from zfree_fast import BernoulliRBM, Ising
+from zfree_fast.kernels.devices import CPU
 from zfree_fast.kernels.links import PSEUDOLIKELIHOOD
+from zfree_fast.kernels.tempering import Path
 from zfree_fast.models.ising import from_matrix
 from zfree_fast.models.rbm import RBM
 
-from .cases import assert_close, dtypes, keys, parameters, random_ising, random_rbm, rngs, sizes
+from .cases import (
+    KINDS,
+    assert_close,
+    assert_gradients,
+    dtypes,
+    keys,
+    parameters,
+    random_ising,
+    random_model,
+    random_rbm,
+    ready,
+    rngs,
+    sizes,
+)
 from .reference import chains
 from .reference import models as reference
 
@@ -29,14 +44,9 @@ def test_ising_matches_reference(rng, rows, width, dtype, container, key, n_step
     couplings, fields = parameters(slow, dtype)
     model, weights = from_matrix(container(couplings), fields), rng.normal(size=rows)
     assert_close(model.energy(X), -slow.log_p(1.0 * X), dtype)
-    by_coupling, by_field = model.energy_gradient(X, weights)
-    expected = slow.log_p_gradient(X, -weights)
-    if container is np.asarray:
-        tied = by_coupling[:, :width] + by_coupling[:, :width].T
-        assert_close(np.triu(tied, 1), np.triu(expected[0], 1), dtype)
-    else:
-        assert_close(by_coupling, expected[0][tuple(model.graph.edges.T)], dtype)
-    assert_close(by_field[:width], expected[1], dtype)
+    assert_gradients(
+        model, model.energy_gradient(X, weights), slow.log_p_gradient(X, -weights), dtype
+    )
     expected = chains.ising_gibbs(slow, X, key, n_steps, 128)
     assert_same_chains(model.gibbs(X, key, n_steps, 128), expected, dtype)
 
@@ -51,12 +61,31 @@ def test_rbm_matches_reference(rng, shape, dtype, key, n_steps):
     assert_close(model.energy(X), -slow.log_p(X), dtype)
     expected = reference.flip_losses(slow, "pseudolikelihood", X)
     assert_close(model.flip_losses(PSEUDOLIKELIHOOD, X), expected, dtype)
-    by_weight, by_visible, by_hidden = model.energy_gradient(X, weights)
-    gradients = by_weight[:, :n_hidden].T, by_visible[:width], by_hidden[:n_hidden]
-    for gradient, wanted in zip(gradients, slow.log_p_gradient(X, -weights), strict=True):
-        assert_close(gradient, wanted, dtype)
+    assert_gradients(
+        model, model.energy_gradient(X, weights), slow.log_p_gradient(X, -weights), dtype
+    )
     expected = chains.rbm_gibbs(slow, X, key, n_steps, 12)
     assert_same_chains(model.gibbs(X, key, n_steps, 12), expected, dtype)
+
+
+def check_tempering(device, kind, rng, shape, dtype, key):
+    slow = random_model(rng, kind, shape[1], 0.5, dtype, shape[2])
+    X, free = rng.random((2, *shape[:2])) < 0.7
+    path = Path(rng.normal(size=shape[1]), np.array([0.1, 0.4, 0.4, 1.5]), key, first=64)
+    model, on_device = ready(slow, kind)._model(device, dtype), map(device.put, (X, free))
+    actual = model.temper(*on_device, path._replace(base=device.put(path.base)))
+    states, _, sums, log_weights = map(device.get, actual)
+    expected = chains.temper(slow, X, free, path)
+    assert_same_chains(states, expected[0], dtype)
+    same = (states == expected[0]).all(axis=1)
+    assert_close(sums[same], expected[1][same], dtype)
+    assert_close(log_weights[same], expected[2][same], dtype, scale=shape[1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(rng=rngs, shape=st.tuples(sizes(70), sizes(70), sizes(70)), dtype=dtypes, key=keys)
+def test_tempering_matches_reference(kind, rng, shape, dtype, key):
+    check_tempering(CPU, kind, rng, shape, dtype, key)
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "rbm32", "rbm64"])

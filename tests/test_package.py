@@ -12,9 +12,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = "README.md", "docs/ising.md", "docs/items.md", "docs/losses.md", "docs/rbm.md"
 LAYERS = (
     "torch",
+    "plot",
     "estimators",
     "losses",
     "noise",
+    "inference",
     "solvers",
     "objectives",
     "engines",

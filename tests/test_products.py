@@ -54,6 +54,17 @@ def test_bits_affine(rng, shape, density, dtype):
 
 
 @given(rngs, sizes(140), sizes(140), dtypes)
+def test_row_dots_and_scaling(rng, rows, width, dtype):
+    values, vector = normal(rng, 1, (rows, width), dtype), normal(rng, 1, width, dtype)
+    matrix, sums, dots = CPU.pad(values, dtype), CPU.pad(vector, dtype), np.ones(rows)
+    products.add_row_dots(matrix, sums, dots)
+    assert_close(dots, 1 + values @ vector, dtype)
+    products.scale_rows(matrix, dots.astype(dtype), matrix, sums)
+    assert_close(matrix[:, :width], dots[:, None] * values, dtype)
+    assert_close(sums[:width], dots @ values, dtype)
+
+
+@given(rngs, sizes(140), sizes(140), dtypes)
 def test_transposed(rng, rows, width, dtype):
     source = CPU.pad(rng.random((rows, width)), dtype)
     np.testing.assert_array_equal(products.transposed(source), CPU.pad(source.T, dtype))

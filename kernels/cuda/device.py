@@ -27,11 +27,12 @@ from . import (
     rbm_flips,
     rbm_flips_direct,
     softmax,
+    tempering,
 )
 
 TWINS = (
     *(adaptive, bilinear, centring, grouping, ising, links, nce, products, quasi_newton, rbm),
-    *(rbm_contrastive, rbm_flips, rbm_flips_direct, softmax),
+    *(rbm_contrastive, rbm_flips, rbm_flips_direct, softmax, tempering),
 )
 
 

@@ -27,6 +27,11 @@ def complete_flips(
     add_transposed_product(states, 0, odds, gradients[0])
 
 
+def energies(states: Array, local_fields: Array, fields: Array, out: Array) -> None:
+    """Write each row's energy. The local fields count each coupling twice, and each field once."""
+    out[:] = -0.5 * (states * (local_fields + fields)).sum(axis=1, dtype=out.dtype)
+
+
 @device_function
 def _neighbours_pull(graph: Adjacency, spins: Array, site: int, column: int) -> float:
     indptr, neighbours, couplings = graph

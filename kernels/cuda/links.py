@@ -36,3 +36,10 @@ def apply_link(
     on_warps(_link_rows, len(odds), link, width, states, weights, odds, unwidened)
     losses[:], odds[:, width:] = unwidened, 0
     sums += odds.sum(axis=0, dtype=np.float64)
+
+
+def logistic_terms(scores: Array, weights: Array) -> float:
+    """Return the weighted sum of softplus over padded scores, and replace each by its slope."""
+    terms = np.logaddexp(scores, 0)
+    scores[:] = weights * np.exp(scores - terms)
+    return (weights * terms).sum()

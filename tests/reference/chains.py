@@ -1,9 +1,11 @@
 """The random stream, Gibbs chains and contrastive steps, one draw at a time."""
 
+import itertools
+
 import numpy as np
 from scipy.special import expit
 
-from .models import RBM
+from .models import RBM, Ising
 
 WORD = 0xFFFFFFFF
 
@@ -44,6 +46,32 @@ def rbm_gibbs(model, X, key, n_steps, first):
         hidden = draw(model.hidden_means(X), key, 2 * step, first)
         X = draw(expit(hidden @ model.components + model.visible), key, 2 * step + 1, first)
     return X
+
+
+def tempered(model, base, beta):
+    if isinstance(model, Ising):
+        return Ising(beta * model.couplings, base + beta * (model.fields - base))
+    return RBM(beta * model.components, base + beta * (model.visible - base), beta * model.hidden)
+
+
+def temper(model, X, free, path):
+    """Return the states, the sums of their probabilities, and the log-weights after a path."""
+    X, sums, log_weights = np.array(X, float), np.zeros(X.shape), np.zeros(len(X))
+    for step, pair in enumerate(itertools.pairwise(path.betas)):
+        old, new = (tempered(model, path.base, beta) for beta in pair)
+        log_weights += new.log_p(X) - old.log_p(X)
+        if isinstance(model, Ising):
+            draws = uniforms(path.key, step, np.arange(X.shape[1]), path.first + np.arange(len(X)))
+            for site in range(X.shape[1]):
+                chance = expit(X @ new.couplings[site] + new.fields[site])
+                X[:, site] = np.where(free[:, site], draws[site] < chance, X[:, site])
+                sums[:, site] += chance
+        else:
+            hidden = draw(new.hidden_means(X), path.key, 2 * step, path.first)
+            chances = expit(hidden @ new.components + new.visible)
+            X = np.where(free, draw(chances, path.key, 2 * step + 1, path.first), X)
+            sums += chances
+    return X, sums, log_weights
 
 
 def centred_step(model, ascent, mu, lam, rate, l2):

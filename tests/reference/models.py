@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 
 def softplus(x):
@@ -76,6 +76,30 @@ def flip_mean(model, method, X, weights=None):
         after, before = model.log_p_gradient(flipped, slopes), model.log_p_gradient(X, slopes)
         gradients = [g + (a - b) for g, a, b in zip(gradients, after, before, strict=True)]
     return shares @ flip_losses(model, method, X), gradients
+
+
+def completions(X, block):
+    """Return every row with each state of a block written into it, as states by rows by columns."""
+    filled = np.repeat(np.asarray(X, float)[None], 2 ** len(block), axis=0)
+    filled[:, :, block] = all_states(len(block))[:, None]
+    return filled
+
+
+def block_sums(model, blocks, X, weights):
+    """Return each row's generalised pseudolikelihood loss, and the weighted sum's gradients."""
+    X, losses = np.asarray(X, float), 0
+    gradients = model.log_p_gradient(X, -len(blocks) * weights)
+    for block in blocks:
+        filled = completions(X, block).reshape(-1, X.shape[1])
+        log_p = model.log_p(filled).reshape(-1, len(X))
+        losses = losses + logsumexp(log_p, axis=0) - model.log_p(X)
+        expected = model.log_p_gradient(filled, (weights * softmax(log_p, axis=0)).ravel())
+        gradients = [a + b for a, b in zip(gradients, expected, strict=True)]
+    return losses, gradients
+
+
+def log_partition(model, width):
+    return logsumexp(model.log_p(all_states(width)))
 
 
 def all_states(width):

@@ -1,6 +1,7 @@
 """Tables with any one pair of values: 0/1, -1/+1, booleans, 1/2, yes/no."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -141,10 +142,25 @@ def two_valued(table: Table, levels: Levels | None, orders: list[list[Any]]) -> 
     return _read_numbers(table, levels) if table.is_numeric else _read_text(table, levels, orders)
 
 
-def in_levels(on: Array, levels: Levels, like: np.dtype[Any]) -> Array:
+def in_levels(on: Array, levels: Levels, like: np.dtype[Any] | None = None) -> Array:
     """Write bits in the data's own values, and in its dtype if that can hold them."""
     pair = np.array(levels, dtype=None if type(levels[0]) is type(levels[1]) else object)
-    if like.kind in "biuf" and all(isinstance(level, int | float) for level in levels):
+    if (
+        like is not None
+        and like.kind in "biuf"
+        and all(isinstance(level, int | float) for level in levels)
+    ):
         numbers = np.array(levels)
         pair = numbers.astype(like) if (numbers.astype(like) == numbers).all() else numbers
     return np.where(on, pair[1:], pair[:1])
+
+
+def between_levels(levels: Levels) -> Callable[[Array], Array]:
+    """Return a function from the probabilities of being on to expected values."""
+    off, on = map(meaning, levels)
+    if isinstance(off, str) or isinstance(on, str):
+        raise ValueError(
+            f"The levels {levels} are not numbers, so they have no mean. Use how='mode' or "
+            "how='sample', or recode the data as 0 and 1."
+        )
+    return lambda chances: off * (1.0 - chances) + on * chances

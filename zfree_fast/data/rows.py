@@ -27,6 +27,12 @@ def slices(stop: int, size: int, first: int = 0) -> list[slice]:
     return [slice(start, min(start + size, stop)) for start in range(first, stop, size)]
 
 
+def to_bits(codes: Array, width: int) -> Array:
+    """Return the states that some codes stand for: a code has the k-th bit in place k."""
+    octets = codes.astype("<u4")[:, None].view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=width, bitorder="little").view(bool)
+
+
 def scan(table: Any) -> Iterator[tuple[slice, Array]]:
     """Yield a table in small dense blocks, each with its place."""
     for index in slices(table.shape[0], max(1, _SCAN_CELLS // table.shape[1])):

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from ..data.rows import Rows, slices
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..models.protocols import Blocking, Gradients, Sums
+from ..models.protocols import Blocking, Gradients, Model, Sums
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
 
@@ -83,13 +83,17 @@ class Threads:
         self.together(queue.work, len(tasks))
 
     def mean(
-        self, function: Callable[[Array, Array], Sums], rows: Rows, blocking: Blocking
+        self, function: Callable[..., Sums], rows: Rows, blocking: Blocking, *columns: Array
     ) -> Sums:
-        """Return the weighted mean over rows of what ``function(block, weights)`` sums."""
+        """Return the weighted mean over rows of what ``function(block, weights)`` sums.
+
+        ``columns`` are on the device, with a value for each row. Their parts are passed too.
+        """
         mean_weight, put = rows.total_weight / len(rows), self.device.put
 
         def part(index: slice) -> Sums:
-            return function(put(rows.take(index)), put(rows.shares(index, mean_weight)))
+            block, weights = put(rows.take(index)), put(rows.shares(index, mean_weight))
+            return function(block, weights, *(column[index] for column in columns))
 
         blocks = cut(len(rows), blocking)
         loss, gradients = self.sum(part, blocks, np.float64 if len(blocks) > _FEW else None)
@@ -107,6 +111,11 @@ class Threads:
 
         self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
+
+    def energies(self, model: Model, rows: Rows) -> Array:
+        """Return each row's energy, on the host."""
+        out = np.empty(len(rows))
+        return self.apply(lambda block, _: model.energy(block), rows, model.blocking, out)
 
 
 class _OrderedSum:

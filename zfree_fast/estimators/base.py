@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,6 +12,22 @@ from sklearn.utils.validation import validate_data
 from ..engines.threads import Threads
 from ..kernels import devices
 from .arguments import Rule
+
+
+class LogPartition(NamedTuple):
+    """log Z, its standard error, and how it was found."""
+
+    value: float
+    stderr: float
+    method: str
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Return a stream seeded by anything that scikit-learn takes, or by a ``Generator``."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    seeds = check_random_state(random_state).randint(1 << 32, size=4, dtype=np.uint32)
+    return np.random.default_rng(seeds)
 
 
 class Estimator(BaseEstimator):
@@ -48,7 +64,7 @@ class Estimator(BaseEstimator):
         """Return the next stream of ``random_state_``, which calls share so that none repeats."""
         if not hasattr(self, "random_state_"):
             self.random_state_ = check_random_state(self.random_state)
-        return np.random.default_rng(self.random_state_.randint(1 << 32, size=4, dtype=np.uint32))
+        return generator(self.random_state_)
 
     @contextmanager
     def _fitting(self, *, afresh: bool) -> Iterator[Threads]:

@@ -6,27 +6,34 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
+from scipy.special import logit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from ..data.levels import Levels
 from ..data.parameters import read_rbm
 from ..data.rows import Rows
 from ..data.tables import Table, read_weights
 from ..data.units import bits, thresholded, unit_values
 from ..engines.threads import Threads
-from ..kernels import devices
 from ..kernels.centring import Offsets
+from ..kernels.devices import Device
 from ..kernels.layout import Array
+from ..models.precision import working_dtype
 from ..models.rbm import RBM, pad_layers
 from ..models.rbm_family import RBMFamily
-from ..objectives.bit_flips import BitFlips
-from ..solvers.centred import CentredSteps, FlipSteps, FusedSteps
+from ..objectives.contrastive import Contrastive
+from ..objectives.nce import NoiseContrast, count_draws
+from ..objectives.row_loss import RowLoss
+from ..objectives.self_contrastive import SelfContrast
+from ..solvers.centred import CentredSteps, FusedSteps, GradientSteps
 from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import Schedule
 from . import feedback
 from .arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, whole
-from .binary import RULES, BinaryEstimator
+from .binary_fit import RULES, BinaryEstimator, Objective
 
+_FUSED = "sml", "cd"
 _LBFGS_WORK = 1 << 29  # the most rows x visible x hidden for which "auto" is L-BFGS
 
 Parameters = tuple[Array, Array, Array]  # visible-by-hidden weights, visible and hidden biases
@@ -36,8 +43,14 @@ class _Seen(NamedTuple):
     """What `partial_fit` remembers of the earlier rows."""
 
     weight: float
+    n_rows: int
     visible_means: Array
     hidden_means: Array
+    chains: Array | None = None  # self-contrastive estimation's, which are visible states
+
+    def rates(self) -> Array:
+        """Return the visible means with half a count added to each side."""
+        return (self.visible_means * self.n_rows + 0.5) / (self.n_rows + 1)
 
 
 class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEstimator):
@@ -61,10 +74,11 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         Whether `fit` shows a progress bar.
     random_state : int or RandomState, optional
         Seeds the first weights, the shuffling and the chains.
-    method : {"sml", "cd", "pseudolikelihood", "ratio_matching"}, default="sml"
-        The fitting principle. SML and CD take values in [0, 1]; the others need 0 or 1.
+    method : str, default="sml"
+        The fitting principle. ``"sml"`` and ``"cd"`` take values in [0, 1]. ``"pseudolikelihood"``,
+        ``"ratio_matching"``, ``"nce"`` and ``"self_contrastive"`` need 0 or 1.
     n_gibbs_steps : int, default=1
-        Gibbs steps between the updates of SML and CD.
+        Gibbs steps between the updates of SML, CD and self-contrastive estimation.
     center : bool, default=True
         Whether mini-batch steps are taken with both layers centred on their means. It changes the
         path and not the model: the attributes are always the plain parameters.
@@ -73,13 +87,22 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     binarize : float, optional
         A threshold: greater values are on.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
-        ``"auto"`` is L-BFGS for pseudolikelihood and ratio matching while distinct rows x features
-        x components is at most 2 ** 29 (about 500 million), and mini-batches otherwise.
+        ``"auto"`` is L-BFGS for pseudolikelihood, ratio matching and NCE while distinct rows x
+        features x components is at most 2 ** 29 (about 500 million), and mini-batches otherwise.
+        NCE's draws count as rows, and the states of ``blocks`` as features.
     max_iter : int, default=1000
         The most L-BFGS iterations.
     tol : float, default=1e-3
         L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
         to about unit curvature. Below 1e-5, the arithmetic is float64.
+    n_negatives : int, default=10
+        Draws of noise for each row, in NCE and self-contrastive estimation.
+    noise : object, optional
+        NCE's noise: a fitted model, or anything with ``sample(n_samples, random_state)`` and a
+        normalised ``log_likelihood(X)``. The default is independent bits at the data's rates.
+    blocks : list of lists, optional
+        Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
+        may overlap, and a column in none is a block by itself. See `image_windows`.
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
@@ -94,10 +117,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     intercept_hidden_ : ndarray of shape (n_components,)
         The hidden biases.
     h_samples_ : ndarray of shape (batch_size, n_components)
-        The chains' hidden states; zeros if the method has none.
+        The hidden states of SML's or CD's chains; zeros under the other methods.
+    nce_log_partition_ : float
+        The log Z that NCE learned, after that method only.
     loss_curve_ : list of float
         The objective per row after each L-BFGS iteration. After each epoch or `partial_fit`, the
-        unpenalised loss on a sample of rows: negative log-pseudolikelihood for SML and CD.
+        unpenalised loss on a sample of rows: negative log-pseudolikelihood for the methods that
+        draw chains or noise.
     n_iter_ : int
         The iterations, epochs or `partial_fit` calls run.
     solver_ : str
@@ -140,6 +166,9 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         solver: str = "auto",
         max_iter: int = 1000,
         tol: float = 1e-3,
+        n_negatives: int = 10,
+        noise: Any = None,
+        blocks: Any = None,
         device: str = "cpu",
         n_threads: int | None = None,
     ) -> None:
@@ -157,6 +186,9 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.n_negatives = n_negatives
+        self.noise = noise
+        self.blocks = blocks
         self.device = device
         self.n_threads = n_threads
 
@@ -208,18 +240,21 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
         with self._fitting(afresh=True) as engine:
-            objective, rows = self._objective(), self._training_rows(X, sample_weight, width=None)
-            dtype = np.float32 if rows.table.dtype == np.float32 else np.float64
+            table = self._table(X, width=None)
+            subsets, given = self._subsets(table), self._training_rows(table, sample_weight)
+            dtype = np.float32 if given.table.dtype == np.float32 else np.float64
             self.h_samples_ = np.zeros((self.batch_size, self.n_components), dtype)
-            if isinstance(objective, BitFlips) and self.solver != "minibatch":
-                merged = rows.merged()
-                work = merged.n_counted * rows.width * int(self.n_components)
-                if self.solver == "lbfgs" or work <= _LBFGS_WORK:
-                    self._set_parameters(self._fit_lbfgs(objective, merged, engine), dtype)
-                    return self
-            start, size = self._start(rows), min(self.batch_size, rows.n_counted)
-            schedule = Schedule(self.learning_rate, self.n_iter, falling=True)
-            self._record("minibatch", self._descend(start, dtype, rows, size, schedule, engine))
+            rows = given.merged() if self._allows_lbfgs(given) else given
+            full_batch = self._allows_lbfgs(given) and self._is_affordable(rows, subsets)
+            start = self._start(rows := rows if full_batch else given)
+            objective = self._objective(table, given, self._seen.rates(), subsets, engine)
+            if full_batch and isinstance(objective, RowLoss | NoiseContrast):
+                self._set_parameters(self._fit_lbfgs(objective, start, rows, engine), dtype)
+            else:
+                size = min(self.batch_size, rows.n_counted)
+                schedule = Schedule(self.learning_rate, self.n_iter, falling=True)
+                losses = self._descend(objective, start, dtype, rows, size, schedule, engine)
+                self._record("minibatch", losses)
         return self
 
     def partial_fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -230,16 +265,20 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         with self._fitting(afresh=False) as engine:
             dtype: DTypeLike = np.float64
             if hasattr(self, "components_"):
-                weights, visible, hidden = self._parameters()
+                weights, visible, hidden = self._arrays()
                 self._check_size(len(hidden))
-                rows = self._training_rows(X, sample_weight, width=len(visible))
+                table = self._table(X, width=len(visible))
+                rows = self._training_rows(table, sample_weight)
                 start, dtype = (weights.T, visible, hidden), weights.dtype
-                self._see(rows)
+                self._see(rows, engine.device)
             else:
-                rows = self._training_rows(X, sample_weight, width=None)
+                table = self._table(X, width=None)
+                rows = self._training_rows(table, sample_weight)
                 start = self._start(rows)
+            rates, subsets = self._seen.rates(), self._subsets(table)
+            objective = self._objective(table, rows, rates, subsets, engine)
             schedule = Schedule(self.learning_rate, n_epochs=1, falling=False)
-            losses = self._descend(start, dtype, rows, self.batch_size, schedule, engine)
+            losses = self._descend(objective, start, dtype, rows, self.batch_size, schedule, engine)
             self._record("minibatch", getattr(self, "loss_curve_", []) + losses)
         return self
 
@@ -288,10 +327,14 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         return self._gibbs(X, n_steps)[0]
 
     @property
+    def _rates(self) -> Array:  # type: ignore[override]
+        return self._seen.visible_means
+
+    @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _parameters(self) -> tuple[Array, Array, Array]:
+    def _arrays(self) -> tuple[Array, Array, Array]:
         return read_rbm(self.components_, self.intercept_visible_, self.intercept_hidden_)
 
     def _set_parameters(self, parameters: Parameters, dtype: DTypeLike) -> None:
@@ -300,8 +343,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         self.intercept_visible_ = visible.astype(dtype)
         self.intercept_hidden_ = hidden.astype(dtype)
 
-    def _model(self) -> RBM:
-        return RBM.from_components(*self._parameters(), devices.named(self.device))
+    def _model(self, device: Device, dtype: DTypeLike | None = None) -> RBM:
+        weights, visible, hidden = self._arrays()
+        dtype = working_dtype(dtype or weights.dtype, weights, visible, hidden)
+        return RBM(pad_layers(weights.T, visible, hidden, dtype, device), len(hidden), device)
+
+    def _levels(self) -> Levels:
+        return 0.0, 1.0
 
     def _result_dtype(self, rows: Rows) -> np.dtype[Any]:
         single = rows.table.dtype == np.asarray(self.components_).dtype == np.float32
@@ -314,10 +362,14 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
                 "units. Set it to match, or call fit to start again."
             )
 
-    def _decode(self, table: Table) -> Rows:
+    def _decode(self, table: Table, only_bits: bool = False) -> Rows:
         if self.binarize is not None:
             return thresholded(table, self.binarize)
         table = table.numeric()
+        if only_bits:
+            return bits(
+                table, "Only binary rows have a probability: set a threshold with binarize=."
+            )
         rows, outside = unit_values(table)
         if outside:
             feedback.warn(
@@ -326,11 +378,11 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             )
         return rows
 
-    def _training_rows(self, X: Any, sample_weight: ArrayLike | None, width: int | None) -> Rows:
-        table = self._table(X, width).numeric()
+    def _training_rows(self, table: Table, sample_weight: ArrayLike | None) -> Rows:
+        table = table.numeric()
         if self.binarize is not None:
             rows = thresholded(table, self.binarize)
-        elif isinstance(self._objective(), BitFlips):
+        elif self.method not in _FUSED:
             remedy = "Set a threshold with binarize=, or use method='sml' for values in [0, 1]."
             rows = bits(table, remedy)
         else:
@@ -344,42 +396,51 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
 
     def _penalty(self) -> float:
         """Return the ``l2`` that one unit of weight bears."""
-        default = 1.0 if isinstance(self._objective(), BitFlips) else 0.0
+        default = 0.0 if self.method in _FUSED else 1.0
         return float(default if self.l2 is None else self.l2) / self._seen.weight
 
     def _start(self, rows: Rows) -> Parameters:
         """Forget earlier rows, and return nearly independent bits at these rows' rates."""
         means, hidden = rows.means(), np.zeros(self.n_components)
-        self._seen = _Seen(rows.total_weight, means, hidden + 0.5)
+        self._seen = _Seen(rows.total_weight, rows.n_counted, means, hidden + 0.5)
         weights = self._generator().standard_normal((rows.width, len(hidden)), np.float32)
         weights *= (2 / sum(weights.shape)) ** 0.5  # Glorot's: 0.01 is slow to break symmetry
-        rates = _smoothed(means, rows.n_counted)
-        visible = np.log(rates / (1 - rates)) - weights.sum(axis=1) / 2
+        visible = logit(self._seen.rates()) - weights.sum(axis=1) / 2
         return weights, visible, -np.einsum("i,ij->j", means, weights)
 
-    def _see(self, rows: Rows) -> None:
+    def _see(self, rows: Rows, device: Device) -> None:
         """Add some rows to what is remembered."""
         means, seen = rows.means(), getattr(self, "_seen", None)
         shape = np.shape(self.components_)
         if seen is None or (len(seen.hidden_means), len(seen.visible_means)) != shape:
-            model = self._model()
-            hidden = model.hidden_means(model.device.put(rows.take(slice(1000))))
-            seen = _Seen(0.0, means, model.device.get(hidden.mean(axis=0)))
-        weight = seen.weight + rows.total_weight
+            hidden = self._model(device).hidden_means(device.put(rows.take(slice(1000))))
+            seen = _Seen(0.0, 0, means, device.get(hidden.mean(axis=0)))
+        weight, count = seen.weight + rows.total_weight, seen.n_rows + rows.n_counted
         means = seen.visible_means + rows.total_weight / weight * (means - seen.visible_means)
-        self._seen = _Seen(weight, means, seen.hidden_means)
+        self._seen = seen._replace(weight=weight, n_rows=count, visible_means=means)
 
-    def _fit_lbfgs(self, objective: BitFlips, rows: Rows, engine: Threads) -> Parameters:
-        start, penalty = self._start(rows), Penalty(self._penalty())
-        rates = _smoothed(self._seen.visible_means, rows.n_counted)
+    def _is_affordable(self, distinct: Rows, subsets: list[Array] | None) -> bool:
+        """Return whether L-BFGS was asked for, or a pass over these rows is quick."""
+        n_rows, n_terms = distinct.n_counted, distinct.width
+        if self.method == "nce":
+            n_rows += min(count_draws(distinct, int(self.n_negatives)), 1 << distinct.width)
+        elif self.method == "pseudolikelihood" and subsets:
+            n_terms = sum(1 << len(subset) for subset in subsets)
+        return self.solver == "lbfgs" or n_rows * n_terms * int(self.n_components) <= _LBFGS_WORK
+
+    def _fit_lbfgs(
+        self, objective: RowLoss | NoiseContrast, start: Parameters, rows: Rows, engine: Threads
+    ) -> Parameters:
+        rates, penalty = self._seen.rates(), Penalty(self._penalty())
         family = RBMFamily(rates, self.n_components, penalty.l2, objective.power, engine.device)
         point = family.point(*map(engine.device.put, start))
-        point = self._run_lbfgs(family, point, rows, penalty, engine)
+        point = self._run_lbfgs(objective, family, point, rows, penalty, engine)
         weights, visible, hidden = map(engine.device.get, family.parameters(point))
         return weights, visible, hidden
 
     def _descend(
         self,
+        objective: Objective,
         start: Parameters,
         dtype: DTypeLike,
         rows: Rows,
@@ -388,28 +449,27 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         engine: Threads,
     ) -> list[float]:
         """Run mini-batches from ``start``, set the attributes, and return the losses."""
-        objective, seen, units = self._objective(), self._seen, int(self.n_components)
-        device = engine.device
-        offsets = Offsets(*(device.pad(self.center * means, np.float32) for means in seen[1:]))
+        seen, units, device = self._seen, int(self.n_components), engine.device
+        centres = self.center * seen.visible_means, self.center * seen.hidden_means
+        offsets = Offsets(*(device.pad(means, np.float32) for means in centres))
         layers = pad_layers(*start, np.float32, device)
         shared = layers, units, offsets, bool(self.center), self._penalty(), int(batch_size), engine
         chains = device.zeros(self.batch_size, units, np.float32)
         kept = np.asarray(getattr(self, "h_samples_", np.empty((0, units))))[: len(chains)]
         chains[: len(kept), :units] = device.put(kept)
         steps: CentredSteps
-        if isinstance(objective, BitFlips):
-            steps = FlipSteps(*shared, objective)
-        else:
+        if isinstance(objective, Contrastive):
             steps = FusedSteps(*shared, objective, chains)
-        losses = self._run_epochs(steps, rows, schedule, engine)
+        else:
+            steps = GradientSteps(*shared, objective)
+        if isinstance(objective, SelfContrast) and seen.chains is not None:
+            objective.chains = device.put(seen.chains.copy())
+        losses = self._run_epochs(objective, steps, rows, schedule, engine)
+        if isinstance(objective, SelfContrast) and objective.chains is not None:
+            self._seen = seen = seen._replace(chains=device.get(objective.chains))
         weights, visible, hidden, chains, means = map(device.get, (*layers, chains, offsets.hidden))
         self._set_parameters((weights[:, :units], visible[: rows.width], hidden[:units]), dtype)
         self.h_samples_ = chains[:, :units].astype(dtype)
         if self.center:
             self._seen = seen._replace(hidden_means=means[:units].astype(np.float64))
         return losses
-
-
-def _smoothed(means: Array, count: float) -> Array:
-    """Return rates with half a count added to each side."""
-    return (means * count + 0.5) / (count + 1)

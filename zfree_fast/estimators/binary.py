@@ -1,47 +1,72 @@
-"""What the estimators for binary data share."""
+"""What a fitted model of binary data can do."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.levels import Levels, between_levels, in_levels
+from ..data.missing import fill_like, fill_table, find_missing
 from ..data.rows import Rows
 from ..data.tables import Table, read_table, read_weights
 from ..engines.threads import Threads
+from ..inference import annealing
+from ..inference.exact import Enumeration, is_small
+from ..inference.imputation import Imputer
+from ..inference.population import typical_rates
+from ..inference.sampling import TemperedSampler
+from ..kernels import devices
+from ..kernels.devices import Device
 from ..kernels.layout import Array
-from ..models.protocols import Family, Model
-from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
-from ..objectives.contrastive import Contrastive
-from ..solvers.full_batch import Penalty, minimise
-from ..solvers.minibatch import Schedule, Steps, new_key, run_epochs
+from ..models.protocols import Model
+from ..objectives.bit_flips import PSEUDOLIKELIHOOD
+from ..solvers.minibatch import new_key
 from . import feedback
-from .arguments import COMMON, ArgumentError, one_of, whole
-from .base import Estimator
+from .arguments import one_of, whole
+from .base import Estimator, LogPartition, generator
 
-_FLIPS = {"pseudolikelihood": PSEUDOLIKELIHOOD, "ratio_matching": RATIO_MATCHING}
-_PERSISTENT = {"cd": False, "sml": True}
-RULES = COMMON | {"method": one_of(*_FLIPS, *_PERSISTENT)}
+_CHAINS = 256
 
 
-class BinaryEstimator(Estimator, ABC):
-    """Scoring, sampling and the two solvers, for any model of bits."""
+class _Known(NamedTuple):
+    """A partition function, and digests of what it was computed from."""
 
-    method: str
-    solver: str
-    max_iter: int
-    tol: float
-    n_gibbs_steps: int
+    result: LogPartition
+    parameters: bytes
+    settings: bytes
+
+
+class BinaryModel(Estimator, ABC):
+    """Scores, likelihoods, draws and imputation, for any model of bits."""
+
+    binarize: float | None
+    _rates: Array  # of the training data
 
     @abstractmethod
-    def _model(self) -> Model:
+    def _arrays(self) -> tuple[Array, ...]:
+        """Return arrays that fix the distribution, from the public attributes."""
+
+    @abstractmethod
+    def _model(self, device: Device, dtype: DTypeLike | None = None) -> Model:
         """Return the model that the public attributes describe, after checking them."""
 
     @abstractmethod
-    def _decode(self, table: Table) -> Rows:
+    def _decode(self, table: Table, only_bits: bool = False) -> Rows:
         """Read rows to be scored by a fitted model."""
+
+    @abstractmethod
+    def _levels(self) -> Levels:
+        """Return the data's values for off and on."""
+
+    def _energy_at_zero(self) -> float:
+        """Return what `energy` adds to the 0/1 model's."""
+        return 0.0
 
     def _result_dtype(self, _rows: Rows) -> np.dtype[Any]:
         return np.dtype(np.float64)
@@ -87,15 +112,173 @@ class BinaryEstimator(Estimator, ABC):
             Lower is likelier.
         """
         model, rows = self._fitted(X)
-        out = np.empty(len(rows), self._result_dtype(rows))
         with self._engine() as engine:
-            return engine.apply(lambda block, _: model.energy(block), rows, model.blocking, out)
+            energies = engine.energies(model, rows) + self._energy_at_zero()
+        return energies.astype(self._result_dtype(rows), copy=False)
+
+    def log_partition(
+        self, X: Any = None, *, n_chains: int = _CHAINS, n_temperatures: int | str = "auto"
+    ) -> LogPartition:
+        """Return log Z, the log of the sum of ``exp(-energy)`` over every state.
+
+        It is exact for up to 25 bits, or 25 units in an RBM's smaller layer. Beyond that it is
+        estimated by annealed importance sampling, with a warning if it cannot be trusted. A call
+        with no arguments returns the latest result, until the parameters change.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), optional
+            Annealing starts from these rows' rates. The default is the training data's rates, or
+            the model's own if it has no training data.
+        n_chains : int, default=256
+            Independent runs of annealing.
+        n_temperatures : int or "auto", default="auto"
+            Sweeps in each run. ``"auto"`` aims at a standard error of 0.02, within a limit on work.
+
+        Returns
+        -------
+        value : float
+            log Z.
+        stderr : float
+            Its standard error, which is 0 if it is exact.
+        method : {"exact", "ais"}
+            How it was found.
+        """
+        whole(2).check("n_chains", n_chains)
+        whole(1).or_else("auto").check("n_temperatures", n_temperatures)
+        model = self._ready(np.float64)
+        rows = None if X is None else self._decode(self._table(X, model.width, needs_names=False))
+        with self._engine() as engine:
+            n_steps = None if isinstance(n_temperatures, str) else int(n_temperatures)
+            result = self._log_partition(model, engine, rows, int(n_chains), n_steps)
+        return result._replace(value=result.value - self._energy_at_zero())
+
+    def log_likelihood(self, X: Any) -> Array:
+        """Return each row's log-probability, normalised by `log_partition`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Binary rows coded as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In nats. Every row shares any error in log Z.
+        """
+        model = self._ready(np.float64)
+        rows = self._decode(self._table(X, model.width, needs_names=False), only_bits=True)
+        with self._engine() as engine:
+            result = self._log_partition(model, engine)
+            log_p = -engine.energies(model, rows) - result.value
+        feedback.check_total_probability(log_p, result)
+        return log_p
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draw from the model.
+
+        The draws are exact and independent where `log_partition` is exact. Otherwise they come from
+        chains that were cooled from independent bits, so that distant modes get their shares.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+        random_state : int, RandomState or Generator, optional
+            A seed. The default is the estimator's own stream, which is new at each call.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            In the data's two values: 0 and 1 for an RBM, or with ``binarize``.
+        """
+        whole(1).check("n_samples", n_samples)
+        self._ready()
+        rng = self._generator() if random_state is None else generator(random_state)
+        with self._engine() as engine:
+            bits = self._sampler(engine, rng)(int(n_samples))
+        return in_levels(bits, self._levels())
+
+    def impute(self, X: Any, how: str = "mode") -> Any:
+        """Fill the missing values from their distribution given the rest of their rows.
+
+        It is exact for a row that lacks at most 12 values, and uses clamped chains for more.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows coded as in `fit`, with NaN, None or blank text where a value is missing.
+        how : {"mode", "mean", "sample"}, default="mode"
+            The row's likeliest completion, each value's expectation, or a new draw at each call.
+
+        Returns
+        -------
+        {ndarray, sparse matrix, DataFrame} of shape (n_samples, n_features)
+            A copy of ``X`` in which only the missing values differ.
+        """
+        one_of("mode", "mean", "sample").check("how", how)
+        exact, levels = self._ready(np.float64), self._levels()
+        table = self._table(X, exact.width, needs_names=False)
+        missing = find_missing(table)
+        write = between_levels(levels) if how == "mean" else partial(in_levels, levels=levels)
+        rows = self._decode(fill_table(table, missing, write(missing.data)))  # on, for now
+        if missing.nnz and self.binarize is not None and not 0 <= self.binarize < 1:
+            feedback.warn(
+                f"impute writes 0 for off and 1 for on, which binarize={self.binarize} would not "
+                "read back. Apply the threshold to X first, and set binarize=None."
+            )
+        rng = self._generator() if how == "sample" else generator(self.random_state)
+        with self._engine() as engine:
+            quick = self._model(engine.device, np.float32)
+            rates = partial(self._base_rates, quick, engine, rng)
+            values = Imputer(exact, quick, rates, how, engine, rng).fill(rows, missing)
+        return fill_like(X, table, missing, write(values))
+
+    def _log_partition(
+        self,
+        model: Model,
+        engine: Threads,
+        rows: Rows | None = None,
+        n_chains: int = _CHAINS,
+        n_steps: int | None = None,
+    ) -> LogPartition:
+        """Return the 0/1 model's log Z, and remember it."""
+        small = is_small(model)
+        rates = None if rows is None or small else rows.means()
+        keys = _digest(*self._arrays()), _digest(rates, n_chains, n_steps)
+        any_will_do = small or keys[1] == _digest(None, _CHAINS, None)
+        known: _Known | None = getattr(self, "_known", None)
+        if known and known.parameters == keys[0] and (any_will_do or known.settings == keys[1]):
+            result = known.result
+        elif small:
+            result = LogPartition(Enumeration(model, engine).log_partition(), 0.0, "exact")
+        else:
+            quick, rng = self._model(engine.device, np.float32), generator(self.random_state)
+            rates = self._base_rates(quick, engine, rng) if rates is None else rates
+            run = annealing.estimate(quick, rates, n_chains, n_steps, engine, rng)
+            result = LogPartition(run.value, run.stderr, "ais")
+        if not known or result is not known.result:
+            self._known = _Known(result, *keys)
+        feedback.check_log_partition(result)
+        return result
+
+    def _base_rates(self, model: Model, engine: Threads, rng: np.random.Generator) -> Array:
+        known = len(getattr(self, "_rates", ())) == model.width
+        return self._rates if known else typical_rates(model, engine, rng)
+
+    def _sampler(self, engine: Threads, rng: np.random.Generator) -> Callable[[int], Array]:
+        """Return a function that draws so many rows of bits."""
+        model = self._model(engine.device, np.float64)
+        if is_small(model):
+            return partial(Enumeration(model, engine).draw, rng=rng)
+        model = self._model(engine.device, np.float32)
+        sampler = TemperedSampler(model, self._base_rates(model, engine, rng), engine)
+        return partial(sampler.draw, rng=rng)
 
     def _gibbs(self, X: Any, n_steps: int) -> tuple[Array, Rows]:
         """Return the chains as booleans, and the rows that they started from."""
         whole(0).check("n_steps", n_steps)
-        # Chains come back as arrays, so passing them in again needs no column names.
-        model, rows = self._fitted(X, check_names=hasattr(X, "columns"))
+        model, rows = self._fitted(X, needs_names=False)
         key, out = new_key(self._generator()), np.empty((len(rows), rows.width), bool)
 
         def part(block: Array, first: int) -> Array:
@@ -104,70 +287,28 @@ class BinaryEstimator(Estimator, ABC):
         with self._engine() as engine:
             return engine.apply(part, rows, model.blocking, out), rows
 
-    def _table(self, X: Any, width: int | None, check_names: bool = True) -> Table:
-        """Read ``X``. Record its width and names, or compare them if ``width`` is given."""
+    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
+        """Read ``X``. Record its width and names, or compare them if ``width`` is given.
+
+        The model's own draws are arrays, so the calls that take them back need no names.
+        """
         table = read_table(X)
-        self._check_columns(X, table.values.shape[1], width, check_names)
+        self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
         return table
 
-    def _fitted(self, X: Any, check_names: bool = True) -> tuple[Any, Rows]:
+    def _ready(self, dtype: DTypeLike | None = None) -> Any:
         check_is_fitted(self)
         self._check_arguments()
-        model = self._model()
-        return model, self._decode(self._table(X, model.width, check_names))
+        return self._model(devices.named(self.device), dtype)
 
-    def _objective(self) -> BitFlips | Contrastive:
-        if self.method in _FLIPS:
-            return _FLIPS[self.method]
-        if self.solver == "lbfgs":
-            raise ArgumentError(
-                f"method={self.method!r} has no loss for solver='lbfgs' to minimise. "
-                "Use solver='auto', or method='pseudolikelihood'."
-            )
-        return Contrastive(int(self.n_gibbs_steps), _PERSISTENT[self.method])
+    def _fitted(self, X: Any, needs_names: bool = True) -> tuple[Any, Rows]:
+        model = self._ready()
+        return model, self._decode(self._table(X, model.width, needs_names))
 
-    def _run_lbfgs(
-        self, family: Family, start: Array, rows: Rows, penalty: Penalty, engine: Threads
-    ) -> Array:
-        objective, rows = _FLIPS[self.method], rows.kept_on(engine.device)
-        with feedback.progress(self.verbose, type(self).__name__, self.max_iter, "it") as report:
-            solution = minimise(
-                family,
-                lambda model: objective.mean(model, rows, engine),
-                start,
-                penalty,
-                device=engine.device,
-                max_iter=self.max_iter,
-                tol=self.tol,
-                report=report,
-            )
-        feedback.check_full_batch(solution, self.max_iter, self.tol)
-        self._record("lbfgs", solution.losses)
-        return solution.point
 
-    def _run_epochs(
-        self, steps: Steps, rows: Rows, schedule: Schedule, engine: Threads
-    ) -> list[float]:
-        """Return the loss after each epoch, on a fixed sample that is cheap beside an epoch."""
-        rng, losses = self._generator(), []
-        values = rows.take(rows.shuffled(rng, int(np.clip(len(rows) // 100, 100, 1000))))
-        sample = Rows(rng.random(values.shape, np.float32) < values.astype(np.float32))
-        objective = _FLIPS.get(self.method, PSEUDOLIKELIHOOD)
-
-        def loss() -> float:
-            return float(objective.losses(steps.model(), sample, engine).mean())
-
-        def after_epoch() -> None:
-            losses.append(loss())
-            report(losses[-1])
-
-        whole_fit = schedule.falling  # one `partial_fit` is too little to judge, or to show
-        before = loss() if whole_fit else np.inf
-        verbose = whole_fit and self.verbose
-        with feedback.progress(verbose, type(self).__name__, schedule.n_epochs, "epoch") as report:
-            run_epochs(steps, rows.kept_on(engine.device), schedule, rng, after_epoch)
-        feedback.check_minibatch(before, losses[-1] if losses else before, schedule.rate)
-        return losses
-
-    def _record(self, solver: str, losses: list[float]) -> None:
-        self.solver_, self.loss_curve_, self.n_iter_ = solver, losses, len(losses)
+def _digest(*values: Any) -> bytes:
+    digest = hashlib.blake2b()
+    for value in values:
+        array = np.ascontiguousarray(value, np.float64)  # None is NaN
+        digest.update(repr(array.shape).encode() + array.data)
+    return digest.digest()

@@ -5,11 +5,19 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from ..data.tables import Table
+from ..kernels.layout import Array
 from ..solvers.early_stopping import History
 from ..solvers.full_batch import Solution
+from .base import LogPartition
+
+_LEAST_OVERLAP = 0.05
+_MOST_STDERR = 0.25
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -73,4 +81,62 @@ def check_history(history: History, learning_rate: float) -> None:
             f"The held-out loss was still falling after {len(history.training)} epoch(s). "
             "Raise n_iter.",
             ConvergenceWarning,
+        )
+
+
+def check_overlap(overlap: float) -> None:
+    """Warn if NCE's classifier has too easy a task."""
+    if overlap < _LEAST_OVERLAP:
+        warn(
+            f"The data and the noise are easily told apart (they overlap by {overlap:.2%}), so NCE "
+            "learns little, and nce_log_partition_ is unreliable. Use method='pseudolikelihood', "
+            "'sml' or 'self_contrastive', or pass a closer model as noise=."
+        )
+
+
+def check_log_partition(result: LogPartition) -> None:
+    """Warn if a few chains carry the estimate, so that even its standard error is unsure."""
+    if not result.stderr <= _MOST_STDERR:
+        warn(
+            f"The estimate of log Z cannot be trusted: its standard error is {result.stderr:.2g}, "
+            "and it is more likely too low than too high. Call log_partition with more "
+            "n_temperatures or n_chains, and with typical data as X."
+        )
+
+
+def check_total_probability(log_p: Array, result: LogPartition) -> None:
+    """Warn if an estimate of Z gives distinct rows more probability than there is."""
+    if result.method != "exact":
+        excess = logsumexp(np.unique(log_p.round(2)))  # rows that differ here are distinct
+        if excess > 0.05 + 4 * result.stderr:
+            warn(
+                f"The estimate of log Z cannot be trusted: it is too low by at least {excess:.3g}, "
+                "since these rows' probabilities add up to more than 1. Call log_partition with "
+                "them as X, or with more n_temperatures."
+            )
+
+
+def _listing(items: list[str], count: int) -> str:
+    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
+
+
+def warn_constant(table: Table, columns: Array) -> None:
+    """Name the columns that an Ising model leaves out."""
+    names = _listing([table.name(column) for column in columns[:10]], len(columns))
+    warn(
+        f"Some columns of X are constant: {names}. They get no couplings, and a field from their "
+        "rate with half a count added to each side. Drop them to silence this warning."
+    )
+
+
+def check_copies(table: Table, edges: Array, means: Array, joint: Array) -> None:
+    """Warn of pairs that always agree or always differ, given their rates of being on together."""
+    first, second = means[edges.T]
+    differ = first + second - 2 * joint
+    copies = edges[np.minimum(differ, 1 - differ) < 1e-6]
+    if len(copies):
+        pairs = [f"{table.name(i)} and {table.name(j)}" for i, j in copies[:5]]
+        warn(
+            f"Some columns of X are duplicates or exact opposites: {_listing(pairs, len(copies))}. "
+            "Only the penalty limits such a pair's coupling. Drop one column of each pair."
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from ..data import levels as coding_of
@@ -13,18 +13,19 @@ from ..data.rows import Rows
 from ..data.tables import Table, read_weights
 from ..data.units import thresholded
 from ..engines.threads import Threads
-from ..kernels import devices
+from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.graphs import CompleteGraph, Graph
 from ..models.ising import IsingModel, from_matrix
 from ..models.ising_family import IsingFamily
-from ..objectives.bit_flips import BitFlips
+from ..objectives.nce import NoiseContrast
+from ..objectives.row_loss import RowLoss
 from ..solvers.adaptive import AdaptiveSteps
 from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import Schedule
 from . import feedback
 from .arguments import NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of, whole
-from .binary import RULES, BinaryEstimator
+from .binary_fit import RULES, BinaryEstimator, Objective
 
 _AUTO_STEPS = 2000
 _AUTO_RATE = 0.1
@@ -40,8 +41,9 @@ class Ising(BinaryEstimator):
 
     Parameters
     ----------
-    method : {"pseudolikelihood", "ratio_matching", "cd", "sml"}, default="pseudolikelihood"
-        The fitting principle.
+    method : str, default="pseudolikelihood"
+        The fitting principle: that, ``"ratio_matching"``, ``"cd"``, ``"sml"``, ``"nce"`` or
+        ``"self_contrastive"``.
     l2 : float, default=1.0
         The ridge penalty.
     l1 : float, default=0.0
@@ -55,7 +57,8 @@ class Ising(BinaryEstimator):
     binarize : float, optional
         A threshold for numeric data: greater values are on.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
-        ``"auto"`` is mini-batches for CD and SML, which have no other, and L-BFGS otherwise.
+        ``"auto"`` is L-BFGS for pseudolikelihood and ratio matching, and for NCE while its noise
+        takes at most 256 MiB, at n_features + 16 bytes a draw. The rest use mini-batches.
     max_iter : int, default=1000
         The most L-BFGS iterations.
     tol : float, default=3e-4
@@ -69,13 +72,21 @@ class Ising(BinaryEstimator):
         About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
         ``"auto"`` is 0.1 over the square root of the mean number of neighbours.
     n_gibbs_steps : int, default=1
-        Sweeps between the updates of CD and SML.
+        Sweeps between the updates of CD, SML and self-contrastive estimation.
+    n_negatives : int, default=10
+        Draws of noise for each row, in NCE and self-contrastive estimation.
+    noise : object, optional
+        NCE's noise: a fitted model, or anything with ``sample(n_samples, random_state)`` and a
+        normalised ``log_likelihood(X)``. The default is independent bits at the data's rates.
+    blocks : list of lists, optional
+        Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
+        may overlap, and a column in none is a block by itself. See `image_windows`.
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
         The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
     random_state : int or RandomState, optional
-        Seeds mini-batch fits and `gibbs`.
+        Seeds mini-batches, noise and chains.
     verbose : int, default=0
         Whether to show a progress bar.
 
@@ -90,9 +101,12 @@ class Ising(BinaryEstimator):
         The values (off, on).
     coding_ : {"binary", "spin"}
         Whether the parameters are for x in {0, 1} or, when the data are -1 and +1, in {-1, +1}.
+    nce_log_partition_ : float
+        The log Z that NCE learned, after that method only.
     loss_curve_ : list of float
         The objective per row after each L-BFGS iteration. After each epoch of mini-batches, the
-        unpenalised loss on a fixed sample of rows: negative log-pseudolikelihood for CD and SML.
+        unpenalised loss on a fixed sample of rows: negative log-pseudolikelihood for the methods
+        that draw chains or noise.
     n_iter_ : int
         The iterations or epochs run.
     solver_ : str
@@ -134,6 +148,9 @@ class Ising(BinaryEstimator):
         batch_size: int = 128,
         learning_rate: float | str = "auto",
         n_gibbs_steps: int = 1,
+        n_negatives: int = 10,
+        noise: Any = None,
+        blocks: Any = None,
         device: str = "cpu",
         n_threads: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -152,6 +169,9 @@ class Ising(BinaryEstimator):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.n_gibbs_steps = n_gibbs_steps
+        self.n_negatives = n_negatives
+        self.noise = noise
+        self.blocks = blocks
         self.device = device
         self.n_threads = n_threads
         self.random_state = random_state
@@ -204,50 +224,36 @@ class Ising(BinaryEstimator):
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
         with self._fitting(afresh=True) as engine:
-            objective, table = self._objective(), self._table(X, width=None)
-            rows = self._learn_levels(table, coding_of.category_orders(X))
-            rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
-            graph = self._read_graph(table)
-            full_batch = isinstance(objective, BitFlips) and self.solver != "minibatch"
-            rows = rows.merged() if full_batch else rows
-            means, total = rows.means(), rows.total_weight
+            table = self._table(X, width=None)
+            graph, subsets = self._read_graph(table), self._subsets(table)
+            given = self._learn_levels(table, coding_of.category_orders(X))
+            given = replace(given, weights=read_weights(sample_weight, len(given)))
+            full_batch = self._allows_lbfgs(given)
+            rows = given.merged() if full_batch else given
+            self._rates = means = rows.means()
             varying = (means > 0) & (means < 1)
             # Half a count is added to each side, in a form that holds for any total.
-            fields = np.where(means > 0, 1, -1) * np.log1p(2 * total)
+            fields = np.where(means > 0, 1, -1) * np.log1p(2 * rows.total_weight)
             couplings = np.zeros(len(graph.edges))
             self._record("lbfgs" if full_batch else "minibatch", [0.0])
             if not varying.all():
                 rows = replace(rows, columns=np.flatnonzero(varying))
-                _warn_constant(table, np.flatnonzero(~varying))
+                feedback.warn_constant(table, np.flatnonzero(~varying))
             if varying.any():
+                objective = self._objective(table, given, means, subsets, engine)
                 family = IsingFamily(graph.within(varying, engine.device), means[varying])
                 solved = varying[graph.edges].all(axis=1)
                 joint = _joint_rates(family, rows, engine)
-                _warn_copies(table, graph.edges[solved], means, engine.device.get(joint))
-                point = self._solve(family, joint, rows, full_batch, engine)
+                feedback.check_copies(table, graph.edges[solved], means, engine.device.get(joint))
+                point = self._solve(objective, family, joint, rows, engine)
                 couplings[solved], fields[varying] = map(
                     engine.device.get, family.parameters(point)
                 )
             self._set_parameters(graph, couplings, fields)
+            if self.method == "nce":
+                apart = np.logaddexp(0, fields[~varying]).sum() - self._energy_at_zero()
+                self.nce_log_partition_ = getattr(self, "nce_log_partition_", 0.0) + float(apart)
         return self
-
-    def energy(self, X: Any) -> Array:
-        """Return each row's -log of the unnormalised probability, in the coding ``coding_``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Rows coded as in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Lower is likelier.
-        """
-        energies = super().energy(X)
-        if self.coding_ == "spin":  # the 0/1 model has energy zero where every spin is -1
-            energies += np.sum(self.fields_) - np.sum(self.couplings_) / 2
-        return energies
 
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
         """Run a Gibbs chain from each row. Each call draws new random numbers.
@@ -265,7 +271,7 @@ class Ising(BinaryEstimator):
             The final states, in the values ``levels_``.
         """
         chains, rows = self._gibbs(X, n_steps)
-        like = rows.table.dtype if rows.decode else np.dtype(object)  # text is decoded in advance
+        like = rows.table.dtype if rows.decode else None  # text is decoded in advance
         return coding_of.in_levels(chains, self.levels_, like)
 
     def _given_levels(self) -> coding_of.Levels | None:
@@ -288,7 +294,10 @@ class Ising(BinaryEstimator):
         self._set_levels(levels)
         return rows
 
-    def _decode(self, table: Table) -> Rows:
+    def _levels(self) -> coding_of.Levels:
+        return self.levels_
+
+    def _decode(self, table: Table, only_bits: bool = True) -> Rows:
         if self.binarize is not None:
             return thresholded(table, self.binarize)
         return coding_of.two_valued(table, self.levels_, [])[0]
@@ -300,13 +309,12 @@ class Ising(BinaryEstimator):
         return Graph(width, read_graph(self.graph, width, table.names))
 
     def _solve(
-        self, family: IsingFamily, joint: Array, rows: Rows, full_batch: bool, engine: Threads
+        self, objective: Objective, family: IsingFamily, joint: Array, rows: Rows, engine: Threads
     ) -> Array:
-        objective = self._objective()
         penalty = Penalty(self.l2 / rows.total_weight, self.l1 / rows.total_weight)
-        if full_batch and isinstance(objective, BitFlips):
+        if self.solver_ == "lbfgs" and isinstance(objective, RowLoss | NoiseContrast):
             family.precondition(joint, penalty.l2, objective.power)
-            return self._run_lbfgs(family, family.start(), rows, penalty, engine)
+            return self._run_lbfgs(objective, family, family.start(), rows, penalty, engine)
         size = min(int(self.batch_size), rows.n_counted)
         steps = AdaptiveSteps(family, objective, family.start(), penalty, size, engine)
         epochs = max(5, -(-_AUTO_STEPS * size // rows.n_counted))
@@ -316,7 +324,7 @@ class Ising(BinaryEstimator):
             n_epochs=epochs if isinstance(self.n_iter, str) else self.n_iter,
             falling=True,
         )
-        self._record("minibatch", self._run_epochs(steps, rows, schedule, engine))
+        self._record("minibatch", self._run_epochs(objective, steps, rows, schedule, engine))
         return steps.point
 
     def _set_parameters(self, graph: Graph, couplings: Array, fields: Array) -> None:
@@ -330,11 +338,23 @@ class Ising(BinaryEstimator):
         else:
             self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()
 
-    def _model(self) -> IsingModel:
+    def _energy_at_zero(self) -> float:
+        if self.coding_ == "binary":
+            return 0.0
+        return float(np.sum(self.fields_) - np.sum(self.couplings_) / 2)  # every spin is -1
+
+    def _arrays(self) -> tuple[Array, ...]:
+        couplings, fields = self._binary_parameters()
+        return fields, *(sparse.find(couplings) if sparse.issparse(couplings) else [couplings])
+
+    def _model(self, device: Device, dtype: DTypeLike | None = None) -> IsingModel:
+        return from_matrix(*self._binary_parameters(), device, dtype)
+
+    def _binary_parameters(self) -> tuple[Any, Array]:
         couplings, fields = read_ising(self.couplings_, self.fields_)
         if self.coding_ == "spin":
             couplings, fields = 4 * couplings, 2 * (fields - couplings.sum(axis=1))
-        return from_matrix(couplings, fields, devices.named(self.device))
+        return couplings, fields
 
 
 def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:
@@ -344,27 +364,3 @@ def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:
         lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
     )
     return -family.by_edge(gradients[0])
-
-
-def _listing(items: list[str], count: int) -> str:
-    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
-
-
-def _warn_constant(table: Table, columns: Array) -> None:
-    names = _listing([table.name(column) for column in columns[:10]], len(columns))
-    feedback.warn(
-        f"Some columns of X are constant: {names}. They get no couplings, and a field from their "
-        "rate with half a count added to each side. Drop them to silence this warning."
-    )
-
-
-def _warn_copies(table: Table, edges: Array, means: Array, joint: Array) -> None:
-    first, second = means[edges.T]
-    differ = first + second - 2 * joint
-    copies = edges[np.minimum(differ, 1 - differ) < 1e-6]
-    if len(copies):
-        pairs = [f"{table.name(i)} and {table.name(j)}" for i, j in copies[:5]]
-        feedback.warn(
-            f"Some columns of X are duplicates or exact opposites: {_listing(pairs, len(copies))}. "
-            "Only the penalty limits such a pair's coupling. Drop one column of each pair."
-        )

@@ -62,6 +62,17 @@ class Graph:
         self.device.ising.tie(self.ends, matrix, values)
         return values
 
+    @cached_property
+    def _codes(self) -> Array:
+        codes = self.edges.astype(np.int64) @ [self.n_sites, 1]
+        return self.device.put(np.append(codes, self.n_sites**2))
+
+    def find(self, first: Array, second: Array) -> Array:
+        """Return each pair's edge, or the number of edges for a pair that has none."""
+        codes = np.minimum(first, second) * self.n_sites + np.maximum(first, second)
+        places = np.searchsorted(self._codes, codes)
+        return np.where(self._codes[places] == codes, places, len(self.edges))
+
     def within(self, keep: Array, device: Device) -> "Graph":
         """Return the graph among the sites that a mask keeps, renumbered."""
         edges = self.edges[keep[self.edges].all(axis=1)]

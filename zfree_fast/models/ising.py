@@ -1,35 +1,42 @@
 """The Ising model in 0/1 coding: log p(x) = h.x + sum over i < j of J_ij x_i x_j - log Z."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ..data.parameters import stored_edges
 from ..data.rows import slices
+from ..kernels import blocks_direct, ising_blocks
 from ..kernels.devices import CPU, Device
+from ..kernels.ising import Adjacency
 from ..kernels.layout import Array
+from ..kernels.tempering import Chains, Path
 from .flips import link_losses
 from .graphs import Graph
 from .precision import working_dtype
-from .protocols import Blocking, Gradients, Sums
+from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
 
-_CALL_WORK = 1 << 31  # multiplications in one call of a Gibbs kernel, so that Ctrl-C is answered
 _TILE_ROWS = 128
 
 
 class IsingModel(ABC):
-    """A `Model` built on three operations, which depend on how the couplings are stored."""
+    """A `Model` built on a few operations, which depend on how the couplings are stored."""
+
+    n_hidden = 0
+    couplings: Array
 
     def __init__(
         self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int, device: Device
     ) -> None:
         self.width, self.dtype, self.fields = len(fields), dtype, device.pad(fields, dtype)
         self.device = device
-        self._row_work = row_work + 32 * len(self.fields)
-        blocking = Blocking(least=max(64, (1 << 22) // self._row_work), most=most, multiple=64)
-        self.blocking = blocking.on(device, 4 * len(self.fields), self._row_work)
+        self.row_work = row_work + 32 * len(self.fields)
+        blocking = Blocking(least=max(64, (1 << 22) // self.row_work), most=most, multiple=64)
+        self.blocking = blocking.on(device, 4 * len(self.fields), self.row_work)
 
     @abstractmethod
     def _local_fields(self, states: Array) -> Array:
@@ -43,25 +50,53 @@ class IsingModel(ABC):
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
         """Run Gibbs sweeps on sites by chains."""
 
+    @abstractmethod
+    def _adjacency(self) -> Adjacency:
+        """Return the couplings in CSR form."""
+
+    @abstractmethod
+    def _places(self, first: Array, second: Array) -> Array:
+        """Return where pairs of sites are in the flattened couplings, and in their gradient."""
+
     def energy(self, block: Array) -> Array:
         """Return each row's energy."""
-        states = self.device.pad(block, self.dtype)
-        halves = self._local_fields(states)[:, : self.width] + self.fields[: self.width]
-        return -0.5 * (states[:, : self.width] * halves).sum(axis=1, dtype=np.float64)
+        return self.linearised(block)[0]
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of energies."""
-        states = self.device.pad(block, self.dtype)
-        slopes = states * (-0.5 * weights[:, None]).astype(self.dtype)
-        return self._pair_sums(states, slopes), 2 * slopes.sum(axis=0)
+        return self._backward(self.device.pad(block, self.dtype), weights)
+
+    def linearised(self, block: Array) -> tuple[Array, Backward]:
+        """Return `energy`, and `energy_gradient` as a function of the weights."""
+        states, sums = self.device.pad(block, self.dtype), self.device.xp.empty(len(block))
+        self.device.ising.energies(states, self._local_fields(states), self.fields, sums)
+        return sums, partial(self._backward, states)
+
+    def _backward(self, states: Array, weights: Array) -> Gradients:
+        slopes, sums = self.device.empty_like(states), np.empty_like(self.fields)
+        self.device.products.scale_rows(states, (-0.5 * weights).astype(self.dtype), slopes, sums)
+        return self._pair_sums(states, slopes), 2 * sums
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains after ``n_steps`` sweeps over the sites in order."""
         spins = self.device.pad(block.T, self.dtype)
-        most = _CALL_WORK * self.device.speed // (self._row_work * spins.shape[1])
+        most = CALL_WORK * self.device.speed // (self.row_work * spins.shape[1])
         for steps in slices(n_steps, max(1, most)):
             self._sweep(spins, key, (steps.start, steps.stop), first)
         return spins[:, : len(block)].T
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
+        device, count = self.device, len(block)
+        spins, mask = device.pad(block.T, self.dtype), device.pad(free.T, self.dtype)
+        chains = Chains(spins, mask, device.zeros_like(spins), device.xp.zeros(spins.shape[1]))
+        path = path._replace(base=device.pad(path.base, self.dtype))
+        device.tempering.ising_path(self._adjacency(), self.fields[: self.width], chains, path)
+        return Chains(*(each.T[:count] for each in chains))
+
+    def log_odds(self, block: Array) -> Array:
+        """Return each bit's log-odds of being on, given the rest of its row."""
+        return self._local_fields(self.device.pad(block, self.dtype))[:, : self.width]
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its bit flips."""
@@ -74,6 +109,57 @@ class IsingModel(ABC):
         slopes = self._local_fields(states)
         losses, by_field = link_losses(self.device, link, self.width, states, slopes, weights)
         return float((losses * weights).sum()), (self._pair_sums(states, slopes), by_field)
+
+    def subset_losses(self, subsets: Subsets, block: Array) -> Array:
+        """Return each row's sum of -log p(a subset's bits | the rest)."""
+        states = self.device.pad(block, self.dtype)
+        return self._conditionals(subsets, states, self.device.xp.empty(0))[0]
+
+    def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `subset_losses`, and its gradient."""
+        states = self.device.pad(block, self.dtype)
+        losses, slopes, inner = self._conditionals(subsets, states, weights)
+        slopes = self.device.products.transposed(slopes)[: len(block)]
+        by_coupling = self._pair_sums(states, slopes)
+        for places, by_inner in inner:
+            np.add.at(by_coupling.reshape(-1), places.ravel(), by_inner.astype(self.dtype).ravel())
+        return float((losses * weights).sum()), (by_coupling, slopes.sum(axis=0))
+
+    def _conditionals(
+        self, subsets: Subsets, states: Array, weights: Array
+    ) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+        """Return the losses, their slopes as sites by rows, and the subsets' own pairs' parts."""
+        device, transposed = self.device, self.device.products.transposed
+        places = [self._places(sites[:, :, None], sites[:, None, :]) for sites in subsets]
+        inner = [self.couplings.reshape(-1)[each] for each in places]
+        reach = max(float(abs(each).sum(axis=(1, 2)).max()) for each in inner) / 8
+        dtype = self.dtype if reach <= ising_blocks.reach_limit(self.dtype) else np.float64
+        spins = transposed(states).astype(dtype, copy=False)
+        fields = transposed(self._local_fields(states)).astype(dtype, copy=False)
+        losses, slopes = device.xp.zeros(spins.shape[1], dtype), device.zeros_like(spins)
+        data = spins, fields, device.pad(weights, dtype)
+        by_inner = [device.xp.zeros(each.shape, dtype) for each in inner]
+        for sites, couplings, out in zip(subsets, inner, by_inner, strict=True):
+            arguments = sites, couplings.astype(dtype, copy=False), *data
+            if device.is_gpu or reach > ising_blocks.reach_limit(dtype):
+                blocks_direct.ising_conditionals(*arguments, device, losses, (slopes, out))
+            else:
+                work = ising_blocks.new_work(sites.shape[1], dtype)
+                ising_blocks.conditionals(*arguments, work, losses, (slopes, out))
+        parts = list(zip(places, by_inner, strict=True))
+        return losses[: len(states)], slopes.astype(self.dtype, copy=False), parts
+
+    def frozen(self) -> Self:
+        """Return this model, since each step of a solver makes a new one."""
+        return self
+
+    def narrowest(self) -> Self:
+        """Return this model, since it has one layer."""
+        return self
+
+    def visible_means(self, block: Array) -> Array:
+        """Return the same bits."""
+        return block
 
 
 class DenseIsing(IsingModel):
@@ -111,23 +197,32 @@ class DenseIsing(IsingModel):
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
         self.device.ising.complete_sweeps(self.couplings, self.fields, spins, key, steps, first)
 
+    def _adjacency(self) -> Adjacency:
+        xp, size = self.device.xp, self.width
+        neighbours = xp.tile(xp.arange(size, dtype=np.int32), size)
+        return xp.arange(size + 1) * size, neighbours, self.couplings[:, :size].flatten()
+
+    def _places(self, first: Array, second: Array) -> Array:
+        return first * self.couplings.shape[1] + second
+
 
 class GraphIsing(IsingModel):
-    """Couplings and their gradient as one value an edge."""
+    """Couplings and their gradient as one value an edge, and a last one for every other pair."""
 
     def __init__(self, graph: Graph, couplings: Array, fields: Array) -> None:
         most = max(64, min(2048, (1 << 16) // graph.n_sites))
         super().__init__(fields, couplings.dtype, 2 * len(couplings), most, graph.device)
-        self.graph, self._adjacency = graph, graph.with_values(couplings)
+        self.graph, self._csr = graph, graph.with_values(couplings)
+        self.couplings = np.concatenate([couplings, graph.device.xp.zeros(1, couplings.dtype)])
 
     def _local_fields(self, states: Array) -> Array:
         spins = self.device.products.transposed(states)
         out = self.device.zeros_like(spins)
-        self.device.ising.graph_fields(self._adjacency, self.fields[: self.width], spins, out)
+        self.device.ising.graph_fields(self._csr, self.fields[: self.width], spins, out)
         return self.device.products.transposed(out)[: len(states)]
 
     def _pair_sums(self, states: Array, slopes: Array) -> Array:
-        out = self.device.xp.empty(len(self.graph.edges), self.dtype)
+        out = np.zeros_like(self.couplings)
         self.device.ising.edge_sums(
             self.graph.ends,
             self.device.products.transposed(states),
@@ -138,16 +233,25 @@ class GraphIsing(IsingModel):
 
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
         self.device.ising.graph_sweeps(
-            self._adjacency, self.fields[: self.width], spins, key, steps, first
+            self._csr, self.fields[: self.width], spins, key, steps, first
         )
 
+    def _adjacency(self) -> Adjacency:
+        return self._csr
 
-def from_matrix(couplings: Any, fields: Array, device: Device = CPU) -> IsingModel:
-    """Return the model with checked couplings, dense or sparse."""
+    def _places(self, first: Array, second: Array) -> Array:
+        return self.graph.find(first, second)
+
+
+def from_matrix(
+    couplings: Any, fields: Array, device: Device = CPU, dtype: DTypeLike | None = None
+) -> IsingModel:
+    """Return the model with checked couplings, dense or sparse, by default in their own dtype."""
+    dtype = dtype or fields.dtype
     if not sparse.issparse(couplings):
-        dtype = working_dtype(fields.dtype, couplings, fields)
+        dtype = working_dtype(dtype, couplings, fields)
         return DenseIsing(device.pad(couplings, dtype), fields, device)
     graph = Graph(len(fields), stored_edges(couplings), device)
     values = couplings[graph.edges[:, 0], graph.edges[:, 1]] if len(graph.edges) else np.empty(0)
-    dtype = working_dtype(fields.dtype, values, fields)
+    dtype = working_dtype(dtype, values, fields)
     return GraphIsing(graph, device.put(values.astype(dtype)), fields)

@@ -57,7 +57,7 @@ class IsingFamily:
 
     def by_edge(self, by_coupling: Array) -> Array:
         """Return a model's gradient by the couplings as one value an edge."""
-        return self.graph.tie(by_coupling) if by_coupling.ndim == 2 else by_coupling
+        return self.graph.tie(by_coupling) if by_coupling.ndim == 2 else by_coupling[:-1]
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""

@@ -1,18 +1,21 @@
 """The binary RBM: log p(v) = b.v + sum over j of softplus(c_j + w_j.v) - log Z."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..data.rows import slices
+from ..kernels import blocks_direct, rbm_blocks
 from ..kernels.devices import CPU, Device
-from ..kernels.layout import Array
+from ..kernels.layout import Array, padded
 from ..kernels.rbm import Layers
 from ..kernels.rbm_flips import weight_limit
+from ..kernels.simd import LANES
+from ..kernels.tempering import Chains, Path
 from .flips import link_losses
 from .precision import largest, working_dtype
-from .protocols import Blocking, Gradients, Sums
-
-_CALL_WORK = 1 << 31  # multiplications in one call of the Gibbs kernel, so that Ctrl-C is answered
+from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
 
 
 def pad_layers(
@@ -30,6 +33,7 @@ class RBM:
         self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype, device)
         self.weights, self.visible_bias, self.hidden_bias = self.layers
         self.width, self.n_hidden, self.dtype = len(self.weights), n_hidden, dtype
+        self.row_work = self.weights.size + 32 * (len(self.visible_bias) + len(self.hidden_bias))
         most = int(np.clip((1 << 25) // self.weights.size, 128, 1024))
         most = min(most, max(32, (1 << 29) // self.weights.size))
         blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
@@ -90,18 +94,29 @@ class RBM:
 
     def energy(self, block: Array) -> Array:
         """Return each row's free energy."""
-        (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
-        self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
-        return -sums - np.einsum("ni,i->n", states, self.visible_bias)
+        return self.linearised(block)[0]
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of free energies."""
-        (states, by_field), shares = self._fields(block), -weights.astype(self.dtype)
-        self.device.rbm.activate(by_field)
-        by_field *= shares[:, None]
+        return self._backward(*self._fields(block), weights)
+
+    def linearised(self, block: Array) -> tuple[Array, Backward]:
+        """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
+        (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
+        self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
+        self.device.products.add_row_dots(states, self.visible_bias, sums)
+        return -sums, partial(self._backward, states, fields)
+
+    def _backward(self, states: Array, by_field: Array, weights: Array) -> Gradients:
+        products, shares = self.device.products, -weights.astype(self.dtype)
         by_weight = self.device.zeros_like(self.weights)
-        by_hidden = self._through_fields(states, by_field, by_weight)
-        return by_weight, np.einsum("n,ni->i", shares, states), by_hidden
+        by_visible, by_hidden = np.empty_like(self.visible_bias), np.empty_like(self.hidden_bias)
+        self.device.rbm.activate(by_field)
+        by_field[:, self.n_hidden :] = 0
+        products.scale_rows(by_field, shares, by_field, by_hidden)
+        products.add_transposed_product(states, 0, by_field, by_weight)
+        products.scale_rows(states, shares, states, by_visible)
+        return by_weight, by_visible, by_hidden
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the visible states after ``n_steps`` draws of each layer."""
@@ -109,12 +124,28 @@ class RBM:
             self.device.pad(block, self.dtype),
             self.device.empty(len(block), self.n_hidden, self.dtype),
         )
-        most = _CALL_WORK * self.device.speed // (self.weights.size * len(block))
+        most = CALL_WORK * self.device.speed // (self.weights.size * len(block))
         for steps in slices(n_steps, max(1, most)):
             self.device.rbm.gibbs_steps(
                 self.layers, self.n_hidden, states, key, (steps.start, steps.stop), first
             )
         return states[0][:, : self.width]
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
+        device = self.device
+        states, mask = device.pad(block, self.dtype), device.pad(free, self.dtype)
+        chains = Chains(states, mask, device.zeros_like(states), device.xp.zeros(len(block)))
+        work = device.empty_like(states), device.empty(len(block), self.n_hidden, self.dtype)
+        path = path._replace(base=device.pad(path.base, self.dtype))
+        device.tempering.rbm_path(self.layers, self.n_hidden, chains, path, work)
+        return Chains(
+            states[:, : self.width], free, chains.sums[:, : self.width], chains.log_weights
+        )
+
+    def log_odds(self, block: Array) -> Array:
+        """Return each bit's log-odds of being on, given the rest. A grey value's is meaningless."""
+        return self._flip_odds(*self._fields(block))[:, : self.width]
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its flips, which take a grey value v to 1 - v."""
@@ -145,3 +176,63 @@ class RBM:
             )
         by_hidden = self._through_fields(states, by_field, by_weight)
         return float((losses * weights).sum()), (by_weight, by_visible, by_hidden)
+
+    def subset_losses(self, subsets: Subsets, block: Array) -> Array:
+        """Return each row's sum of -log p(a subset's bits | the rest)."""
+        model = self._precise_for(subsets)
+        return model._conditionals(subsets, *model._fields(block), self.device.xp.empty(0))[0]
+
+    def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `subset_losses`, and its gradient."""
+        model = self._precise_for(subsets)
+        states, fields = model._fields(block)
+        losses, (by_weight, by_visible, by_field) = model._conditionals(
+            subsets, states, fields, weights
+        )
+        by_field = self.device.products.transposed(by_field)[: len(block)]
+        by_hidden = model._through_fields(states, by_field, by_weight)
+        return float((losses * weights).sum()), (by_weight, by_visible, by_hidden)
+
+    def _can_factorise(self, subsets: Subsets) -> bool:
+        size = max(sites.shape[1] for sites in subsets)
+        return largest(self.weights) <= rbm_blocks.largest_weight(size, self.dtype)
+
+    def _precise_for(self, subsets: Subsets) -> "RBM":
+        if self.dtype == np.float64 or self._can_factorise(subsets):
+            return self
+        return RBM(pad_layers(*self.layers, np.float64, self.device), self.n_hidden, self.device)
+
+    def _conditionals(
+        self, subsets: Subsets, states: Array, fields: Array, weights: Array
+    ) -> tuple[Array, Layers]:
+        """Return the losses, and their gradients by weight, visible bias and transposed field."""
+        device, n_rows = self.device, padded(len(states), LANES)
+        spins, fields = map(device.products.transposed, (states, fields))
+        losses, shares = device.xp.zeros(n_rows, self.dtype), device.pad(weights, self.dtype)
+        by_visible = np.zeros_like(self.visible_bias)
+        gradients = device.zeros_like(self.weights), by_visible, device.zeros_like(fields)
+        direct = device.is_gpu or (self.dtype == np.float64 and not self._can_factorise(subsets))
+        for sites in subsets:
+            if direct:
+                arguments = sites, self.layers, (spins, fields[: self.n_hidden]), shares[:n_rows]
+                blocks_direct.rbm_conditionals(*arguments, device, losses, gradients)
+            else:
+                work = rbm_blocks.new_work(sites.shape[1], self.n_hidden, n_rows, self.dtype)
+                arguments = sites, self.layers, (spins, fields), shares
+                rbm_blocks.conditionals(*arguments, work, losses, gradients)
+        return losses[: len(states)], gradients
+
+    def frozen(self) -> "RBM":
+        """Return a model with a copy of the layers."""
+        return RBM(pad_layers(*self.layers, self.dtype, self.device), self.n_hidden, self.device)
+
+    def narrowest(self) -> "RBM":
+        """Return this model, or the one with its layers exchanged if it has fewer hidden units."""
+        if self.width <= self.n_hidden:
+            return self
+        biases = self.hidden_bias[: self.n_hidden], self.visible_bias[: self.width]
+        return RBM.from_components(self.weights[:, : self.n_hidden], *biases, self.device)
+
+    def visible_means(self, block: Array) -> Array:
+        """Return each visible unit's probability of being on, given states of `narrowest`."""
+        return block if self.width <= self.n_hidden else self.narrowest().hidden_means(block)

@@ -20,6 +20,7 @@ class Contrastive:
     n_gibbs_steps: int
     persistent: bool
     chains: Array | None = None
+    pace = 1.0
 
     def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads) -> Gradients:
         """Advance the chains, and return the gradient summed over a mini-batch."""

@@ -18,7 +18,7 @@ class AdaptiveSteps:
 
     def __init__(
         self,
-        family: Family,
+        family: Family[Model],
         objective: BatchObjective,
         start: Array,
         penalty: Penalty,

@@ -16,11 +16,11 @@ from ..kernels.simd import PANEL
 from ..kernels.team import new_board
 from ..models.precision import largest
 from ..models.rbm import RBM
-from ..objectives.bit_flips import BitFlips
 from ..objectives.contrastive import Contrastive
+from .minibatch import BatchObjective
 
 _TRACKING_ROWS = 1000  # lambda is the hidden means' average over about this many recent rows
-_TRACKING_STEPS = 8  # bit-flip steps between looks at the hidden means
+_TRACKING_STEPS = 8  # gradient steps between looks at the hidden means
 _CALL_WORK = 1 << 32  # rows x weights x Gibbs steps in one kernel call, so that Ctrl-C is answered
 _READABLE = np.bool_, np.uint8, np.float32, np.float64  # what the fused kernel can read
 
@@ -55,18 +55,17 @@ class CentredSteps(ABC):
 
 
 @dataclass
-class FlipSteps(CentredSteps):
-    """Steps on a bit-flip loss."""
+class GradientSteps(CentredSteps):
+    """Steps on any objective's gradient."""
 
-    objective: BitFlips
+    objective: BatchObjective
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        # Ratio matching is flatter, so it takes longer steps for the same learning rate.
-        rates, dtype = self._per_row(rates * self.objective.power**2), self.layers[0].dtype
+        rates, dtype = self._per_row(rates * self.objective.pace), self.layers[0].dtype
         device = self.engine.device
         for step, batch in enumerate(map(device.put, rows.batches(order, self.batch_size))):
-            sums = self.objective.batch_gradient(self.model(), batch, key, self.engine)
+            sums = self.objective.batch_gradient(self.model(), batch, key + step, self.engine)
             by_weight, by_visible, by_hidden = (each.astype(dtype, copy=False) for each in sums)
             gradients = by_weight, by_visible, by_hidden
             device.centring.centred_step(

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels.devices import Device
 from ..kernels.layout import Array
-from ..models.protocols import Family, Model, Sums
+from ..models.protocols import Family, Sums
 from .lbfgs import dot, lbfgs
+
+M = TypeVar("M")
 
 _FLOAT32_TOL = 1e-5  # a tighter tolerance is near the rounding error of float32 gradients
 
@@ -31,8 +33,8 @@ class Solution(NamedTuple):
 
 
 def minimise(
-    family: Family,
-    mean: Callable[[Model], Sums],
+    family: Family[M],
+    mean: Callable[[M], Sums],
     start: Array,
     penalty: Penalty,
     *,

@@ -17,6 +17,10 @@ _DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
 class BatchObjective(Protocol):
     """A principle that gives a gradient from a mini-batch."""
 
+    @property
+    def pace(self) -> float:
+        """How much longer than pseudolikelihood's a plain step should be."""
+
     def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads, /) -> Gradients:
         """Return the gradient summed over the rows; ``key`` seeds any draws."""
 

@@ -1,0 +1,138 @@
+"""Missing bits from their conditional distribution given the rest of their rows."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from ..data.rows import Rows, dense, slices, to_bits
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..models.protocols import Model
+from .population import Population, annealed
+
+MOST_EXACT = 12  # missing bits in a row; their states then cost about as much as chains do
+_CELLS = 1 << 22  # of completed rows or chains at one time
+_STEPS = 64  # temperatures, and then sweeps
+_MOST_STEPS = 1024  # temperatures in a second try
+_CHAIN_WORK = 1 << 23  # the most multiplications for one chain in a second try
+_COOLING = 1.0, 2.0, 30.0  # inverse temperatures
+
+
+@dataclass
+class Imputer:
+    """Fills rows with their likeliest completion, each bit's probability, or a draw."""
+
+    exact: Model  # in float64
+    quick: Model  # the same, for chains
+    rates: Callable[[], Array]
+    how: str
+    engine: Threads
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.rates = cache(self.rates)
+        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, 8, 128))
+
+    def fill(self, rows: Rows, missing: Any) -> Array:
+        """Return a value in [0, 1] for each entry of a CSR mask, in its order."""
+        out, counts = np.empty(missing.nnz), np.diff(missing.indptr)
+        kinds = np.minimum(counts, MOST_EXACT + 1)
+        for kind in np.unique(kinds[kinds > 0]).tolist():
+            method, copies = self._by_chains, self._n_chains
+            if kind <= MOST_EXACT:
+                method, copies = self._exactly, 1 << kind
+            chosen = np.flatnonzero(kinds == kind)
+            for index in slices(len(chosen), max(1, _CELLS // (copies * max(64, rows.width)))):
+                some = chosen[index]
+                places = np.concatenate([np.arange(*missing.indptr[k : k + 2]) for k in some])
+                out[places] = method(rows.take(some), dense(missing, some))
+        return out
+
+    def _exactly(self, block: Array, free: Array) -> Array:
+        """Score every completion of rows that all lack the same number of bits."""
+        sites = np.nonzero(free)[1].reshape(len(block), -1)
+        states = to_bits(np.arange(1 << sites.shape[1]), sites.shape[1])
+        energies = np.empty((len(block), len(states)))
+
+        def part(row: slice, some: slice) -> None:
+            completed = np.repeat(block[row, None], some.stop - some.start, axis=1)
+            np.put_along_axis(completed, sites[row, None], states[None, some], axis=2)
+            device = self.engine.device
+            flat = device.get(self.exact.energy(device.put(completed.reshape(-1, free.shape[1]))))
+            energies[row, some] = flat.reshape(len(completed), -1)
+
+        most = self.exact.blocking.most
+        groups = slices(len(block), max(1, most // len(states)))
+        self.engine.run([partial(part, a, b) for a in groups for b in slices(len(states), most)])
+        if self.how == "mean":
+            return np.einsum("ns,sk->nk", softmax(-energies, axis=1), states).ravel()
+        if self.how == "sample":
+            energies -= self.rng.gumbel(size=energies.shape)
+        return states[energies.argmin(axis=1)].ravel()
+
+    def _by_chains(self, block: Array, free: Array) -> Array:
+        """Anneal quickly, then slowly for rows whose modes' shares were left to a few chains."""
+
+        def cooled(rows: Array | slice, n_steps: int) -> Population:
+            settings = self._n_chains, n_steps, self.engine, self.rng
+            return annealed(self.quick, self.rates(), *settings, clamps=(block[rows], free[rows]))
+
+        chains = cooled(slice(None), _STEPS)
+        out, hard = self._summary(chains, free), chains.waste > 1
+        n_steps = min(_CHAIN_WORK // self.quick.row_work, _MOST_STEPS)
+        if hard.any() and n_steps >= 2 * _STEPS:
+            out[hard] = self._summary(cooled(hard, n_steps), free[hard])
+        return out[free]
+
+    def _summary(self, chains: Population, free: Array) -> Array:
+        """Return one whole row from each row's chains."""
+        size, get = self._n_chains, self.engine.device.get
+        if self.how == "mode":
+            return self._likeliest(chains, free)
+        chains.sums.fill(0)
+        chains.run(np.ones(_STEPS))
+        if self.how == "mean":
+            means = chains.sums.reshape(len(free), size, -1).mean(axis=1) / _STEPS
+            return np.minimum(get(means), 1)
+        picks = size * np.arange(len(free)) + self.rng.integers(size, size=len(free))
+        return get(chains.states)[picks]
+
+    def _likeliest(self, chains: Population, free: Array) -> Array:
+        """Cool the chains, climb from them, and keep each row's best.
+
+        Cold chains find the mode of both layers together, which need not be the visible layer's.
+        So the climb starts from warm ones too.
+        """
+        device, starts = self.engine.device, []
+        for ends in itertools.pairwise(_COOLING):
+            chains.run(np.geomspace(*ends, _STEPS // 2))
+            starts.append(device.get(chains.states).reshape(len(free), self._n_chains, -1).copy())
+        states = np.concatenate(starts, axis=1).reshape(-1, free.shape[1])
+        size = len(states) // len(free)
+        movable = device.put(np.repeat(free, size, axis=0))
+
+        def part(block: Array, first: int) -> Array:
+            return climb(self.quick, block.copy(), movable[first : first + len(block)])
+
+        self.engine.apply(part, Rows(states), self.quick.blocking, states)
+        picks = self.engine.energies(self.quick, Rows(states)).reshape(-1, size).argmin(axis=1)
+        return states[size * np.arange(len(free)) + picks]
+
+
+def climb(model: Model, states: Array, free: Array) -> Array:
+    """Flip each row's most rewarding free bit, in place, until none is rewarding."""
+    active = model.device.xp.arange(len(states))
+    for _ in range(model.width):  # a bound, in case rounding makes a cycle
+        if not len(active):
+            break
+        rows = states[active]
+        gains = np.where(free[active], (1 - 2 * rows) * model.log_odds(rows), 0)
+        moving = gains.max(axis=1) > 0
+        active, bits = active[moving], gains.argmax(axis=1)[moving]
+        states[active, bits] = 1 - states[active, bits]
+    return states

@@ -1,0 +1,189 @@
+"""Noise-contrastive estimation (NCE): a logistic regression that tells the data from noise.
+
+A row u has the log-odds c - E(u) - log q(u) - log K. Solvers move ``offset`` = c - E(centre) in
+place of c, with the data's mean as the centre. A step in the other parameters then leaves a typical
+row's log-odds where they were.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.optimize import brentq
+from scipy.special import log_expit, logsumexp
+
+from ..data.rows import Rows, slices, to_bits
+from ..engines.threads import Threads, cut
+from ..kernels.devices import Device
+from ..kernels.layout import Array
+from ..models.protocols import Family, Gradients, Model, Sums
+
+POOL_CELLS = 1 << 22  # of noise drawn in one call
+_TRACKING_ROWS = 200  # mini-batches move the offset to its optimum over about this many rows
+
+Shifted = tuple[Model, float]  # a model and its offset
+
+
+class Noise(NamedTuple):
+    """A distribution q over rows, whose arrays are on the device."""
+
+    # Some draws, with a weight of 1 for each, or 0 for one that no model of the family allows.
+    draw: Callable[[int], tuple[Array, Array]]
+    log_q: Callable[[Array], Array]
+
+    def log_q_of(self, rows: Rows, device: Device) -> Array:
+        """Return every row's log q, from this thread alone, since ``log_q`` may be a user's."""
+        blocks = slices(len(rows), max(1, POOL_CELLS // rows.width))
+        return np.concatenate([self.log_q(device.put(rows.take(index))) for index in blocks])
+
+
+class Side(NamedTuple):
+    """The data or the noise, with each row's log q."""
+
+    rows: Rows
+    log_q: Array
+    sign: float  # of the log-odds in the loss
+    mass: float  # its total weight for each unit of the data's
+
+
+class Verdict(NamedTuple):
+    """What the fitted classifier says."""
+
+    log_partition: float  # -c
+    overlap: float  # 1 if the model equals the noise, and near 0 if they are easily told apart
+
+
+def logistic_slopes(
+    model: Model, log_odds: Array, signs: Array | float, weights: Array
+) -> tuple[float, Array]:
+    """Return the weighted sum of softplus(sign * log-odds), and its derivative by each log-odds."""
+    terms, shares = (model.device.pad(each, np.float64) for each in (signs * log_odds, weights))
+    loss = model.device.links.logistic_terms(terms, shares)
+    return loss, signs * terms[: len(log_odds)]
+
+
+@dataclass
+class WithOffset:
+    """A `Family` whose points end with an offset."""
+
+    inner: Family[Model]
+
+    def __post_init__(self) -> None:
+        self.scales = self.inner.scales
+
+    def model(self, point: Array, dtype: DTypeLike) -> Shifted:
+        """Return the model and the offset at a point."""
+        return self.inner.model(point[:-1], dtype), float(point[-1])
+
+    def pull_back(self, gradients: Gradients) -> Array:
+        """Return a gradient in these coordinates."""
+        return np.concatenate([self.inner.pull_back(gradients[:-1]), gradients[-1]])
+
+
+class NoiseContrast:
+    """NCE with ``n_negatives`` draws a unit of weight: fixed for L-BFGS, or fresh each step."""
+
+    power, pace = 1, 1.0
+
+    def __init__(self, noise: Noise, n_negatives: int, rows: Rows, centre: Array) -> None:
+        self.noise, self.n_negatives, self.offset = noise, n_negatives, 0.0
+        self.n_draws = count_draws(rows, n_negatives)
+        self._centre, self._pool_rows = centre[None], max(1, POOL_CELLS // rows.width)
+        self._pool: tuple[Array, ...] = (np.empty(0),)
+
+    def sides(self, rows: Rows, n_draws: int, device: Device) -> tuple[Side, Side]:
+        """Return some data, and the noise to set against them."""
+        draws, share = self._noise_rows(rows.width, n_draws, device)
+        rows, draws = rows.kept_on(device), draws.kept_on(device)
+        # A row of no weight may have no probability either.
+        data_q, noise_q = (
+            np.maximum(self.noise.log_q_of(each, device), -1e30) for each in (rows, draws)
+        )
+        return Side(rows, data_q, -1.0, 1.0), Side(draws, noise_q, 1.0, self.n_negatives * share)
+
+    def _noise_rows(self, width: int, n_draws: int, device: Device) -> tuple[Rows, float]:
+        """Return weighted rows that stand for the noise, and the share of it that they cover."""
+        if 1 << width <= n_draws:  # every state at its own probability: no dearer, and exact
+            bits = to_bits(np.arange(1 << width), width)
+            weights = np.exp(device.get(self.noise.log_q_of(Rows(bits), device)))
+            return Rows(bits, weights), float(weights.sum())
+        bits, weights = np.empty((n_draws, width), bool), np.empty(n_draws)
+        for index in slices(n_draws, self._pool_rows):
+            bits[index], weights[index] = map(device.get, self.noise.draw(index.stop - index.start))
+        if not weights.any():
+            raise ValueError(
+                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
+                "or use the default noise."
+            )
+        return Rows(bits, weights).merged(), float(weights.mean())
+
+    def _sums(
+        self, shifted: Shifted, signs: Array | float, block: Array, weights: Array, log_q: Array
+    ) -> Sums:
+        model, offset = shifted
+        energies, backward = model.linearised(np.concatenate([block, self._centre]))
+        log_odds = energies[-1] - energies[:-1] - log_q + (offset - math.log(self.n_negatives))
+        loss, slopes = logistic_slopes(model, log_odds, signs, weights)
+        by_offset = slopes.sum(keepdims=True)
+        return loss, (*backward(np.concatenate([-slopes, by_offset])), by_offset)
+
+    def mean(self, shifted: Shifted, sides: tuple[Side, Side], engine: Threads) -> Sums:
+        """Return the loss for each unit of the data's weight, and its gradient."""
+        (loss, gradients), (noise_loss, by_noise) = (
+            engine.mean(
+                partial(self._sums, shifted, side.sign), side.rows, shifted[0].blocking, side.log_q
+            )
+            for side in sides
+        )
+        pairs, mass = zip(gradients, by_noise, strict=True), sides[1].mass
+        return float(loss + mass * noise_loss), tuple(a + mass * b for a, b in pairs)
+
+    def settle(self, model: Model, sides: tuple[Side, Side], engine: Threads) -> Verdict:
+        """Move the offset to its optimum for a model, where both sides are mistaken equally."""
+        get, terms = engine.device.get, []
+        for rows, log_q, sign, mass in sides:
+            log_odds = -engine.energies(model, rows) - get(log_q) - math.log(self.n_negatives)
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+            counted = weights > 0
+            terms.append((sign, log_odds[counted], mass * weights[counted] / weights.sum()))
+
+        def log_mistakes(constant: float) -> list[float]:
+            return [logsumexp(log_expit(s * (odds + constant)), b=w) for s, odds, w in terms]
+
+        reach = 50 + max(np.abs(odds).max() for _, odds, _ in terms)
+        constant = brentq(lambda c: np.diff(log_mistakes(c))[0], -reach, reach, xtol=1e-6)
+        self.offset = constant - float(model.energy(self._centre)[0])
+        return Verdict(-constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives))
+
+    def _next_draws(self, count: int) -> tuple[Array, ...]:
+        """Return fresh noise, its weights and its log q, from a pool that spreads a call's cost."""
+        if len(self._pool[0]) < count:
+            bits, weights = self.noise.draw(max(count, min(self.n_draws, self._pool_rows)))
+            self._pool = bits, weights, np.maximum(self.noise.log_q(bits), -1e30)
+        pool, self._pool = self._pool, tuple(each[count:] for each in self._pool)
+        return tuple(each[:count] for each in pool)
+
+    def batch_gradient(self, model: Model, batch: Array, _key: int, engine: Threads) -> Gradients:
+        """Step the offset, and return the other parameters' gradient summed over a mini-batch."""
+        ones = engine.device.xp.ones(len(batch))
+        data = batch, ones, self.noise.log_q(batch)
+        draws = self._next_draws(len(batch) * self.n_negatives)
+        block, weights, log_q = map(np.concatenate, zip(data, draws, strict=True))
+        signs = np.concatenate([-ones, np.ones_like(draws[1])])
+
+        def part(index: slice) -> Sums:
+            arrays = signs[index], block[index], weights[index], log_q[index]
+            return self._sums((model, self.offset), *arrays)
+
+        *gradients, by_offset = engine.sum(part, cut(len(block), model.blocking))[1]
+        self.offset -= by_offset[0] / max(_TRACKING_ROWS, 4 * len(batch))
+        return tuple(gradients)
+
+
+def count_draws(rows: Rows, n_negatives: int) -> int:
+    """Return the size of a fixed sample of noise. A table of counts gets what its rows would."""
+    return n_negatives * max(rows.n_counted, round(min(rows.total_weight, 1 << 17)))

@@ -1,0 +1,51 @@
+"""What the objectives that are a fixed loss for each row share."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+
+import numpy as np
+
+from ..data.rows import Rows
+from ..engines.threads import Threads, cut
+from ..kernels.layout import Array
+from ..models.protocols import Blocking, Gradients, Model, Sums
+
+
+class RowLoss(ABC):
+    """A loss that depends on one row and the model, so that either solver can minimise it."""
+
+    power: int  # a conditional with variance v has curvature about power * v ** power
+    pace: float
+
+    @abstractmethod
+    def block_losses(self, model: Model, block: Array) -> Array:
+        """Return each row's loss."""
+
+    @abstractmethod
+    def block_sums(self, model: Model, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of the rows' losses, and its gradient."""
+
+    def blocking(self, model: Model) -> Blocking:
+        """Return how many rows suit one call."""
+        return model.blocking
+
+    def losses(self, model: Model, rows: Rows, engine: Threads) -> Array:
+        """Return each row's loss."""
+
+        def part(block: Array, _first: int) -> Array:
+            return self.block_losses(model, block)
+
+        return engine.apply(part, rows, self.blocking(model), np.empty(len(rows)))
+
+    def mean(self, model: Model, rows: Rows, engine: Threads) -> Sums:
+        """Return the weighted mean loss and its gradient."""
+        return engine.mean(partial(self.block_sums, model), rows, self.blocking(model))
+
+    def batch_gradient(self, model: Model, batch: Array, _key: int, engine: Threads) -> Gradients:
+        """Return the gradient summed over a mini-batch."""
+
+        def part(index: slice) -> Sums:
+            ones = engine.device.xp.ones(index.stop - index.start)
+            return self.block_sums(model, batch[index], ones)
+
+        return engine.sum(part, cut(len(batch), self.blocking(model)))[1]
