@@ -110,9 +110,10 @@ def _draw_visible(
 
 
 def rbm_path(
-    layers: Layers, n_hidden: int, chains: Chains, path: Path, _work: tuple[Array, Array]
+    layers: Layers, n_hidden: int, chains: Chains, path: Path, work: tuple[Array, Array]
 ) -> None:
     """Run chains that are stored by rows. There are few, so cuBLAS shares out each product."""
+    del work  # CuPy's products bring their own
     weights, visible_bias, hidden_bias = xp.ascontiguousarray(layers[0][:, :n_hidden]), *layers[1:]
     states, exact, excess = chains.states, put(path.betas), visible_bias - path.base
     betas = exact.astype(weights.dtype)

@@ -10,6 +10,7 @@ from scipy import sparse
 from zfree_fast import BernoulliRBM, Ising, LogBilinear, losses
 from zfree_fast.kernels import devices
 from zfree_fast.kernels.cuda import runtime
+from zfree_fast.kernels.tempering import Path
 
 from ..test_nce_losses import cast, problem
 from . import strict
@@ -23,11 +24,20 @@ def describe(value):
     return f"{array.dtype} {array.ndim} {layout}"
 
 
+def temper(estimator, dtype):
+    gpu, rows = devices.named("cuda"), np.eye(2, 3)
+    path = Path(gpu.put(rows[0]), np.arange(2.0), key=0, first=0)
+    model = estimator._model(gpu, dtype)
+    model.temper(gpu.put(rows), gpu.put(rows > 0), path)
+    model.energy_gradient(gpu.put(rows), gpu.xp.ones(2))
+
+
 def work():
     gpu, rng = devices.named("cuda"), np.random.default_rng(0)
     X, settings = np.eye(3)[[0, 1, 2, 0]], {"n_iter": 1, "device": "cuda"}
     for graph in None, sparse.eye_array(3, k=1):
         Ising(graph=graph, method="sml", **settings).fit(X).gibbs(X)
+        temper(Ising(graph=graph, method="nce", max_iter=1, **settings).fit(X), np.float32)
         for tol in 1e-3, 0:
             Ising(graph=graph, max_iter=1, tol=tol, **settings).fit(X)
     for shared in False, True:
@@ -37,6 +47,7 @@ def work():
     for dtype in np.float32, np.float64:
         rbm = BernoulliRBM(2, **settings).fit(X.astype(dtype))
         rbm.score_samples(X / 2), rbm.transform(X), rbm.gibbs(X)
+        temper(rbm, dtype)
         biases = rbm.intercept_visible_, rbm.intercept_hidden_
         for scale in 1, 1e6:
             losses.rbm_ratio_matching(gpu.put(X), scale * rbm.components_, *biases)

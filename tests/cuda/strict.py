@@ -47,6 +47,9 @@ class DeviceArray(NDArrayOperatorsMixin):
         raise TypeError("A device array was handed to the host.")
 
     def __array_ufunc__(self, ufunc, method, *args, **options):
+        if method == "at":
+            assert ufunc is np.add  # CuPy has no scatter for most ufuncs
+            return call(np.add.at, None, *args)
         assert method == "__call__"
         return getattr(XP, ufunc.__name__)(*args, **options)
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from zfree_fast import BernoulliRBM, Ising, LogBilinear
 from zfree_fast.kernels.cuda import arrays
 
-from ..cases import METHODS, fitted
+from ..cases import KINDS, METHODS, fitted, random_model, ready
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ROWS = 12 if arrays.SIMULATED else 1500
@@ -39,6 +39,9 @@ def assert_same(actual, expected):
         {"graph": LINE},
         {"graph": LINE, "method": "sml", "l1": 0.5},
         {"solver": "minibatch"},
+        {"method": "nce", "solver": "minibatch"},
+        {"blocks": [[0, 1], [1, 2, 4]]},
+        {"blocks": [[0, 1], [1, 2, 4]], "graph": LINE},
     ],
     ids=lambda arguments: "-".join(arguments),
 )
@@ -53,13 +56,55 @@ def test_ising(gpu, X, rng, arguments):
 @pytest.mark.parametrize("solver", ["auto", "minibatch"])
 @pytest.mark.parametrize("method", METHODS)
 def test_rbm(gpu, X, method, solver):
-    data = X if method in METHODS[:2] else sparse.csr_array(X * (0.7 if solver == "auto" else 1))
+    grey = 0.7 if solver == "auto" else 1
+    data = sparse.csr_array(X * grey) if method in ("cd", "sml") else X
     ours, cpu = both(BernoulliRBM(9, method=method, solver=solver, max_iter=3, **STEPS), data)
     assert_same(fitted(ours), fitted(cpu))
     assert_same(fitted(ours.partial_fit(data)), fitted(cpu.partial_fit(data)))
     assert_same(ours.h_samples_, cpu.h_samples_)
     for name in "transform", "score_samples", "energy", "gibbs":
         assert_same(getattr(ours, name)(data[:12]), getattr(cpu, name)(data[:12]))
+
+
+def test_a_fitted_model_as_noise(gpu, X):
+    model = BernoulliRBM(2, method="nce", noise=Ising().fit(X), max_iter=2, random_state=0)
+    ours, cpu = both(model, X)
+    assert_same(fitted(ours), fitted(cpu))
+    assert_same(ours.nce_log_partition_, cpu.nce_log_partition_)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_exact_inference(gpu, X, rng, kind):
+    slow, gaps = random_model(rng, kind, 5, 1, n_hidden=3), np.where(np.eye(3, 5), np.nan, X[:3])
+    ours, cpu = (ready(slow, kind, device=name) for name in ("cuda", "cpu"))
+    assert_same(ours.log_likelihood(X), cpu.log_likelihood(X))
+    assert_same(ours.sample(5), cpu.sample(5))
+    assert_same(ours.impute(gaps, "mean"), cpu.impute(gaps, "mean"))
+
+
+@pytest.mark.filterwarnings("ignore:The estimate of log Z")
+@pytest.mark.parametrize("kind", KINDS)
+def test_inference_by_chains(gpu, rng, kind, monkeypatch):
+    """Tiny models are sent down the large ones' path, and briefly, for the simulator's sake."""
+    for name, value in {
+        "exact.MOST_BITS": 1,
+        "imputation.MOST_EXACT": 0,
+        "imputation._CHAINS": (2, 2),
+        "imputation._STEPS": 2,
+        "imputation._MOST_STEPS": 2,
+        "population._RATE_CHAINS": 2,
+        "population._RATE_SWEEPS": 1,
+        "sampling._CHAINS": (4, 4),
+        "sampling._STEPS": 2,
+        "sampling._GAP": 1,
+    }.items():
+        monkeypatch.setattr(f"zfree_fast.inference.{name}", value)
+    slow = random_model(rng, kind, 3, 1)
+    ours, cpu = (ready(slow, kind, device=name) for name in ("cuda", "cpu"))
+    assert_same(*(each.log_partition(n_chains=4, n_temperatures=2).value for each in (ours, cpu)))
+    assert_same(ours.sample(3), cpu.sample(3))
+    for how in "mode", "mean", "sample":
+        assert_same(*(each.impute([[np.nan, 1, np.nan]], how) for each in (ours, cpu)))
 
 
 def test_an_rbm_from_parameters_can_go_on(gpu, X):

@@ -22,9 +22,10 @@ from zfree_fast.models.rbm import RBM, pad_layers
 from zfree_fast.objectives.contrastive import Contrastive
 from zfree_fast.solvers.centred import FusedSteps
 
-from ..cases import assert_close, keys, parameters, random_ising, random_rbm, rngs
+from ..cases import KINDS, assert_close, keys, parameters, random_ising, random_rbm, rngs
 from ..reference import bilinear, chains, models, nce
-from ..test_models import assert_same_chains
+from ..test_blocks import check_blocks
+from ..test_models import assert_same_chains, check_tempering
 from ..test_nce_losses import ON_SCORES, ON_TABLE, cast, either_loss, either_noise, problem, put
 
 either_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -111,6 +112,25 @@ def test_rbm_chains_and_energies(gpu, dtype, rng, shape, key):
     assert_close(gpu.get(model.flip_losses(0, block)), expected, dtype)
     expected = chains.rbm_gibbs(slow, X, key, 2, 12)
     assert_same_chains(gpu.get(model.gibbs(block, key, 2, 12)), expected, dtype)
+
+
+@either_dtype
+@pytest.mark.parametrize("kind", KINDS)
+@given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), key=keys)
+def test_tempering(gpu, kind, dtype, rng, shape, key):
+    check_tempering(gpu, kind, rng, shape, dtype, key)
+
+
+@either_dtype
+@pytest.mark.parametrize("kind", KINDS)
+@given(
+    rng=rngs,
+    shape=st.tuples(sizes, sizes, sizes),
+    lengths=st.lists(st.integers(1, 5), min_size=1, max_size=3),
+    scale=st.sampled_from([0.3, 8, 1e3]),
+)
+def test_blocks(gpu, kind, dtype, rng, shape, lengths, scale):
+    check_blocks(gpu, kind, rng, shape, lengths, scale, dtype)
 
 
 @pytest.mark.parametrize("persistent", [False, True])

@@ -17,6 +17,7 @@ from .population import Population, annealed
 
 MOST_EXACT = 12  # missing bits in a row; their states then cost about as much as chains do
 _CELLS = 1 << 22  # of completed rows or chains at one time
+_CHAINS = 8, 128  # the fewest and the most for a row
 _STEPS = 64  # temperatures, and then sweeps
 _MOST_STEPS = 1024  # temperatures in a second try
 _CHAIN_WORK = 1 << 23  # the most multiplications for one chain in a second try
@@ -36,7 +37,7 @@ class Imputer:
 
     def __post_init__(self) -> None:
         self.rates = cache(self.rates)
-        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, 8, 128))
+        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
 
     def fill(self, rows: Rows, missing: Any) -> Array:
         """Return a value in [0, 1] for each entry of a CSR mask, in its order."""

@@ -20,6 +20,7 @@ from ..solvers.minibatch import new_key
 
 _RAREST = 0.002  # a start any surer of a bit would seldom try its other value
 _CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
+_RATE_CHAINS, _RATE_SWEEPS = 128, 32
 _SEGMENT_STEPS = 16  # between looks at the weights
 
 
@@ -131,8 +132,8 @@ def annealed(
 
 def typical_rates(model: Model, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough rates for a model whose data are unknown."""
-    population = Population(model, np.zeros(model.width), 128, engine, rng)
-    population.run(np.linspace(0, 1, 256))
+    population = Population(model, np.zeros(model.width), _RATE_CHAINS, engine, rng)
+    population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
     population.sums.fill(0)
-    population.run(np.ones(32))
-    return engine.device.get(population.sums.mean(axis=0)) / 32
+    population.run(np.ones(_RATE_SWEEPS))
+    return engine.device.get(population.sums.mean(axis=0)) / _RATE_SWEEPS

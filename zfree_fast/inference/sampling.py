@@ -8,6 +8,7 @@ from ..kernels.layout import Array
 from ..models.protocols import Model
 from .population import Population, annealed
 
+_CHAINS = 256, 1 << 14  # the fewest and the most
 _STEPS = 512
 _GAP = 32  # sweeps before each draw from a chain
 _SWEEP_WORK = 1 << 29  # the most multiplications in one sweep of every chain
@@ -23,7 +24,7 @@ class TemperedSampler:
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return draws in a random order: one from each chain, until there are enough."""
         if self._population is None:
-            size = max(256, min(n_rows, _SWEEP_WORK // self._model.row_work, 1 << 14))
+            size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
             self._population = annealed(self._model, self._rates, size, _STEPS, self._engine, rng)
         chains, out = self._population, np.empty((n_rows, self._model.width), bool)
         for index in slices(n_rows, len(chains.states)):
