@@ -13,6 +13,8 @@ from scipy.io import loadmat
 
 # The least objective per row of Ising pseudolikelihood with l2=1, by SciPy's L-BFGS.
 ISING_OPTIMA = {"epi": 27.003926, "news": 12.339545}
+# Of the RBM in `published_rbm`, as estimated by Salakhutdinov and Murray (2008).
+PUBLISHED_LOG_Z = 451.28
 
 
 def available():
@@ -41,6 +43,14 @@ def train_test(name):
             return arrays["train"], arrays["test"]
     rows = np.random.default_rng(0).permutation(load(name))
     return np.split(rows, [len(rows) * 4 // 5])
+
+
+def published_rbm():
+    """Return the parameters of a 784 x 500 RBM, then MNIST's two parts in that RBM's pixel order."""
+    with np.load(_path("mnistvh_CD25.npz")) as arrays:
+        parameters = arrays["W"].T, arrays["a"].ravel(), arrays["b"].ravel()
+    parts = (X.reshape(-1, 28, 28).transpose(0, 2, 1).reshape(-1, 784) for X in train_test("mnist"))
+    return parameters, *parts
 
 
 def wikitext(n_columns=3):

@@ -24,11 +24,25 @@ def test_ising_reaches_the_known_optimum(name):
 
 @pytest.mark.parametrize(
     ("method", "least"),
-    [("sml", -6.10), ("cd", -6.10), ("pseudolikelihood", -6.03), ("ratio_matching", -6.03)],
+    [
+        ("sml", -6.10),
+        ("cd", -6.10),
+        ("pseudolikelihood", -6.03),
+        ("ratio_matching", -6.03),
+        ("nce", -6.20),
+        ("self_contrastive", -6.10),
+    ],
 )
 def test_nltcs_likelihood(method, least):
     train, test = datasets.train_test("nltcs")
     assert log_likelihood(BernoulliRBM(16, method=method, random_state=0).fit(train), test) >= least
+
+
+def test_log_partition_of_a_published_rbm():
+    parameters, train, test = datasets.published_rbm()
+    model = BernoulliRBM.from_parameters(*parameters, random_state=0)
+    assert model.log_partition(train).value == pytest.approx(datasets.PUBLISHED_LOG_Z, abs=1)
+    assert model.log_likelihood(test).mean() == pytest.approx(-86.34, abs=1)
 
 
 def test_mushrooms_recipe_matches_the_published_likelihood():

@@ -1,0 +1,19 @@
+"""Annealed importance sampling on a published RBM of 784 x 500."""
+
+import pytest
+
+from tests import datasets
+from zfree_fast import BernoulliRBM
+
+
+@pytest.mark.parametrize("given_data", [True, False], ids=["data", "no_data"])
+def test_published_rbm(benchmark, report, given_data):
+    arrays, train, test = datasets.published_rbm()
+    model = BernoulliRBM.from_parameters(*arrays, random_state=0)
+    model.log_partition(train[:10], n_chains=2, n_temperatures=1)
+    result = benchmark.pedantic(model.log_partition, [train if given_data else None])
+    assert result.value == pytest.approx(datasets.PUBLISHED_LOG_Z, abs=1)
+    report(
+        f"log Z {result.value:.2f} +- {result.stderr:.2f} in {benchmark.stats['median']:.0f} s, "
+        f"test log-likelihood {model.log_likelihood(test).mean():.2f}"
+    )
