@@ -23,7 +23,7 @@ def zipf(n_items, size):
     [("own", 5), ("own", 64), ("own", 256), ("shared", 64), ("shared", 256), ("shared", 1024)],
 )
 def test_against_gensim(race, report, benchmark, sharing, count):
-    """Each side predicts every token from two words on either side,.
+    """Each side predicts every token from two words on either side.
 
     It takes gensim's usual five epochs, or fewer with many negatives.
     Ours is a whole fit. Building gensim's vocabulary and weights is not timed.
