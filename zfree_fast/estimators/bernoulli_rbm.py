@@ -34,7 +34,7 @@ from .arguments import FLAG, NON_NEGATIVE, POSITIVE, Rule, whole
 from .binary_fit import RULES, BinaryEstimator, Objective
 
 _FUSED = "sml", "cd"
-_LBFGS_WORK = 1 << 29  # the most rows x visible x hidden for which "auto" is L-BFGS
+_LBFGS_WORK = 1 << 27  # the most rows x visible x hidden for which "auto" is L-BFGS
 
 Parameters = tuple[Array, Array, Array]  # visible-by-hidden weights, visible and hidden biases
 
@@ -88,7 +88,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         A threshold: greater values are on.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for pseudolikelihood, ratio matching and NCE while distinct rows x
-        features x components is at most 2 ** 29 (about 500 million), and mini-batches otherwise.
+        features x components is at most 2 ** 27 (about 130 million), and mini-batches otherwise.
         NCE's draws count as rows, and the states of ``blocks`` as features.
     max_iter : int, default=1000
         The most L-BFGS iterations.
