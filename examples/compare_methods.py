@@ -22,6 +22,7 @@ METHODS = "sml", "cd", "pseudolikelihood", "ratio_matching", "nce", "self_contra
 UNITS = {"nltcs": 16, "news": 20, "mnist": 64}
 HIDDEN, FLIPPED = 0.25, 0.1  # the shares of the bits that are to be imputed, and denoised
 N_DAMAGED = 1000  # test rows
+BURN_IN, SWEEPS = 20, 200  # of denoising's Gibbs chains
 
 
 def load(name):
@@ -46,14 +47,16 @@ def independent_bits(train):
     return BernoulliRBM.from_parameters(np.zeros((1, len(rates))), logit(rates), np.zeros(1))
 
 
-def denoise(rbm, noisy):
-    """Return each clean bit's probability, by mean field, given that FLIPPED of them flipped."""
-    biases = rbm.intercept_visible_ + (1 - 2.0 * noisy) * logit(FLIPPED)
-    means = noisy
-    for _ in range(20):
-        hidden = expit(means @ rbm.components_.T + rbm.intercept_hidden_)
+def denoise(rbm, noisy, rng):
+    """Return each clean bit's posterior mean. Given a noisy row, the posterior is an RBM too."""
+    biases = rbm.intercept_visible_ + (1 - 2 * noisy) * logit(FLIPPED)
+    visible, total = noisy, 0
+    for sweep in range(BURN_IN + SWEEPS):
+        hidden = rng.random((len(noisy), rbm.n_components)) < rbm.transform(visible)
         means = expit(hidden @ rbm.components_ + biases)
-    return means
+        visible = rng.random(means.shape) < means
+        total += means * (sweep >= BURN_IN)
+    return total / SWEEPS
 
 
 def measure(rbm, test):
@@ -62,10 +65,10 @@ def measure(rbm, test):
     clean = rng.permutation(test)[:N_DAMAGED].astype(float)
     hidden, flipped = (rng.random(clean.shape) < share for share in (HIDDEN, FLIPPED))
     imputed = rbm.impute(np.where(hidden, np.nan, clean), how="mean")
-    denoised = denoise(rbm, np.where(flipped, 1 - clean, clean))
+    denoised = denoise(rbm, np.where(flipped, 1 - clean, clean), rng)
     stderr = rbm.log_partition().stderr
     return [
-        f"{rbm.log_likelihood(test).mean():.2f}" + (f" ± {stderr:.2f}" if stderr else ""),
+        f"{rbm.log_likelihood(test).mean():.2f}" + (f" ± {stderr:.1g}" if stderr else ""),
         f"{rbm.score(test):.2f}",
         f"{np.mean((imputed - clean)[hidden] ** 2):.4f}",
         f"{np.mean((denoised - clean) ** 2):.4f}",
@@ -83,22 +86,21 @@ def compare(name):
     settings = {method: {"method": method} for method in METHODS}
     settings["blocks of 4"] = {"method": "pseudolikelihood", "blocks": blocks}
     print(f"\n{name}: {len(train):,} rows of {train.shape[1]} bits, {UNITS[name]} hidden units\n")
-    print_row("method", "log-likelihood", "pseudolikelihood", "imputation", "denoising", "seconds")
+    print_row("method", "log-likelihood", "pseudolikelihood", "imputation", "denoising", "time")
     print_row(*["---"] * 6)
     print_row("independent bits", *measure(independent_bits(train), test), "")
     remarks = {}
     for label, arguments in settings.items():
         rbm = BernoulliRBM(UNITS[name], random_state=0, **arguments)
-        with warnings.catch_warnings(action="ignore"):  # compile both solvers' kernels untimed
+        with warnings.catch_warnings(action="ignore"):  # compile the kernels untimed
             for solver in "auto", "minibatch":
                 clone(rbm).set_params(solver=solver, max_iter=2, n_iter=1).fit(train[:100])
         with warnings.catch_warnings(record=True, action="always") as caught:
             start = time.perf_counter()
             rbm.fit(train)
             seconds = time.perf_counter() - start
-            print_row(
-                label, *measure(rbm, test), f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}"
-            )
+            solver = ", L-BFGS" if rbm.solver_ == "lbfgs" else ""
+            print_row(label, *measure(rbm, test), f"{seconds:.1f} s{solver}")
         remarks |= {f"{label}: {warning.message}": None for warning in caught}
     print("", *remarks, sep="\n")
 

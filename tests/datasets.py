@@ -46,7 +46,7 @@ def train_test(name):
 
 
 def published_rbm():
-    """Return the parameters of a 784 x 500 RBM, then MNIST's two parts in that RBM's pixel order."""
+    """Return the parameters of a 784 x 500 RBM, then MNIST's two parts in its pixel order."""
     with np.load(_path("mnistvh_CD25.npz")) as arrays:
         parameters = arrays["W"].T, arrays["a"].ravel(), arrays["b"].ravel()
     parts = (X.reshape(-1, 28, 28).transpose(0, 2, 1).reshape(-1, 784) for X in train_test("mnist"))
