@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = "README.md", "docs/ising.md", "docs/items.md", "docs/losses.md", "docs/rbm.md"
+PAGES = (
+    "README.md",
+    *(f"docs/{name}.md" for name in ("ising", "items", "likelihood", "losses", "methods", "rbm")),
+)
 LAYERS = (
     "torch",
     "plot",
