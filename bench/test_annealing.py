@@ -9,8 +9,9 @@ from zfree_fast import BernoulliRBM
 @pytest.mark.parametrize("given_data", [True, False], ids=["data", "no_data"])
 def test_published_rbm(benchmark, report, given_data):
     arrays, train, test = datasets.published_rbm()
-    model = BernoulliRBM.from_parameters(*arrays, random_state=0)
-    model.log_partition(train[:10], n_chains=2, n_temperatures=1)
+    warm_up, model = (BernoulliRBM.from_parameters(*arrays, random_state=0) for _ in range(2))
+    with pytest.warns(UserWarning, match="cannot be trusted"):
+        warm_up.log_partition(n_temperatures=2)
     result = benchmark.pedantic(model.log_partition, [train if given_data else None])
     assert result.value == pytest.approx(datasets.PUBLISHED_LOG_Z, abs=1)
     report(
