@@ -1,5 +1,8 @@
 """Published and independently computed results on public data."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,6 +39,20 @@ def test_ising_reaches_the_known_optimum(name):
 def test_nltcs_likelihood(method, least):
     train, test = datasets.train_test("nltcs")
     assert log_likelihood(BernoulliRBM(16, method=method, random_state=0).fit(train), test) >= least
+
+
+def test_the_comparison_of_methods_measures_what_it_says():
+    train, test = datasets.train_test("nltcs")
+    script = runpy.run_path(Path(__file__).parents[1] / "examples" / "compare_methods.py")
+    models = script["independent_bits"](train), BernoulliRBM(16, random_state=0).fit(train)
+    plain, fitted = (np.array(script["measure"](model, test), float) for model in models)
+    # For independent bits, both scores are one, and both posteriors have closed forms.
+    p, flip = test.mean(axis=0), script["FLIPPED"]
+    seen_on = p * (1 - flip) + (1 - p) * flip
+    left = p * (1 - p) * flip * (1 - flip) / (seen_on * (1 - seen_on))
+    np.testing.assert_allclose(plain, [-9.23, -9.23, np.mean(p * (1 - p)), left.mean()], atol=0.01)
+    assert (fitted[:2] > plain[:2] + 3).all()
+    assert (fitted[2:] < 0.7 * plain[2:]).all()
 
 
 def test_log_partition_of_a_published_rbm():
