@@ -244,9 +244,12 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             subsets, given = self._subsets(table), self._training_rows(table, sample_weight)
             dtype = np.float32 if given.table.dtype == np.float32 else np.float64
             self.h_samples_ = np.zeros((self.batch_size, self.n_components), dtype)
-            rows = given.merged() if self._allows_lbfgs(given) else given
-            full_batch = self._allows_lbfgs(given) and self._is_affordable(rows, subsets)
-            start = self._start(rows := rows if full_batch else given)
+            rows, full_batch = given, False
+            if self._allows_lbfgs(given):
+                distinct = given.merged()
+                if self._is_affordable(distinct, subsets):
+                    rows, full_batch = distinct, True
+            start = self._start(rows)
             objective = self._objective(table, given, self._seen.rates(), subsets, engine)
             if full_batch and isinstance(objective, RowLoss | NoiseContrast):
                 self._set_parameters(self._fit_lbfgs(objective, start, rows, engine), dtype)
