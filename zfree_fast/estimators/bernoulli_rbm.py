@@ -98,8 +98,9 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
     n_negatives : int, default=10
         Draws of noise for each row, in NCE and self-contrastive estimation.
     noise : object, optional
-        NCE's noise: a fitted model, or anything with ``sample(n_samples, random_state)`` and a
-        normalised ``log_likelihood(X)``. The default is independent bits at the data's rates.
+        NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
+        ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
+        is independent bits at the data's rates.
     blocks : list of lists, optional
         Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
         may overlap, and a column in none is a block by itself. See `image_windows`.
