@@ -1,0 +1,14 @@
+"""Pictures of fitted models. It needs the ``plot`` extra.
+
+Each function draws on ``ax``, or on a new figure, and returns the ``Axes``.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError("zfree_fast.plot needs matplotlib: pip install '.[plot]'.") from error
+
+from .curves import loss_curves
+from .parameters import couplings, filters
+
+__all__ = ["couplings", "filters", "loss_curves"]

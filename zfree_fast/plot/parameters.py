@@ -1,0 +1,94 @@
+"""A model's weights as images."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from scipy import sparse
+
+from ..data.blocks import read_pair
+from ..estimators.arguments import whole
+from ..kernels.layout import Array
+from .canvas import attribute, axes_or_new, signed_image
+
+_MOST_LABELS = 60
+_MOST_CELLS = 2000  # along the side of a matrix
+
+
+def filters(
+    model: Any, shape: tuple[int, int] | None = None, *, n_filters: int = 64, ax: Axes | None = None
+) -> Axes:
+    """Draw the rows of ``components_`` as a grid of images on one scale, the strongest first.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Such as a `BernoulliRBM`.
+    shape : (int, int), optional
+        An image's height and width. The default is a square.
+    n_filters : int, default=64
+        The most to draw.
+    ax : Axes, optional
+        Where to draw.
+    """
+    whole(1).check("n_filters", n_filters)
+    weights = np.asarray(attribute(model, "components_"))
+    size = weights.shape[1]
+    height, width = read_pair(math.isqrt(size) if shape is None else shape, "shape")
+    if height * width != size:
+        raise ValueError(
+            f"A filter has {size} weights, which do not fill an image of {height} x {width}. "
+            f"Pass shape=(height, width), such as (1, {size})."
+        )
+    shown = weights[np.argsort(-np.linalg.norm(weights, axis=1), kind="stable")[:n_filters]]
+    across = min(len(shown), math.ceil(math.sqrt(len(shown) * (height + 1) / (width + 1))))
+    down = math.ceil(len(shown) / across)
+    tiles = np.full((down * across, height + 1, width + 1), np.nan)
+    tiles[: len(shown), 1:, 1:] = shown.reshape(-1, height, width)
+    grid = np.block([list(row) for row in np.split(tiles, down)])
+    ax = axes_or_new(ax)
+    signed_image(ax, np.pad(grid, (0, 1), constant_values=np.nan), "weight")
+    ax.set(xticks=[], yticks=[], title=f"{len(shown)} of {len(weights)} filters, strongest first")
+    return ax
+
+
+def _strongest_by_cell(matrix: Any, step: int) -> Array:
+    """Shrink a matrix, keeping the entry of greatest magnitude in each step-by-step square."""
+    rows, columns, values = sparse.find(matrix)
+    highs, lows = np.zeros((2, *[math.ceil(matrix.shape[0] / step)] * 2))
+    np.maximum.at(highs, (rows // step, columns // step), values)
+    np.minimum.at(lows, (rows // step, columns // step), values)
+    return np.where(highs >= -lows, highs, lows)
+
+
+def couplings(model: Any, *, labels: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
+    """Draw ``couplings_`` as a heat map.
+
+    Past 2,000 columns, each cell shows the strongest of the couplings that it covers.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Such as an `Ising`.
+    labels : sequence, optional
+        The columns' names, shown if there are at most 60. The default is ``feature_names_in_``.
+    ax : Axes, optional
+        Where to draw.
+    """
+    matrix = attribute(model, "couplings_")
+    size = matrix.shape[0]
+    names = getattr(model, "feature_names_in_", None) if labels is None else labels
+    if names is not None and len(names) != size:
+        raise ValueError(f"There are {len(names)} labels, but the model has {size} columns.")
+    ax, cells = axes_or_new(ax), _strongest_by_cell(matrix, math.ceil(size / _MOST_CELLS))
+    signed_image(ax, cells, "coupling", extent=(-0.5, size - 0.5, size - 0.5, -0.5))
+    for axis, rotation in (ax.xaxis, 90), (ax.yaxis, 0):
+        if names is None or size > _MOST_LABELS:
+            axis.set_major_locator(MaxNLocator(integer=True))
+        else:
+            style = {"rotation": rotation, "fontsize": min(10, 260 / size)}
+            axis.set_ticks(range(size), map(str, names), parse_math=False, usetex=False, **style)
+    return ax
