@@ -1,20 +1,19 @@
 """What a fitted model of binary data can do."""
 
-import hashlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.levels import Levels, between_levels, in_levels
 from ..data.missing import fill_like, fill_table, find_missing
 from ..data.rows import Rows
-from ..data.tables import Table, read_table, read_weights
+from ..data.tables import Table
 from ..engines.threads import Threads
 from ..inference import annealing
 from ..inference.exact import Enumeration, is_small
@@ -29,20 +28,13 @@ from ..objectives.bit_flips import PSEUDOLIKELIHOOD
 from ..solvers.minibatch import new_key
 from . import feedback
 from .arguments import one_of, whole
-from .base import Estimator, LogPartition, generator
+from .base import LogPartition, generator
+from .density import Density, Known, digest
 
 _CHAINS = 256
 
 
-class _Known(NamedTuple):
-    """A partition function, and digests of what it was computed from."""
-
-    result: LogPartition
-    parameters: bytes
-    settings: bytes
-
-
-class BinaryModel(Estimator, ABC):
+class BinaryModel(Density):
     """Scores, likelihoods, draws and imputation, for any model of bits."""
 
     binarize: float | None
@@ -92,11 +84,6 @@ class BinaryModel(Estimator, ABC):
         model, rows = self._fitted(X)
         with self._engine() as engine:
             return (-PSEUDOLIKELIHOOD.losses(model, rows, engine)).astype(self._result_dtype(rows))
-
-    def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean of `score_samples`, weighted by ``sample_weight``. ``y`` is ignored."""
-        scores = self.score_samples(X).astype(np.float64)
-        return float(np.average(scores, weights=read_weights(sample_weight, len(scores))))
 
     def energy(self, X: Any) -> Array:
         """Return each row's -log of the unnormalised probability: for an RBM, its free energy.
@@ -245,9 +232,9 @@ class BinaryModel(Estimator, ABC):
         """Return the 0/1 model's log Z, and remember it."""
         small = is_small(model)
         rates = None if rows is None or small else rows.means()
-        keys = _digest(*self._arrays()), _digest(rates, n_chains, n_steps)
-        any_will_do = small or keys[1] == _digest(None, _CHAINS, None)
-        known: _Known | None = getattr(self, "_known", None)
+        keys = digest(*self._arrays()), digest(rates, n_chains, n_steps)
+        any_will_do = small or keys[1] == digest(None, _CHAINS, None)
+        known: Known | None = getattr(self, "_known", None)
         if known and known.parameters == keys[0] and (any_will_do or known.settings == keys[1]):
             result = known.result
         elif small:
@@ -258,7 +245,7 @@ class BinaryModel(Estimator, ABC):
             run = annealing.estimate(quick, rates, n_chains, n_steps, engine, rng)
             result = LogPartition(run.value, run.stderr, "ais")
         if not known or result is not known.result:
-            self._known = _Known(result, *keys)
+            self._known = Known(result, *keys)
         feedback.check_log_partition(result)
         return result
 
@@ -287,15 +274,6 @@ class BinaryModel(Estimator, ABC):
         with self._engine() as engine:
             return engine.apply(part, rows, model.blocking, out), rows
 
-    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
-        """Read ``X``. Record its width and names, or compare them if ``width`` is given.
-
-        The model's own draws are arrays, so the calls that take them back need no names.
-        """
-        table = read_table(X)
-        self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
-        return table
-
     def _ready(self, dtype: DTypeLike | None = None) -> Any:
         check_is_fitted(self)
         self._check_arguments()
@@ -304,11 +282,3 @@ class BinaryModel(Estimator, ABC):
     def _fitted(self, X: Any, needs_names: bool = True) -> tuple[Any, Rows]:
         model = self._ready()
         return model, self._decode(self._table(X, model.width, needs_names))
-
-
-def _digest(*values: Any) -> bytes:
-    digest = hashlib.blake2b()
-    for value in values:
-        array = np.ascontiguousarray(value, np.float64)  # None is NaN
-        digest.update(repr(array.shape).encode() + array.data)
-    return digest.digest()

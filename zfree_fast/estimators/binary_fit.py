@@ -1,6 +1,6 @@
 """The methods of fitting binary data, and the two solvers that run them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
@@ -12,19 +12,20 @@ from ..data.rows import Rows
 from ..data.tables import Table
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Family, Model, Sums
+from ..models.protocols import Family, Model
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING
 from ..objectives.blocks import Blocks
 from ..objectives.contrastive import Contrastive
 from ..objectives.nce import NoiseContrast, Side, WithOffset, count_draws
 from ..objectives.row_loss import RowLoss
 from ..objectives.self_contrastive import SelfContrast
-from ..solvers.full_batch import Penalty, minimise
+from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import Schedule, Steps, run_epochs
 from . import feedback
 from .arguments import COMMON, ArgumentError, Rule, one_of, whole
 from .binary import BinaryModel
 from .binary_noise import given_noise, independent_bits
+from .iterative import Iterative
 
 _FLIPS = {"pseudolikelihood": PSEUDOLIKELIHOOD, "ratio_matching": RATIO_MATCHING}
 _WITH_A_LOSS = *_FLIPS, "nce"
@@ -45,13 +46,11 @@ RULES = COMMON | {
 Objective = RowLoss | NoiseContrast | Contrastive | SelfContrast
 
 
-class BinaryEstimator(BinaryModel):
+class BinaryEstimator(BinaryModel, Iterative):
     """A `BinaryModel` that any of the methods can fit."""
 
     method: str
     solver: str
-    max_iter: int
-    tol: float
     n_gibbs_steps: int
     n_negatives: int
     noise: Any
@@ -132,23 +131,6 @@ class BinaryEstimator(BinaryModel):
         self._judge(objective, family.model(point, np.float64), sides, engine)
         return point
 
-    def _minimise(
-        self,
-        family: Family[Any],
-        mean: Callable[[Any], Sums],
-        start: Array,
-        penalty: Penalty,
-        engine: Threads,
-    ) -> Array:
-        limits: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
-        with feedback.progress(self.verbose, type(self).__name__, self.max_iter, "it") as report:
-            solution = minimise(
-                family, mean, start, penalty, device=engine.device, report=report, **limits
-            )
-        feedback.check_full_batch(solution, **limits)
-        self._record("lbfgs", solution.losses)
-        return solution.point
-
     def _run_epochs(
         self, objective: Objective, steps: Steps, rows: Rows, schedule: Schedule, engine: Threads
     ) -> list[float]:
@@ -183,9 +165,6 @@ class BinaryEstimator(BinaryModel):
     ) -> None:
         self.nce_log_partition_, overlap = objective.settle(model, sides, engine)
         feedback.check_overlap(overlap)
-
-    def _record(self, solver: str, losses: list[float]) -> None:
-        self.solver_, self.loss_curve_, self.n_iter_ = solver, losses, len(losses)
 
 
 def _some_sides(
