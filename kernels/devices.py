@@ -26,6 +26,7 @@ from . import (
     rbm_contrastive,
     rbm_flips,
     rbm_flips_direct,
+    ridges,
     softmax,
     tempering,
 )
@@ -38,7 +39,7 @@ class Device:
 
     adaptive, bilinear, centring, grouping, ising = adaptive, bilinear, centring, grouping, ising
     links, nce, products, quasi_newton, softmax = links, nce, products, quasi_newton, softmax
-    rbm, rbm_contrastive, tempering = rbm, rbm_contrastive, tempering
+    rbm, rbm_contrastive, ridges, tempering = rbm, rbm_contrastive, ridges, tempering
     rbm_flips, rbm_flips_direct = rbm_flips, rbm_flips_direct
 
     xp: Any = np

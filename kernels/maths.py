@@ -44,7 +44,8 @@ def minimum(x: Lanes, ceiling: Lanes) -> Lanes:
 
 
 @inline
-def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
+def polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
+    """Evaluate by Horner's rule, from the highest power's coefficient."""
     value = coefficients[0] * x + coefficients[1]
     for k in range(2, len(coefficients)):
         value = value * x + coefficients[k]
@@ -65,7 +66,7 @@ def exp(info: np.finfo) -> Callable[[Lanes], Lanes]:
         rounded = x * (1 / LN2) + rounder
         k = rounded - rounder
         remainder = x - k * ln2_high - k * ln2_low
-        return _polynomial(remainder, series) * from_bits(to_bits(rounded) << shift)
+        return polynomial(remainder, series) * from_bits(to_bits(rounded) << shift)
 
     return evaluate
 
@@ -101,7 +102,7 @@ def log1p(info: np.finfo) -> Callable[[Lanes], Lanes]:
 
     def evaluate(x: Lanes) -> Lanes:
         s = x / (2 + x)
-        return s * _polynomial(s * s, series)
+        return s * polynomial(s * s, series)
 
     return evaluate
 

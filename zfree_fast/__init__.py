@@ -6,12 +6,27 @@ from types import ModuleType
 from . import losses
 from .data.blocks import image_windows
 from .estimators.bernoulli_rbm import BernoulliRBM
+from .estimators.exponential_family import ExponentialFamily
+from .estimators.gaussian_mrf import GaussianMRF
+from .estimators.gaussian_rbm import GaussianRBM
 from .estimators.ising import Ising
 from .estimators.log_bilinear import LogBilinear
+from .estimators.product_of_experts import ProductOfExperts
 from .noise import AliasSampler
 
 __version__ = "0.1.0"
-__all__ = ["AliasSampler", "BernoulliRBM", "Ising", "LogBilinear", "image_windows", "losses"]
+__all__ = [
+    "AliasSampler",
+    "BernoulliRBM",
+    "ExponentialFamily",
+    "GaussianMRF",
+    "GaussianRBM",
+    "Ising",
+    "LogBilinear",
+    "ProductOfExperts",
+    "image_windows",
+    "losses",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

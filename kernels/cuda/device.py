@@ -26,13 +26,14 @@ from . import (
     rbm_contrastive,
     rbm_flips,
     rbm_flips_direct,
+    ridges,
     softmax,
     tempering,
 )
 
 TWINS = (
     *(adaptive, bilinear, centring, grouping, ising, links, nce, products, quasi_newton, rbm),
-    *(rbm_contrastive, rbm_flips, rbm_flips_direct, softmax, tempering),
+    *(rbm_contrastive, rbm_flips, rbm_flips_direct, ridges, softmax, tempering),
 )
 
 

@@ -15,6 +15,7 @@ _SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it 
 _CHUNK_CELLS = 1 << 18
 _MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
 _MERGED_ROWS = 1 << 16
+_HELD_CELLS = 1 << 24  # of float64, past which `Rows.held` decodes on each pass
 
 
 def dense(table: Any, index: slice | Array) -> Array:
@@ -40,10 +41,21 @@ def scan(table: Any) -> Iterator[tuple[slice, Array]]:
 
 
 @dataclass(frozen=True)
+class Generated:
+    """A table whose rows are computed when they are asked for, by slices."""
+
+    shape: tuple[int, int]
+    make: Callable[[slice], Array]
+
+    def __getitem__(self, index: slice) -> Array:
+        return self.make(slice(*index.indices(self.shape[0])[:2]))
+
+
+@dataclass(frozen=True)
 class Rows:
     """A checked table with its weights."""
 
-    table: Any  # an array or a CSR matrix, never modified
+    table: Any  # an array, a CSR matrix or `Generated`, never modified
     weights: Array | None = None
     decode: Callable[[Array], Array] | None = None  # from stored values to the model's
     columns: Array | None = None  # the ones that the model sees
@@ -72,6 +84,10 @@ class Rows:
         if self.columns is not None:
             block = block[:, self.columns]
         return block if self.decode is None else self.decode(block)
+
+    def chunks(self) -> list[slice]:
+        """Return blocks that suit a pass by NumPy."""
+        return slices(len(self), max(64, _CHUNK_CELLS // self.width))
 
     def batches(self, order: Array, size: int) -> Iterator[Array]:
         """Yield the rows that ``order`` numbers, ``size`` at a time."""
@@ -127,8 +143,17 @@ class Rows:
                 return self
         return Rows(np.unpackbits(packed.view(np.uint8), axis=1, count=self.width), weights)
 
+    def held(self) -> "Rows":
+        """Return real values decoded once, or these rows if they are too many."""
+        if len(self) * self.width > _HELD_CELLS:
+            return self
+        table = np.empty((len(self), self.width))
+        for index in self.chunks():
+            table[index] = self.take(index)
+        return Rows(table, self.weights)
+
     def kept_on(self, device: Device) -> "Rows":
-        """Return values in [0, 1] decoded on a device, or these rows if they should stay here."""
+        """Return bits or float32 values on a device, or these rows if they should stay here."""
         dtype = np.dtype(np.float32 if self.take(slice(1)).dtype.kind == "f" else np.uint8)
         if not device.can_keep(len(self) * (self.width * dtype.itemsize + 8)):
             return self

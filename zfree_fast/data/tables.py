@@ -39,6 +39,10 @@ class Table:
         """Return a column's label for a message."""
         return str(column) if self.names is None else repr(self.names[column])
 
+    def listing(self, columns: Array) -> str:
+        """Return the labels of the first few of some columns."""
+        return listing([self.name(column) for column in columns[:10]], len(columns))
+
     def find(self, is_wrong: Callable[[Array], Array]) -> Cell | None:
         """Return the first cell that a test on blocks marks."""
         for index, block in scan(self.values):
@@ -95,6 +99,11 @@ class Table:
         cell = self.find(np.isinf)
         assert cell is not None
         raise ValueError(f"{self.describe(cell)}. Replace each infinity or drop its row.")
+
+
+def listing(items: list[str], count: int) -> str:
+    """Join the first few of ``count`` items for a message."""
+    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
 
 
 def meaning(value: Any) -> float | str:

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from ..data.rows import Rows, slices
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..models.protocols import Blocking, Gradients, Model, Sums
+from ..models.protocols import Blocking, Energy, Gradients, Sums
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
 
@@ -112,7 +112,7 @@ class Threads:
         self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
 
-    def energies(self, model: Model, rows: Rows) -> Array:
+    def energies(self, model: Energy, rows: Rows) -> Array:
         """Return each row's energy, on the host."""
         out = np.empty(len(rows))
         return self.apply(lambda block, _: model.energy(block), rows, model.blocking, out)

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from ..data.tables import Table, read_table
 from ..engines.threads import Threads
 from ..kernels import devices
 from .arguments import Rule
@@ -59,6 +60,15 @@ class Estimator(BaseEstimator):
                 f"X has {width} features, but {type(self).__name__} is expecting {expected} "
                 "features as input. Pass the columns that it was fitted on, in order."
             )
+
+    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
+        """Read ``X``. Record its width and names, or compare them if ``width`` is given.
+
+        The model's own draws are arrays, so the calls that take them back need no names.
+        """
+        table = read_table(X)
+        self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
+        return table
 
     def _generator(self) -> np.random.Generator:
         """Return the next stream of ``random_state_``, which calls share so that none repeats."""

@@ -20,6 +20,7 @@ from ..kernels.centring import Offsets
 from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.precision import working_dtype
+from ..models.protocols import Model
 from ..models.rbm import RBM, pad_layers
 from ..models.rbm_family import RBMFamily
 from ..objectives.contrastive import Contrastive
@@ -433,7 +434,11 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         return self.solver == "lbfgs" or n_rows * n_terms * int(self.n_components) <= _LBFGS_WORK
 
     def _fit_lbfgs(
-        self, objective: RowLoss | NoiseContrast, start: Parameters, rows: Rows, engine: Threads
+        self,
+        objective: RowLoss[Model] | NoiseContrast,
+        start: Parameters,
+        rows: Rows,
+        engine: Threads,
     ) -> Parameters:
         rates, penalty = self._seen.rates(), Penalty(self._penalty())
         family = RBMFamily(rates, self.n_components, penalty.l2, objective.power, engine.device)

@@ -1,6 +1,6 @@
 """NCE's ``noise`` argument for binary data: the default, a fitted model, or a user's object."""
 
-import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,16 +10,41 @@ from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.levels import Levels, in_levels, two_valued
-from ..data.rows import Rows, slices
+from ..data.rows import Rows, slices, to_bits
 from ..data.tables import Table, meaning, read_table
 from ..engines.threads import Threads
 from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.graphs import Graph
 from ..models.ising import GraphIsing
-from ..objectives.nce import POOL_CELLS, Noise
+from ..objectives.nce import POOL_CELLS, Noise, log_q_of
 from ..solvers.minibatch import new_key
+from . import user_noise
 from .binary import BinaryModel
+
+
+def _over_bits(
+    draw: Callable[[int], tuple[Array, Array]],
+    log_q: Callable[[Array], Array],
+    width: int,
+    device: Device,
+) -> Noise:
+    def fixed(n_draws: int) -> tuple[Rows, float]:
+        if 1 << width <= n_draws:  # every state at its own probability: no dearer, and exact
+            bits = to_bits(np.arange(1 << width), width)
+            weights = np.exp(device.get(log_q_of(log_q, Rows(bits), device)))
+            return Rows(bits, weights), float(weights.sum())
+        bits, weights = np.empty((n_draws, width), bool), np.empty(n_draws)
+        for index in slices(n_draws, max(1, POOL_CELLS // width)):
+            bits[index], weights[index] = map(device.get, draw(index.stop - index.start))
+        if not weights.any():
+            raise ValueError(
+                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
+                "or use the default noise."
+            )
+        return Rows(bits, weights).merged(), float(weights.mean())
+
+    return Noise(draw, log_q, fixed)
 
 
 def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> Noise:
@@ -36,7 +61,7 @@ def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> 
         device.products.add_row_dots(device.pad(block, model.dtype), model.fields, sums)
         return sums
 
-    return Noise(draw, log_q)
+    return _over_bits(draw, log_q, len(rates), device)
 
 
 class _Fitted:
@@ -54,9 +79,7 @@ class _Fitted:
         model, width = noise._model(engine.device, np.float64), table.values.shape[1]
         if model.width != width:
             raise ValueError(f"noise is a model of {model.width} columns, but X has {width}.")
-        names = list(getattr(noise, "feature_names_in_", ()))
-        if names and table.names and names != table.names:
-            raise ValueError("noise was fitted on other columns than X's, or in another order.")
+        user_noise.check_names(noise, table.names)
         self._swapped = list(map(meaning, noise._levels())) == list(map(meaning, levels[::-1]))
         self._draw, self._energies = noise._sampler(engine, rng), partial(engine.energies, model)
         self._log_z = noise._log_partition(model, engine).value
@@ -78,9 +101,7 @@ class _Foreign:
     rng: np.random.Generator
 
     def draw(self, count: int) -> Array:
-        seeded = "random_state" in inspect.signature(self.noise.sample).parameters
-        seed = {"random_state": int(self.rng.integers(1 << 31))} if seeded else {}
-        draws = self.noise.sample(count, **seed)
+        draws = user_noise.sample(self.noise, count, self.rng)
         wanted = f"noise.sample({count}) must return {count} rows of {self.width} values"
         try:
             bits = two_valued(read_table(draws), self.levels, [])[0].take(slice(None))
@@ -91,31 +112,8 @@ class _Foreign:
         return bits
 
     def log_q(self, bits: Array) -> Array:
-        values = np.asarray(self.noise.log_likelihood(in_levels(bits, self.levels)), np.float64)
-        if values.shape != (len(bits),):
-            raise ValueError(
-                f"noise.log_likelihood must return one value a row, but for {len(bits)} rows its "
-                f"result has shape {values.shape}."
-            )
-        if not (values < 0.5).all():  # with room for an estimated normaliser
-            raise ValueError(
-                f"noise.log_likelihood returned {values[~(values < 0.5)][0]}, which is not the log "
-                "of a probability."
-            )
-        return values
-
-    def check(self, rows: Rows) -> None:
-        """Raise unless the noise could have drawn every row that counts, and its own draws."""
-        for index in slices(len(rows), max(1, POOL_CELLS // self.width)):
-            impossible = np.isinf(self.log_q(rows.take(index) > 0.5)) & (rows.shares(index, 1) > 0)
-            if impossible.any():
-                raise ValueError(
-                    f"noise gives zero probability to row {index.start + impossible.argmax()} of "
-                    "X, and NCE needs noise wherever there are data. Smooth the noise, or use the "
-                    "default."
-                )
-        if np.isinf(self.log_q(self.draw(64))).any():
-            raise ValueError("noise.log_likelihood gives zero probability to one of its own draws.")
+        # The ceiling leaves room for an estimated normaliser.
+        return user_noise.log_likelihood(self.noise, in_levels(bits, self.levels), ceiling=0.5)
 
 
 def given_noise(
@@ -133,7 +131,7 @@ def given_noise(
         source = _Fitted(noise, table, levels, engine, rng)
     else:
         source = _Foreign(noise, rows.width, levels, rng)
-        source.check(rows)
+        user_noise.check_cover(lambda block: source.log_q(block > 0.5), rows, source.draw(64))
     device, usual = engine.device, rows.means() > 0.5
 
     def draw(count: int) -> tuple[Array, Array]:
@@ -146,4 +144,4 @@ def given_noise(
         bits[:, keep] = device.get(block)
         return device.put(source.log_q(bits))
 
-    return Noise(draw, log_q)
+    return _over_bits(draw, log_q, int(keep.sum()), device)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.tables import Table, read_table, read_weights
+from ..data.tables import read_weights
 from ..kernels.layout import Array
 from .base import Estimator, LogPartition
 
@@ -40,12 +40,3 @@ class Density(Estimator, ABC):
         """Return the mean of `score_samples`, weighted by ``sample_weight``. ``y`` is ignored."""
         scores = self.score_samples(X).astype(np.float64)
         return float(np.average(scores, weights=read_weights(sample_weight, len(scores))))
-
-    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
-        """Read ``X``. Record its width and names, or compare them if ``width`` is given.
-
-        The model's own draws are arrays, so the calls that take them back need no names.
-        """
-        table = read_table(X)
-        self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
-        return table

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from ..data.tables import Table
+from ..data.tables import Table, listing
 from ..kernels.layout import Array
 from ..solvers.early_stopping import History
 from ..solvers.full_batch import Solution
@@ -58,9 +58,9 @@ def check_full_batch(solution: Solution, max_iter: int, tol: float) -> None:
 
 def check_minibatch(before: float, after: float, learning_rate: float) -> None:
     """Warn if the epochs made the loss worse by more than the steps' own noise would."""
-    if after > 1.1 * before + 0.1:
+    if after > before + 0.1 * (abs(before) + 1):
         warn(
-            f"The fit ended worse than independent bits: its loss rose from {before:.4g} to "
+            f"The fit ended worse than it began: its loss rose from {before:.4g} to "
             f"{after:.4g}. Lower learning_rate (now {learning_rate:g}), or raise batch_size or "
             "n_gibbs_steps.",
             ConvergenceWarning,
@@ -84,13 +84,13 @@ def check_history(history: History, learning_rate: float) -> None:
         )
 
 
-def check_overlap(overlap: float) -> None:
+def check_overlap(overlap: float, method: str) -> None:
     """Warn if NCE's classifier has too easy a task."""
     if overlap < _LEAST_OVERLAP:
         warn(
             f"The data and the noise are easily told apart (they overlap by {overlap:.2%}), so NCE "
-            "learns little, and nce_log_partition_ is unreliable. Use method='pseudolikelihood', "
-            "'sml' or 'self_contrastive', or pass a closer model as noise=."
+            "learns little, and nce_log_partition_ is unreliable. Use another method, such as "
+            f"{method!r}, or pass a closer model as noise=."
         )
 
 
@@ -116,13 +116,9 @@ def check_total_probability(log_p: Array, result: LogPartition) -> None:
             )
 
 
-def _listing(items: list[str], count: int) -> str:
-    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
-
-
 def warn_constant(table: Table, columns: Array) -> None:
     """Name the columns that an Ising model leaves out."""
-    names = _listing([table.name(column) for column in columns[:10]], len(columns))
+    names = table.listing(columns)
     warn(
         f"Some columns of X are constant: {names}. They get no couplings, and a field from their "
         "rate with half a count added to each side. Drop them to silence this warning."
@@ -137,6 +133,6 @@ def check_copies(table: Table, edges: Array, means: Array, joint: Array) -> None
     if len(copies):
         pairs = [f"{table.name(i)} and {table.name(j)}" for i, j in copies[:5]]
         warn(
-            f"Some columns of X are duplicates or exact opposites: {_listing(pairs, len(copies))}. "
+            f"Some columns of X are duplicates or exact opposites: {listing(pairs, len(copies))}. "
             "Only the penalty limits such a pair's coupling. Drop one column of each pair."
         )

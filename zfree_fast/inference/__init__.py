@@ -1,1 +1,1 @@
-"""Using a fitted model of bits: its partition function, its draws and its conditionals."""
+"""Using a fitted model: its partition function, its draws and its conditionals."""

@@ -36,14 +36,13 @@ class Blocking(NamedTuple):
         return Blocking(least, most, self.multiple)
 
 
-class Model(Protocol):
+class Energy(Protocol):
     """A model at fixed parameters. A block is a dense array of rows, of any dtype and layout.
 
     Blocks, weights and results are on the model's device.
     """
 
     width: int
-    n_hidden: int  # bits that the energy has summed out
     row_work: int  # about the multiplications in one row's energy or sweep
     device: Device
 
@@ -60,8 +59,32 @@ class Model(Protocol):
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
 
+
+class Markov(Energy, Protocol):
+    """A model with a Gibbs sampler."""
+
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
+
+
+class Smooth(Energy, Protocol):
+    """A model of real rows."""
+
+    def derivatives(self, block: Array) -> tuple[Array, Array]:
+        """Return each row's gradient and Laplacian of log p."""
+
+
+class ScoreMatched(Smooth, Protocol):
+    """A model of real rows whose score matching has no closed form."""
+
+    def score_matching_sums(self, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of |gradient| ** 2 / 2 + Laplacian, and its own gradient."""
+
+
+class Model(Markov, Protocol):
+    """A model of bits."""
+
+    n_hidden: int  # bits that the energy has summed out
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""

@@ -9,7 +9,7 @@ from .row_loss import RowLoss
 
 
 @dataclass
-class BitFlips(RowLoss):
+class BitFlips(RowLoss[Model]):
     """The sum over bits of a link of log p(the row with that bit flipped) - log p(the row)."""
 
     link: int

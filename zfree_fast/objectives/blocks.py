@@ -10,7 +10,7 @@ from ..models.protocols import CALL_WORK, Blocking, Model, Sums
 from .row_loss import RowLoss
 
 
-class Blocks(RowLoss):
+class Blocks(RowLoss[Model]):
     """The sum over some subsets of the variables of -log p(their bits | the rest)."""
 
     power = 1

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..engines.threads import Threads, cut
 from ..kernels.layout import Array
-from ..models.protocols import Gradients, Model, Sums
+from ..models.protocols import Gradients, Markov, Sums
 
 
 @dataclass
@@ -20,12 +21,13 @@ class Contrastive:
     n_gibbs_steps: int
     persistent: bool
     chains: Array | None = None
+    dtype: DTypeLike = bool  # of the chains
     pace = 1.0
 
-    def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads) -> Gradients:
+    def batch_gradient(self, model: Markov, batch: Array, key: int, engine: Threads) -> Gradients:
         """Advance the chains, and return the gradient summed over a mini-batch."""
         if self.chains is None or not self.persistent:
-            self.chains = batch.astype(bool, order="C")
+            self.chains = batch.astype(self.dtype, order="C")
         chains = self.chains
 
         def part(index: slice) -> Sums:

@@ -16,16 +16,16 @@ from numpy.typing import DTypeLike
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from ..data.rows import Rows, slices, to_bits
+from ..data.rows import Rows, slices
 from ..engines.threads import Threads, cut
 from ..kernels.devices import Device
 from ..kernels.layout import Array
-from ..models.protocols import Family, Gradients, Model, Sums
+from ..models.protocols import Energy, Family, Gradients, Sums
 
 POOL_CELLS = 1 << 22  # of noise drawn in one call
 _TRACKING_ROWS = 200  # mini-batches move the offset to its optimum over about this many rows
 
-Shifted = tuple[Model, float]  # a model and its offset
+Shifted = tuple[Energy, float]  # a model and its offset
 
 
 class Noise(NamedTuple):
@@ -34,11 +34,14 @@ class Noise(NamedTuple):
     # Some draws, with a weight of 1 for each, or 0 for one that no model of the family allows.
     draw: Callable[[int], tuple[Array, Array]]
     log_q: Callable[[Array], Array]
+    # Weighted rows on the host that stand for so many draws, and the share of q that they cover.
+    fixed: Callable[[int], tuple[Rows, float]]
 
-    def log_q_of(self, rows: Rows, device: Device) -> Array:
-        """Return every row's log q, from this thread alone, since ``log_q`` may be a user's."""
-        blocks = slices(len(rows), max(1, POOL_CELLS // rows.width))
-        return np.concatenate([self.log_q(device.put(rows.take(index))) for index in blocks])
+
+def log_q_of(log_q: Callable[[Array], Array], rows: Rows, device: Device) -> Array:
+    """Return every row's log q, from this thread alone, since ``log_q`` may be a user's."""
+    blocks = slices(len(rows), max(1, POOL_CELLS // rows.width))
+    return np.concatenate([log_q(device.put(rows.take(index))) for index in blocks])
 
 
 class Side(NamedTuple):
@@ -58,7 +61,7 @@ class Verdict(NamedTuple):
 
 
 def logistic_slopes(
-    model: Model, log_odds: Array, signs: Array | float, weights: Array
+    model: Energy, log_odds: Array, signs: Array | float, weights: Array
 ) -> tuple[float, Array]:
     """Return the weighted sum of softplus(sign * log-odds), and its derivative by each log-odds."""
     terms, shares = (model.device.pad(each, np.float64) for each in (signs * log_odds, weights))
@@ -70,7 +73,7 @@ def logistic_slopes(
 class WithOffset:
     """A `Family` whose points end with an offset."""
 
-    inner: Family[Model]
+    inner: Family[Energy]
 
     def __post_init__(self) -> None:
         self.scales = self.inner.scales
@@ -84,42 +87,11 @@ class WithOffset:
         return np.concatenate([self.inner.pull_back(gradients[:-1]), gradients[-1]])
 
 
-class NoiseContrast:
-    """NCE with ``n_negatives`` draws a unit of weight: fixed for L-BFGS, or fresh each step."""
+class Contrast:
+    """NCE between two fixed sides, with ``n_negatives`` draws of noise a unit of weight."""
 
-    power, pace = 1, 1.0
-
-    def __init__(self, noise: Noise, n_negatives: int, rows: Rows, centre: Array) -> None:
-        self.noise, self.n_negatives, self.offset = noise, n_negatives, 0.0
-        self.n_draws = count_draws(rows, n_negatives)
-        self._centre, self._pool_rows = centre[None], max(1, POOL_CELLS // rows.width)
-        self._pool: tuple[Array, ...] = (np.empty(0),)
-
-    def sides(self, rows: Rows, n_draws: int, device: Device) -> tuple[Side, Side]:
-        """Return some data, and the noise to set against them."""
-        draws, share = self._noise_rows(rows.width, n_draws, device)
-        rows, draws = rows.kept_on(device), draws.kept_on(device)
-        # A row of no weight may have no probability either.
-        data_q, noise_q = (
-            np.maximum(self.noise.log_q_of(each, device), -1e30) for each in (rows, draws)
-        )
-        return Side(rows, data_q, -1.0, 1.0), Side(draws, noise_q, 1.0, self.n_negatives * share)
-
-    def _noise_rows(self, width: int, n_draws: int, device: Device) -> tuple[Rows, float]:
-        """Return weighted rows that stand for the noise, and the share of it that they cover."""
-        if 1 << width <= n_draws:  # every state at its own probability: no dearer, and exact
-            bits = to_bits(np.arange(1 << width), width)
-            weights = np.exp(device.get(self.noise.log_q_of(Rows(bits), device)))
-            return Rows(bits, weights), float(weights.sum())
-        bits, weights = np.empty((n_draws, width), bool), np.empty(n_draws)
-        for index in slices(n_draws, self._pool_rows):
-            bits[index], weights[index] = map(device.get, self.noise.draw(index.stop - index.start))
-        if not weights.any():
-            raise ValueError(
-                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
-                "or use the default noise."
-            )
-        return Rows(bits, weights).merged(), float(weights.mean())
+    def __init__(self, n_negatives: int, centre: Array) -> None:
+        self.n_negatives, self._centre, self.offset = n_negatives, centre[None], 0.0
 
     def _sums(
         self, shifted: Shifted, signs: Array | float, block: Array, weights: Array, log_q: Array
@@ -142,7 +114,7 @@ class NoiseContrast:
         pairs, mass = zip(gradients, by_noise, strict=True), sides[1].mass
         return float(loss + mass * noise_loss), tuple(a + mass * b for a, b in pairs)
 
-    def settle(self, model: Model, sides: tuple[Side, Side], engine: Threads) -> Verdict:
+    def settle(self, model: Energy, sides: tuple[Side, Side], engine: Threads) -> Verdict:
         """Move the offset to its optimum for a model, where both sides are mistaken equally."""
         get, terms = engine.device.get, []
         for rows, log_q, sign, mass in sides:
@@ -154,20 +126,43 @@ class NoiseContrast:
         def log_mistakes(constant: float) -> list[float]:
             return [logsumexp(log_expit(s * (odds + constant)), b=w) for s, odds, w in terms]
 
-        reach = 50 + max(np.abs(odds).max() for _, odds, _ in terms)
+        reach = 50 + max(np.abs(odds).max(where=odds < 1e29, initial=0) for _, odds, _ in terms)
         constant = brentq(lambda c: np.diff(log_mistakes(c))[0], -reach, reach, xtol=1e-6)
         self.offset = constant - float(model.energy(self._centre)[0])
         return Verdict(-constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives))
 
+
+class NoiseContrast(Contrast):
+    """NCE that draws its own noise: once for L-BFGS, or afresh for each mini-batch."""
+
+    power, pace = 1, 1.0
+
+    def __init__(self, noise: Noise, n_negatives: int, rows: Rows, centre: Array) -> None:
+        super().__init__(n_negatives, centre)
+        self.noise, self.n_draws = noise, count_draws(rows, n_negatives)
+        self._pool_rows = max(1, POOL_CELLS // rows.width)
+        self._pool: tuple[Array, ...] = (np.empty(0),)
+
+    def sides(self, rows: Rows, n_draws: int, device: Device) -> tuple[Side, Side]:
+        """Return some data, and the noise to set against them."""
+
+        def side(own: Rows, sign: float, mass: float) -> Side:
+            # A row of no weight may have no probability either.
+            log_q = np.maximum(log_q_of(self.noise.log_q, own, device), -1e30)
+            return Side(own.kept_on(device), log_q, sign, mass)
+
+        draws, share = self.noise.fixed(n_draws)
+        return side(rows, -1.0, 1.0), side(draws, 1.0, self.n_negatives * share)
+
     def _next_draws(self, count: int) -> tuple[Array, ...]:
         """Return fresh noise, its weights and its log q, from a pool that spreads a call's cost."""
         if len(self._pool[0]) < count:
-            bits, weights = self.noise.draw(max(count, min(self.n_draws, self._pool_rows)))
-            self._pool = bits, weights, np.maximum(self.noise.log_q(bits), -1e30)
+            draws, weights = self.noise.draw(max(count, min(self.n_draws, self._pool_rows)))
+            self._pool = draws, weights, np.maximum(self.noise.log_q(draws), -1e30)
         pool, self._pool = self._pool, tuple(each[count:] for each in self._pool)
         return tuple(each[:count] for each in pool)
 
-    def batch_gradient(self, model: Model, batch: Array, _key: int, engine: Threads) -> Gradients:
+    def batch_gradient(self, model: Energy, batch: Array, _key: int, engine: Threads) -> Gradients:
         """Step the offset, and return the other parameters' gradient summed over a mini-batch."""
         ones = engine.device.xp.ones(len(batch))
         data = batch, ones, self.noise.log_q(batch)

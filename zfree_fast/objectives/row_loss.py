@@ -2,34 +2,37 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ..data.rows import Rows
 from ..engines.threads import Threads, cut
 from ..kernels.layout import Array
-from ..models.protocols import Blocking, Gradients, Model, Sums
+from ..models.protocols import Blocking, Energy, Gradients, Sums
+
+M = TypeVar("M", bound=Energy)
 
 
-class RowLoss(ABC):
+class RowLoss(ABC, Generic[M]):
     """A loss that depends on one row and the model, so that either solver can minimise it."""
 
-    power: int  # a conditional with variance v has curvature about power * v ** power
-    pace: float
+    power: int = 1  # a bit with variance v has curvature about power * v ** power
+    pace: float = 1.0
 
     @abstractmethod
-    def block_losses(self, model: Model, block: Array) -> Array:
+    def block_losses(self, model: M, block: Array) -> Array:
         """Return each row's loss."""
 
     @abstractmethod
-    def block_sums(self, model: Model, block: Array, weights: Array) -> Sums:
+    def block_sums(self, model: M, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of the rows' losses, and its gradient."""
 
-    def blocking(self, model: Model) -> Blocking:
+    def blocking(self, model: M) -> Blocking:
         """Return how many rows suit one call."""
         return model.blocking
 
-    def losses(self, model: Model, rows: Rows, engine: Threads) -> Array:
+    def losses(self, model: M, rows: Rows, engine: Threads) -> Array:
         """Return each row's loss."""
 
         def part(block: Array, _first: int) -> Array:
@@ -37,11 +40,11 @@ class RowLoss(ABC):
 
         return engine.apply(part, rows, self.blocking(model), np.empty(len(rows)))
 
-    def mean(self, model: Model, rows: Rows, engine: Threads) -> Sums:
+    def mean(self, model: M, rows: Rows, engine: Threads) -> Sums:
         """Return the weighted mean loss and its gradient."""
         return engine.mean(partial(self.block_sums, model), rows, self.blocking(model))
 
-    def batch_gradient(self, model: Model, batch: Array, _key: int, engine: Threads) -> Gradients:
+    def batch_gradient(self, model: M, batch: Array, _key: int, engine: Threads) -> Gradients:
         """Return the gradient summed over a mini-batch."""
 
         def part(index: slice) -> Sums:

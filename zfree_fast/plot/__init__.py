@@ -9,6 +9,7 @@ except ImportError as error:
     raise ImportError("zfree_fast.plot needs matplotlib: pip install '.[plot]'.") from error
 
 from .curves import loss_curves
+from .fields import score_field
 from .parameters import couplings, filters
 
-__all__ = ["couplings", "filters", "loss_curves"]
+__all__ = ["couplings", "filters", "loss_curves", "score_field"]

@@ -6,7 +6,7 @@ from ..data.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.precision import largest
-from ..models.protocols import Family, Model
+from ..models.protocols import Energy, Family
 from .full_batch import Penalty
 from .minibatch import BatchObjective
 
@@ -18,7 +18,7 @@ class AdaptiveSteps:
 
     def __init__(
         self,
-        family: Family[Model],
+        family: Family[Energy],
         objective: BatchObjective,
         start: Array,
         penalty: Penalty,
@@ -47,6 +47,6 @@ class AdaptiveSteps:
         """Return the greatest magnitude among the coordinates."""
         return largest(self.point)
 
-    def model(self) -> Model:
+    def model(self) -> Energy:
         """Return the current model."""
         return self._family.model(self.point, np.float32)

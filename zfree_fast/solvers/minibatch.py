@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..data.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Gradients, Model
+from ..models.protocols import Gradients
 
 _DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
 
@@ -21,7 +21,7 @@ class BatchObjective(Protocol):
     def pace(self) -> float:
         """How much longer than pseudolikelihood's a plain step should be."""
 
-    def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads, /) -> Gradients:
+    def batch_gradient(self, model: Any, batch: Array, key: int, engine: Threads, /) -> Gradients:
         """Return the gradient summed over the rows; ``key`` seeds any draws."""
 
 
@@ -36,7 +36,7 @@ class Steps(Protocol):
     def largest(self) -> float:
         """Return the greatest magnitude among the parameters."""
 
-    def model(self) -> Model:
+    def model(self) -> Any:
         """Return the current model."""
 
 

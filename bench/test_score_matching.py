@@ -1,0 +1,98 @@
+"""Score-matching loss and gradient, 20,000 x 64 x 128 in float32, against PyTorch."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import softplus
+
+from zfree_fast.data.rows import Rows
+from zfree_fast.engines.threads import Threads
+from zfree_fast.models.ridges import HIDDEN_UNIT, RidgeModel
+from zfree_fast.objectives.score_matching import ScoreMatching
+
+ROWS, WIDTH, RIDGES = 20_000, 64, 128
+
+
+def problem():
+    """Return rows, and a Gaussian RBM's parameters."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(0, 0.1, shape) for shape in ((RIDGES, WIDTH), RIDGES, WIDTH, WIDTH)]
+    arrays[-1] += 1
+    return rng.standard_normal((ROWS, WIDTH), np.float32), [x.astype(np.float32) for x in arrays]
+
+
+def log_density(rows, weights, offsets, linear, stiffness):
+    fields = rows @ weights.T + offsets
+    return (softplus(fields) - fields / 2).sum(-1) + rows @ linear - rows**2 @ stiffness / 2
+
+
+def by_backward_passes(rows, *parameters):
+    rows = rows.detach().requires_grad_()
+    gradient = partial(torch.autograd.grad, inputs=rows, create_graph=True)
+    (scores,) = gradient(log_density(rows, *parameters).sum())
+    laplacian = sum(gradient(scores[:, i].sum())[0][:, i].sum() for i in range(rows.shape[1]))
+    return scores.square().sum() / 2 + laplacian
+
+
+def by_hessians(rows, *parameters):
+    def loss(row):
+        score = torch.func.grad(log_density)
+        hessian = torch.func.jacfwd(score)(row, *parameters)
+        return score(row, *parameters).square().sum() / 2 + hessian.diagonal().sum()
+
+    return torch.vmap(loss)(rows).sum()
+
+
+def by_closed_form(rows, weights, offsets, linear, stiffness):
+    means = torch.sigmoid(torch.addmm(offsets, rows, weights.T))
+    scores = torch.addmm(linear - stiffness * rows, means - 0.5, weights)
+    laplacian = (means * (1 - means)).sum(0) @ weights.square().sum(1)
+    return scores.square().sum() / 2 + laplacian - len(rows) * stiffness.sum()
+
+
+def torch_mean(function, X, parameters, chunk):
+    for parameter in parameters:
+        parameter.grad = None
+    total = 0.0
+    for rows in X.split(chunk):
+        part = function(rows, *parameters) / len(X)
+        part.backward()
+        total += part.detach()
+    return total.item(), [each.grad for each in parameters]
+
+
+def our_mean(rows, arrays, engine):
+    """Do what each iteration of a fit does."""
+    model = RidgeModel(HIDDEN_UNIT, arrays, np.float32, engine.device)
+    return ScoreMatching().mean(model, rows, engine)
+
+
+def agree(ours, theirs):
+    assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
+    for mine, other in zip(ours[1], theirs[1], strict=True):
+        assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
+
+
+@pytest.mark.parametrize("laplacian", ["autograd", "closed_form"])
+def test_score_matching(race, laplacian):
+    X, arrays = problem()
+    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+    torch.compiler.reset()
+    if laplacian == "autograd":
+        modes, chunks = {"backward passes": by_backward_passes, "vmap": by_hessians}, (250, 2000)
+    else:
+        compiled = torch.compile(by_closed_form, dynamic=False)
+        modes, chunks = {"eager": by_closed_form, "compiled": compiled}, (1000, 4000, ROWS)
+    peers = {
+        f"PyTorch {mode}, {chunk} rows a call": partial(
+            torch_mean, function, torch.from_numpy(X), tensors, chunk
+        )
+        for mode, function in modes.items()
+        for chunk in chunks
+    }
+    slow = laplacian == "autograd"
+    options = {"target": 20, "trials": 1} if slow else {"target": 2, "rounds": 15}
+    with Threads() as engine:
+        race(partial(our_mean, Rows(X), arrays, engine), peers, agree, **options)

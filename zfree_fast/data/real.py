@@ -1,0 +1,213 @@
+"""Tables of real numbers: their moments, and the coordinates in which they are fitted."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layout import Array
+from .parameters import numbers
+from .rows import Rows
+from .tables import Table, read_weights
+
+ROUNDING = 16 * float(np.finfo(np.float64).eps)
+_MOST = 1e100  # of a value or a reciprocal scale, so that squares and precisions stay in range
+
+_as_float64 = partial(np.ascontiguousarray, dtype=np.float64)
+
+
+def real_rows(table: Table, sample_weight: Any = None) -> Rows:
+    """Read finite numbers as float64, and leave out the rows of no weight."""
+    table = table.numeric()
+    if max(map(abs, table.finite_range())) > _MOST:
+        cell = table.find(lambda block: abs(block) > _MOST)
+        assert cell is not None
+        raise ValueError(f"{table.describe(cell)}, beyond the limit of {_MOST:g}. Rescale it.")
+    return counted(table.values, sample_weight, _as_float64)
+
+
+def counted(values: Any, sample_weight: Any, decode: Any = None) -> Rows:
+    """Return the rows of positive weight."""
+    weights = read_weights(sample_weight, values.shape[0])
+    if weights is not None and not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+    return Rows(values, weights, decode)
+
+
+def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
+    """Return parameters as finite float64. Each comes with a letter for each of its dimensions."""
+    arrays, sizes = [], dict[str, int]()
+    for name, (values, letters) in named.items():
+        array = numbers(values, name, len(letters)).astype(np.float64, copy=False)
+        shape = tuple(map(sizes.setdefault, letters, array.shape))
+        if array.shape != shape or not array.size:
+            raise ValueError(
+                f"{name} has shape {array.shape}, but the other parameters need {shape}, and none "
+                "may be empty."
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} holds NaN or infinity, and every value must be finite.")
+        arrays.append(array)
+    return tuple(arrays)
+
+
+def read_noise_std(noise_std: Any, width: int, names: Any = None) -> Array:
+    """Return one positive value a feature. A pandas Series is matched to the columns by name."""
+    if names is not None and hasattr(noise_std, "loc") and set(noise_std.index) == set(names):
+        noise_std = noise_std.loc[list(names)]
+    values = np.asarray(noise_std)
+    if values.dtype.kind not in "iuf" or values.shape not in ((), (width,)):
+        raise ValueError(
+            f"noise_std must be a number, or one for each of the {width} features, not "
+            f"{noise_std!r}."
+        )
+    if not ((values > 0) & (values < _MOST)).all():
+        raise ValueError(
+            f"noise_std must be finite and above 0, not {noise_std!r}. To fit without noise, use "
+            "method='score_matching'."
+        )
+    return np.full(width, values, np.float64)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The coordinates z = (x - location) / scales @ axes / spreads, or without the last two."""
+
+    location: Array
+    scales: Array
+    spreads: Array
+    axes: Array | None = None
+
+    @property
+    def log_volume(self) -> float:
+        """The log of the Jacobian of x by z."""
+        return float(np.log(self.scales).sum() + np.log(self.spreads).sum())
+
+    def steps(self, moves: Array) -> Array:
+        """Return the change in z for some changes in x."""
+        moves = moves / self.scales
+        return moves if self.axes is None else moves @ self.axes / self.spreads
+
+    def inward(self, block: Array) -> Array:
+        """Return z."""
+        return self.steps(_as_float64(block) - self.location)
+
+    def outward(self, block: Array) -> Array:
+        """Return x."""
+        turned = block if self.axes is None else block * self.spreads @ self.axes.T
+        return turned * self.scales + self.location
+
+    def slopes(self, weights: Array) -> Array:
+        """Return the rows w' for which w' @ (x - location) is ``weights @ z``."""
+        turned = weights if self.axes is None else weights / self.spreads @ self.axes.T
+        return turned / self.scales
+
+    def unturned(self, values: Array) -> Array:
+        """Return z for whitened rows along the features' own axes.
+
+        Rounding can flip or mix the principal axes, so anything random is drawn along the others.
+        """
+        return values if self.axes is None else values @ self.axes
+
+    def view(self, rows: Rows) -> Rows:
+        """Return the rows in these coordinates."""
+        return replace(rows, decode=self.inward).held()
+
+
+class Moments:
+    """The weighted mean, standard deviations and correlations of some rows, in float64."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.mean = rows, rows.take(slice(1))[0]
+        self.mean = self.mean + sum(shares @ block for block, shares in self._centred())
+        self.scales = np.sqrt(sum(shares @ block**2 for block, shares in self._centred()))
+
+    def _centred(self) -> Any:
+        rows, total = self._rows, self._rows.total_weight
+        for index in rows.chunks():
+            shares = rows.shares(index, total / len(rows)) / len(rows)
+            yield rows.take(index) - self.mean, shares
+
+    @cached_property
+    def constant(self) -> Array:
+        """A mask of the columns that vary by no more than their rounding."""
+        return self.scales <= np.maximum(ROUNDING / 8 * abs(self.mean), 1 / _MOST)
+
+    @cached_property
+    def correlation(self) -> Array:
+        """The correlation matrix, with zeros for a constant column."""
+        scales = np.where(self.constant, np.inf, self.scales)
+        total = np.zeros((len(scales), len(scales)))
+        for block, shares in self._centred():
+            block *= np.sqrt(shares)[:, None] / scales
+            total += block.T @ block
+        return total
+
+    @cached_property
+    def spectrum(self) -> tuple[Array, Array]:
+        """The correlation's eigenvalues, rising, and eigenvectors."""
+        return np.linalg.eigh(self.correlation)
+
+    @property
+    def flat(self) -> Array:
+        """A mask of the eigenvalues that are zero to within rounding."""
+        return self.spectrum[0] <= ROUNDING * self.spectrum[0][-1] * math.sqrt(len(self.mean))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the rows are too few to span the columns."""
+        return len(self._rows) <= len(self.mean)
+
+    def looks_binary(self) -> bool:
+        """Return whether no column has a third value."""
+        first = other = self._rows.take(slice(1))[0]
+        for block in map(self._rows.take, self._rows.chunks()):
+            differing = np.take_along_axis(block, (block != first).argmax(axis=0)[None], 0)[0]
+            other = np.where(other == first, differing, other)
+            if ((block != first) & (block != other)).any():
+                return False
+        return True
+
+    def check(self, table: Table) -> None:
+        """Raise if the rows lie in a plane although they are enough not to."""
+        if len(self._rows) == 1:
+            raise ValueError("X has 1 sample of positive weight, and a density needs more rows.")
+        if self.constant.any():
+            raise ValueError(
+                "Some columns of X are constant to float64 precision, so they have no density: "
+                f"{table.listing(np.flatnonzero(self.constant))}. Drop them."
+            )
+        if not self.is_wide and self.flat.any():
+            loadings = np.linalg.norm(self.spectrum[1][:, self.flat], axis=1)
+            raise ValueError(
+                "Some columns of X are collinear to float64 precision, so they have no joint "
+                f"density: {table.listing(np.flatnonzero(loadings > 1e-3 * loadings.max()))}. "
+                f"Drop {self.flat.sum()} of them, or reduce the table with PCA."
+            )
+
+    def smoothed(self, noise_std: Array | float) -> Array:
+        """Return the covariance of the standardised rows with independent noise added."""
+        return self.correlation + np.diag((noise_std / self.scales) ** 2)
+
+    def standardised(self) -> Frame:
+        """Return coordinates in which each column has mean 0 and variance 1."""
+        return Frame(self.mean, self.scales, np.ones(len(self.mean)))
+
+    def require_rank(self) -> None:
+        """Raise if the rows are too few for their covariance to have an inverse."""
+        if self.is_wide:
+            raise ValueError(
+                f"X has {len(self._rows)} rows and {len(self.mean)} columns, so its columns are "
+                "collinear and its covariance is singular. Pass more rows than columns, or use "
+                "method='denoising_score_matching'."
+            )
+
+    def whitened(self, noise_std: Array | None = None) -> Frame:
+        """Return coordinates in which the rows, with any noise added, are uncorrelated too."""
+        if noise_std is None:
+            self.require_rank()
+        noisy = None if noise_std is None else np.linalg.eigh(self.smoothed(noise_std))
+        variances, axes = noisy or self.spectrum
+        return Frame(self.mean, self.scales, np.sqrt(np.maximum(variances, ROUNDING)), axes)

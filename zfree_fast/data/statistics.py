@@ -1,0 +1,107 @@
+"""Calling a user's statistics and their derivatives, on one thread, and checking the results."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layout import Array
+from .rows import Rows, slices
+
+Function = Callable[[Array], Any]
+
+_CELLS = 1 << 21  # in one result
+_SPOT_ROWS = 8
+_STEP = 1e-4  # of a column's standard deviation
+_TOLERANCE = 1e-3
+
+
+@dataclass
+class Statistics:
+    """The functions, for rows of some width. ``count`` is None until the first call."""
+
+    functions: dict[str, Function | None]
+    width: int
+    count: int | None = None
+
+    def call(self, name: str, block: Array) -> Array:
+        """Return one function's float64 result, whose shape is checked."""
+        function = self.functions[name]
+        if function is None:
+            raise ValueError(
+                f"This needs the derivatives of the statistics. Pass {name}=, a function of X that "
+                f"returns shape {self._wanted(name, 'n_samples')}. NCE needs none to fit."
+            )
+        with np.errstate(all="ignore"):  # noise may fall outside the support
+            result = np.asarray(function(block.copy()), np.float64)
+        if self.count is None and result.ndim > 1 and result.shape[1]:
+            self.count = result.shape[1]
+        if result.shape != self._wanted(name, len(block)):
+            raise ValueError(
+                f"{name} must return shape {self._wanted(name, len(block))} for X of shape "
+                f"{block.shape}, but it returned shape {result.shape}."
+            )
+        return result
+
+    def _wanted(self, name: str, n_rows: int | str) -> tuple[int | str, ...]:
+        return n_rows, self.count or "n_statistics", *[self.width] * (name == "jacobian")
+
+    def blocks(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks whose Jacobians are of a moderate size."""
+        if self.count is None:
+            self.call("statistics", rows.take(slice(2)))
+        for index in slices(len(rows), max(2, _CELLS // (self.width * (self.count or 1)))):
+            yield index, rows.take(index)
+
+    def of(self, rows: Rows) -> Array:
+        """Return every row's statistics."""
+        return np.concatenate([self.call("statistics", block) for _, block in self.blocks(rows)])
+
+    def finite(self, name: str, block: Array) -> Array:
+        """Do `call` for rows that must lie in the support."""
+        result = self.call(name, block)
+        if not np.isfinite(result).all():
+            row, k = np.argwhere(~np.isfinite(result))[0][:2]
+            raise ValueError(
+                f"{name} gives NaN or infinity for statistic {k} at {block[row].tolist()}. Every "
+                "row must lie in the family's support, with any noise of denoising added."
+            )
+        return result
+
+    def spot_check(self, rows: Rows, scales: Array) -> None:
+        """Compare the derivatives with central differences, on a few rows."""
+        spots = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SPOT_ROWS).astype(int)))
+        steps = _STEP * scales
+
+        def slopes(name: str, column: int) -> Array:
+            """Return differences over a step and over half of it, whose gap bounds their error."""
+            moves = np.array([1, -1, 0.5, -0.5])[:, None] * np.full(len(spots), steps[column])
+            moved = np.tile(spots, (4, 1))
+            moved[:, column] += moves.ravel()
+            values = self.call(name, moved)
+            values = (values[:, :, column] if name == "jacobian" else values).reshape(
+                *moves.shape, -1
+            )
+            gaps = np.diff(moved[:, column].reshape(2, 2, -1), axis=1)[:, 0, :, None]
+            with np.errstate(all="ignore"):
+                blur = 1e-14 * abs(values[0] / gaps[1])
+                far, near = (values[1::2] - values[::2]) / gaps
+                return np.stack([near, 10 * abs(far - near) + blur])
+
+        columns = range(self.width)
+        self._compare("jacobian", spots, np.stack([slopes("statistics", i) for i in columns], -1))
+        if self.functions["laplacian"] is not None:
+            self._compare("laplacian", spots, np.sum([slopes("jacobian", i) for i in columns], 0))
+
+    def _compare(self, name: str, spots: Array, differences: Array) -> None:
+        (expected, error), given = differences, self.finite(name, spots)
+        wrong = abs(given - expected) > error + _TOLERANCE * abs(given).max(axis=0)
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0])
+            by = f" by feature {at[2]}" if name == "jacobian" else ""
+            raise ValueError(
+                f"{name} disagrees with finite differences for statistic {at[1]}{by}: at "
+                f"{spots[at[0]].tolist()} it gives {given[at]:.6g}, and they give "
+                f"{expected[at]:.6g}. Check its formula and its sign."
+            )
