@@ -10,6 +10,7 @@ from .estimators.exponential_family import ExponentialFamily
 from .estimators.gaussian_mrf import GaussianMRF
 from .estimators.gaussian_rbm import GaussianRBM
 from .estimators.ising import Ising
+from .estimators.ising_lasso import IsingLasso
 from .estimators.log_bilinear import LogBilinear
 from .estimators.product_of_experts import ProductOfExperts
 from .noise import AliasSampler
@@ -22,6 +23,7 @@ __all__ = [
     "GaussianMRF",
     "GaussianRBM",
     "Ising",
+    "IsingLasso",
     "LogBilinear",
     "ProductOfExperts",
     "image_windows",

@@ -4,19 +4,16 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..data import levels as coding_of
 from ..data.parameters import read_graph, read_ising
 from ..data.rows import Rows
 from ..data.tables import Table, read_weights
-from ..data.units import thresholded
 from ..engines.threads import Threads
-from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.graphs import CompleteGraph, Graph
-from ..models.ising import IsingModel, from_matrix
 from ..models.ising_family import IsingFamily
 from ..objectives.nce import NoiseContrast
 from ..objectives.row_loss import RowLoss
@@ -26,12 +23,13 @@ from ..solvers.minibatch import Schedule
 from . import feedback
 from .arguments import NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of, whole
 from .binary_fit import RULES, BinaryEstimator, Objective
+from .pairwise import Pairwise
 
 _AUTO_STEPS = 2000
 _AUTO_RATE = 0.1
 
 
-class Ising(BinaryEstimator):
+class Ising(Pairwise, BinaryEstimator):
     """A pairwise model of binary data, fitted without its partition function.
 
     ``log p(x) = fields_ @ x + sum_{i<j} couplings_[i, j] x[i] x[j] - log Z``
@@ -256,53 +254,6 @@ class Ising(BinaryEstimator):
                 self.nce_log_partition_ = getattr(self, "nce_log_partition_", 0.0) + float(apart)
         return self
 
-    def gibbs(self, X: Any, n_steps: int = 1) -> Array:
-        """Run a Gibbs chain from each row. Each call draws new random numbers.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The starting states, coded as in `fit`.
-        n_steps : int, default=1
-            Sweeps, each of which resamples every column in order.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The final states, in the values ``levels_``.
-        """
-        chains, rows = self._gibbs(X, n_steps)
-        like = rows.table.dtype if rows.decode else None  # text is decoded in advance
-        return coding_of.in_levels(chains, self.levels_, like)
-
-    def _given_levels(self) -> coding_of.Levels | None:
-        if self.levels is None:
-            return None
-        if self.binarize is not None:
-            raise ArgumentError("levels and binarize both say which values are on. Set only one.")
-        return coding_of.check_levels(self.levels)
-
-    def _set_levels(self, levels: coding_of.Levels) -> None:
-        self.levels_ = levels
-        self.coding_ = "spin" if coding_of.is_spin(levels) else "binary"
-
-    def _learn_levels(self, table: Table, orders: list[list[Any]]) -> Rows:
-        given = self._given_levels()
-        if self.binarize is None:
-            rows, levels = coding_of.two_valued(table, given, orders)
-        else:
-            rows, levels = thresholded(table, self.binarize), (0, 1)
-        self._set_levels(levels)
-        return rows
-
-    def _levels(self) -> coding_of.Levels:
-        return self.levels_
-
-    def _decode(self, table: Table, only_bits: bool = True) -> Rows:
-        if self.binarize is not None:
-            return thresholded(table, self.binarize)
-        return coding_of.two_valued(table, self.levels_, [])[0]
-
     def _read_graph(self, table: Table) -> Graph:
         width = self.n_features_in_
         if self.graph is None:
@@ -338,24 +289,6 @@ class Ising(BinaryEstimator):
             self.couplings_.eliminate_zeros()
         else:
             self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()
-
-    def _energy_at_zero(self) -> float:
-        if self.coding_ == "binary":
-            return 0.0
-        return float(np.sum(self.fields_) - np.sum(self.couplings_) / 2)  # every spin is -1
-
-    def _arrays(self) -> tuple[Array, ...]:
-        couplings, fields = self._binary_parameters()
-        return fields, *(sparse.find(couplings) if sparse.issparse(couplings) else [couplings])
-
-    def _model(self, device: Device, dtype: DTypeLike | None = None) -> IsingModel:
-        return from_matrix(*self._binary_parameters(), device, dtype)
-
-    def _binary_parameters(self) -> tuple[Any, Array]:
-        couplings, fields = read_ising(self.couplings_, self.fields_)
-        if self.coding_ == "spin":
-            couplings, fields = 4 * couplings, 2 * (fields - couplings.sum(axis=1))
-        return couplings, fields
 
 
 def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:

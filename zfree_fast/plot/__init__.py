@@ -12,4 +12,12 @@ from .curves import loss_curves
 from .fields import score_field
 from .parameters import couplings, filters
 
-__all__ = ["couplings", "filters", "loss_curves", "score_field"]
+__all__ = [
+    "couplings",
+    "filters",
+    "loss_curves",
+    "network",
+    "score_field",
+]
+from .networks import network
+

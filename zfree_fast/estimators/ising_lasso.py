@@ -1,0 +1,246 @@
+"""The `IsingLasso` estimator."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from ..data.levels import category_orders
+from ..data.rows import Rows, slices
+from ..data.tables import Table, read_weights
+from ..engines.threads import Threads
+from ..kernels.layout import Array
+from ..solvers.nodewise import Regressions, regress
+from . import feedback
+from .arguments import COMMON, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
+from .base import generator
+from .edge_intervals import Bootstrap, as_row, summarise
+from .pairwise import Pairwise, column_labels
+
+_LEVEL = Rule(lambda value: POSITIVE.passes(value) and value < 1, "a number between 0 and 1")
+_MOST_DRAWS = 2**53  # in a resample, so that float64 holds the counts
+
+
+class IsingLasso(Pairwise):
+    """A sparse Ising network, by a lasso regression for each column with EBIC (eLasso).
+
+    Each column is regressed on the others in 0/1 coding, minimising
+    ``-loglik / n + lambda * sum(std * abs(slopes))`` along a path of up to 100 penalties. The one
+    chosen minimises ``-2 * loglik + k * log(n) + 2 * gamma * k * log(p)``, for k non-zero slopes
+    among p predictors. These are the networks of R's IsingFit.
+
+    Parameters
+    ----------
+    gamma : float, default=0.25
+        EBIC's extra price for a slope. 0 gives BIC, and more gives fewer edges.
+    rule : {"and", "or"}, default="and"
+        Whether an edge needs both of its columns' regressions to choose it, or either. Its coupling
+        is the mean of the two slopes.
+    levels : (off, on), optional
+        The data's two values. The default is their category order, else their sorted order. Text
+        is compared without case or surrounding spaces.
+    binarize : float, optional
+        A threshold for numeric data: greater values are on.
+    n_threads : int, optional
+        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
+    random_state : int or RandomState, optional
+        Seeds resamples and chains. The fit itself draws nothing.
+    verbose : int, default=0
+        Whether `fit` and `bootstrap` show a progress bar.
+
+    Attributes
+    ----------
+    couplings_ : ndarray of shape (n_features, n_features)
+        Symmetric with a zero diagonal.
+    fields_ : ndarray of shape (n_features,)
+        The regressions' intercepts. A column with at most one minority answer is left out: it has
+        no couplings, and the field of its rate with half a count added to each side.
+    nodewise_couplings_ : ndarray of shape (n_features, n_features)
+        Row i holds the slopes of column i's regression, on the scale of ``couplings_``.
+    lambdas_ : ndarray of shape (n_features,)
+        Each regression's chosen penalty, for 0/1 coding. It is 0 for a column that is left out.
+    levels_ : tuple
+        The values (off, on).
+    coding_ : {"binary", "spin"}
+        Whether the parameters are for x in {0, 1} or, when the data are -1 and +1, in {-1, +1}.
+    n_iter_ : int
+        The number of penalties on the longest path.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if all were strings.
+
+    Examples
+    --------
+    >>> from zfree_fast import IsingLasso
+    >>> pairs = [[0, 0], [1, 1]] * 20 + [[0, 1], [1, 0]] * 5
+    >>> X = [[*pair, coin] for pair in pairs for coin in (0, 1)]
+    >>> [(edge.source, edge.target) for edge in IsingLasso().fit(X).edge_list()]
+    [(0, 1)]
+    """
+
+    device = "cpu"
+    _rules: ClassVar[dict[str, Rule]] = {
+        "gamma": NON_NEGATIVE,
+        "rule": one_of("and", "or"),
+        **{name: COMMON[name] for name in ("binarize", "n_threads", "verbose")},
+    }
+
+    def __init__(
+        self,
+        *,
+        gamma: float = 0.25,
+        rule: str = "and",
+        levels: tuple[Any, Any] | None = None,
+        binarize: float | None = None,
+        n_threads: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.gamma = gamma
+        self.rule = rule
+        self.levels = levels
+        self.binarize = binarize
+        self.n_threads = n_threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Choose the edges, and fit their couplings and the fields.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            A table with one pair of values, such as 0/1, -1/+1, booleans, 1/2 or yes/no.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts. Their sum is the n of EBIC.
+        """
+        with self._fitting(afresh=True) as engine:
+            self._fit(*self._read(X, sample_weight), engine)
+        return self
+
+    def bootstrap(
+        self,
+        X: Any,
+        n_resamples: int = 1000,
+        random_state: Any = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        confidence_level: float = 0.95,
+    ) -> Bootstrap:
+        """Fit the network to resamples of the rows. This estimator, fitted or not, is unchanged.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            A table as for `fit`.
+        n_resamples : int, default=1000
+            How many tables of the same size to draw, with replacement.
+        random_state : int, RandomState or Generator, optional
+            A seed. The default is the estimator's ``random_state``.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts. A resample has as many rows as their rounded sum.
+        confidence_level : float, default=0.95
+            The share of the resamples that an interval spans.
+
+        Returns
+        -------
+        edges : list of named tuples (source, target, weight, lower, upper, inclusion)
+            Each pair that the whole table or any resample links, the strongest first. ``weight`` is
+            its coupling in the whole table.
+        lower, upper : ndarray of shape (n_features, n_features)
+            The percentile interval of each coupling, zeros included.
+        inclusion : ndarray of shape (n_features, n_features)
+            The share of the resamples in which each coupling is not zero.
+        n_degenerate : int
+            The resamples that left some further column with at most one minority answer. It has no
+            edges in them, and they still count.
+        """
+        whole(1).check("n_resamples", n_resamples)
+        _LEVEL.check("confidence_level", confidence_level)
+        rng = generator(self.random_state if random_state is None else random_state)
+        model = clone(self)
+        with model._fitting(afresh=True) as engine:
+            table, rows = model._read(X, sample_weight)
+            chances = rows.shares(slice(0, len(rows)), 1.0) / rows.total_weight
+            if not 1 <= (size := round(rows.total_weight)) <= _MOST_DRAWS:
+                raise ValueError(
+                    f"sample_weight adds up to {rows.total_weight:g}, which cannot be the number "
+                    "of rows in a resample. Scale the weights to add up to the sample's size."
+                )
+            rare, resamples, lost = model._fit(table, rows, engine).rare, [], []
+            with feedback.progress(self.verbose, "bootstrap", n_resamples, "resample") as report:
+                for _ in range(n_resamples):
+                    counts = rng.multinomial(size, chances).astype(np.float64)
+                    fits = regress(replace(rows, weights=counts), self.gamma, engine)
+                    _check_settled(table, fits)
+                    resamples.append(as_row(fits.couplings(self.rule) / model._scale))
+                    lost.append(fits.rare & ~rare)
+                    report(fits.loss)
+        if n_degenerate := int(np.any(lost, axis=1).sum()):
+            feedback.warn(
+                f"In {n_degenerate} of the {n_resamples} resamples, some columns had at most one "
+                f"minority answer: {_names(table, np.any(lost, axis=0))}. They have no edges in "
+                "those resamples, which lowers their inclusion rates."
+            )
+        names = column_labels(model, None, rows.width)
+        return summarise(model.couplings_, resamples, confidence_level, names, n_degenerate)
+
+    @property
+    def _scale(self) -> int:
+        """A coupling in 0/1 coding, over the one reported."""
+        return 4 if self.coding_ == "spin" else 1
+
+    def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Table, Rows]:
+        table = self._table(X, width=None)
+        rows = self._learn_levels(table, category_orders(X))
+        return table, replace(rows, weights=read_weights(sample_weight, len(rows))).merged()
+
+    def _fit(self, table: Table, rows: Rows, engine: Threads) -> Regressions:
+        with feedback.progress(self.verbose, type(self).__name__, rows.width, "column") as report:
+            fits = regress(rows, self.gamma, engine, report)
+        if fits.rare.any():
+            feedback.warn(
+                "Some columns of X are constant, or have only one minority answer (a "
+                f"sample_weight of 1 is one answer): {_names(table, fits.rare)}. They get no "
+                "edges, and a field from their rate with half a count added to each side. Drop "
+                "them to silence this warning."
+            )
+        _check_copies(table, rows, fits)
+        _check_settled(table, fits)
+        self.couplings_, self.fields_ = fits.couplings(self.rule) / self._scale, fits.intercepts
+        if self.coding_ == "spin":  # substitute x = (s + 1) / 2
+            self.fields_ = self.fields_ / 2 + self.couplings_.sum(axis=1)
+        self.nodewise_couplings_, self.lambdas_ = fits.slopes / self._scale, fits.penalties
+        self.n_iter_, self._rates = fits.n_points, fits.rates
+        return fits
+
+
+def _names(table: Table, marked: Array) -> str:
+    columns = np.flatnonzero(marked)
+    return feedback._listing([table.name(column) for column in columns[:10]], len(columns))
+
+
+def _check_copies(table: Table, rows: Rows, fits: Regressions) -> None:
+    """Warn of copies. A column that has one gives it the steepest slope."""
+    linked = np.flatnonzero(fits.slopes.any(axis=1))
+    pairs = np.column_stack([linked, np.abs(fits.slopes[linked]).argmax(axis=1)])
+    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
+    joint = np.zeros(len(pairs))
+    for index in slices(len(rows), 1024):
+        joint += rows.shares(index, 1.0) @ rows.take(index)[:, pairs].all(axis=2)
+    feedback.check_copies(table, pairs, fits.rates, joint / rows.total_weight)
+
+
+def _check_settled(table: Table, fits: Regressions) -> None:
+    if fits.unsettled.any():
+        feedback.warn(
+            f"The regressions of some columns did not converge: {_names(table, fits.unsettled)}. "
+            "Their edges may be wrong. Narrow the range of sample_weight, or drop these columns.",
+            ConvergenceWarning,
+        )

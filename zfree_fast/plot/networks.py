@@ -1,0 +1,120 @@
+"""A model's couplings as a graph."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from ..data.parameters import numbers, read_ising
+from ..estimators.pairwise import column_labels
+from ..kernels.layout import Array
+from .canvas import COLOURS, attribute, axes_or_new
+
+_MOST_LABELS = 150
+_MOST_ARRANGED = 1000  # columns, since every pair repels
+_MOVES = 300
+_THINNEST, _WIDEST = 0.2, 5.0  # points
+
+
+def _arrange(strengths: Array) -> Array:
+    """Place nodes so that edges pull by their strength, and near neighbours push each other off."""
+    size = len(strengths)
+    # A sunflower's spiral spaces the nodes about 1 apart, with no random numbers.
+    turns, radii = np.arange(size) * math.pi * (3 - math.sqrt(5)), np.sqrt(np.arange(size) / 3)
+    points = radii[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+    springs = strengths / (strengths.sum(axis=1).mean() or 1)
+    for cooled in np.linspace(0, 1, _MOVES, endpoint=False):
+        distances = cdist(points, points).clip(1e-3)
+        squares = distances * distances
+        pulls = springs + 0.1 / size - 0.3 / (squares * squares)  # the second term gathers strays
+        np.fill_diagonal(pulls, 0)
+        forces = pulls @ points - pulls.sum(axis=1, keepdims=True) * points
+        longest = math.sqrt(size) / 4 * (1 - cooled) ** 3
+        points += forces * (longest / np.linalg.norm(forces, axis=1, keepdims=True).clip(1e-2))
+    return points
+
+
+def _read_positions(positions: ArrayLike | None, couplings: Any) -> Array:
+    size = couplings.shape[0]
+    if positions is None:
+        if size > _MOST_ARRANGED:
+            raise ValueError(
+                f"The model has {size} columns, and at most {_MOST_ARRANGED} can be arranged. "
+                "Pass positions=, or use plot.couplings."
+            )
+        return _arrange(np.abs(sparse.csr_array(couplings).toarray()))
+    points = numbers(positions, "positions", 2)
+    if points.shape != (size, 2) or not np.isfinite(points).all():
+        raise ValueError(f"positions must hold a finite (x, y) for each of the {size} columns.")
+    return points
+
+
+def _style(weight: float, strongest: float) -> dict[str, Any]:
+    share = abs(weight) / strongest
+    return {
+        "color": COLOURS(0.5 + math.copysign(0.15 + 0.3 * math.sqrt(share), weight)),
+        "linewidth": _THINNEST + (_WIDEST - _THINNEST) * share,
+    }
+
+
+def network(
+    model: Any,
+    *,
+    labels: Sequence[Any] | None = None,
+    positions: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each non-zero coupling as a line: red if positive, blue if negative, wide if strong.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        An `IsingLasso` or an `Ising`.
+    labels : sequence, optional
+        The columns' names, shown if there are at most 150. The default is ``feature_names_in_``.
+    positions : array-like of shape (n_features, 2), optional
+        Where to put each column. The default, for up to 1,000 columns, draws strongly coupled ones
+        together, and is the same at each call.
+    ax : Axes, optional
+        Where to draw.
+    """
+    couplings, fields = read_ising(attribute(model, "couplings_"), attribute(model, "fields_"))
+    size = len(fields)
+    names, points = column_labels(model, labels, size), _read_positions(positions, couplings)
+    edges = model.edge_list(range(size))[::-1]  # the strongest on top
+    styles = [_style(edge.weight, abs(edges[-1].weight)) for edge in edges]
+    lines = LineCollection(
+        [points[[edge.source, edge.target]] for edge in edges],
+        colors=[style["color"] for style in styles],
+        linewidths=[style["linewidth"] for style in styles],
+        zorder=1,
+    )
+    ax = axes_or_new(ax)
+    ax.add_collection(lines)
+    ax.scatter(*points.T, s=min(80, 3000 / size), facecolor="white", edgecolor="0.2", zorder=2)
+    text: dict[str, Any] = {
+        "fontsize": min(10, 55 / math.sqrt(size)),
+        "path_effects": [withStroke(linewidth=2, foreground="white")],
+        "parse_math": False,
+        "usetex": False,
+    }
+    for name, point in zip(names, points, strict=True) if size <= _MOST_LABELS else ():
+        ax.annotate(str(name), point, (0, 0.9), textcoords="offset fontsize", ha="center", **text)
+    if edges:
+        weights = [edge.weight for edge in edges]
+        keys = [
+            Line2D([], [], label=f"{weight:+.2g}", **_style(weight, abs(weights[-1])))
+            for weight in dict.fromkeys([max(weights), min(weights)])
+        ]
+        ax.legend(handles=keys, title="coupling", loc="upper left", bbox_to_anchor=(1, 1))
+    ax.margins(0.08)
+    ax.set_axis_off()
+    return ax
