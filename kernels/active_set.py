@@ -1,8 +1,8 @@
 """The exact minimum of a quadratic with a lasso penalty, by an active-set method.
 
 The inverse of the Hessian's block for the non-zero variables is kept, with zeros elsewhere. A
-variable enters or leaves by one update of rank one. Unlike coordinate descent, this is not slowed by
-correlated columns, and it never shares a slope between copies. Variable 0 has no penalty.
+variable enters or leaves by one update of rank one. Unlike coordinate descent, this is not slowed
+by correlated columns, and it never shares a slope between copies. Variable 0 has no penalty.
 """
 
 from typing import NamedTuple
@@ -30,6 +30,7 @@ class Quadratic(NamedTuple):
 
 @subroutine
 def multiply(matrix: Array, vector: Array, size: int, out: Array) -> None:
+    """Write a symmetric matrix times a vector, in the first ``size`` variables."""
     for j in range(0, size, WIDTH):
         sums = full(out, 0, WIDTH)
         for i in range(size):

@@ -1,8 +1,8 @@
 """Lasso paths of logistic regressions, each column on the others, and each path's best point.
 
 A point minimises ``loss + penalty * sum(scales * abs(slopes))`` by proximal Newton steps from the
-point before. Only the members, the columns that have passed the strong rule, take part. The rest are
-checked before the point is accepted. A Hessian is kept until it has wasted the cost of a new one.
+point before. Only the members, the columns that have passed the strong rule, take part. The rest
+are checked before the point is accepted. A Hessian is kept until it has wasted a new one's cost.
 """
 
 import math
@@ -86,7 +86,7 @@ def _differentiate(columns: Columns, walk: Walk, start: int, stop: int) -> None:
 
 @subroutine
 def _admit(walk: Walk, threshold: float) -> bool:
-    """Make members of the columns whose scaled gradient passes a threshold; say if there are any."""
+    """Make members of the columns whose scaled gradient passes a threshold; say if any did."""
     state, order, gradient, scales = walk.state[0], walk.order, walk.gradient, walk.model.scales
     before = state.size
     for k in range(before, len(order)):

@@ -7,25 +7,15 @@ from scipy import sparse
 
 from ..data.rows import slices
 from ..kernels.layout import Array
+from .pairwise import edge_records
 
 _DENSE_CELLS = 1 << 20
-
-
-class EdgeInterval(NamedTuple):
-    """Two columns, their coupling in the whole table, and its spread over resamples."""
-
-    source: Any
-    target: Any
-    weight: float
-    lower: float
-    upper: float
-    inclusion: float
 
 
 class Bootstrap(NamedTuple):
     """The result of `IsingLasso.bootstrap`."""
 
-    edges: list[EdgeInterval]
+    edges: Array
     lower: Array
     upper: Array
     inclusion: Array
@@ -51,10 +41,7 @@ def summarise(
     first, second = np.divmod(seen, len(couplings))
     matrices = np.zeros((3, *couplings.shape))
     matrices[:, first, second] = matrices[:, second, first] = table
-    edges = [
-        EdgeInterval(names[i], names[j], float(couplings[i, j]), *values)
-        for i, j, values in zip(first, second, table.T.tolist(), strict=True)
-    ]
-    edges.sort(key=lambda edge: (-abs(edge.weight), -edge.inclusion))
+    spread = dict(zip(("lower", "upper", "inclusion"), table, strict=True))
+    edges = edge_records(names, first, second, couplings[first, second], **spread)
     lower, upper, inclusion = matrices
     return Bootstrap(edges, lower, upper, inclusion, n_degenerate)

@@ -150,7 +150,7 @@ class IsingLasso(Pairwise):
 
         Returns
         -------
-        edges : list of named tuples (source, target, weight, lower, upper, inclusion)
+        edges : record array with the fields source, target, weight, lower, upper and inclusion
             Each pair that the whole table or any resample links, the strongest first. ``weight`` is
             its coupling in the whole table.
         lower, upper : ndarray of shape (n_features, n_features)

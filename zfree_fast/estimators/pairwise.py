@@ -1,7 +1,7 @@
 """What the Ising estimators share: two levels, their coding, and a network of couplings."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,12 +20,14 @@ from .arguments import ArgumentError
 from .binary import BinaryModel
 
 
-class Edge(NamedTuple):
-    """Two columns and their coupling."""
-
-    source: Any
-    target: Any
-    weight: float
+def edge_records(
+    names: list[Any], first: Array, second: Array, weight: Array, **more: Array
+) -> Array:
+    """Return a record for each pair of columns, the strongest first."""
+    labels = np.fromiter(names, object)
+    columns = {"source": labels[first], "target": labels[second], "weight": weight, **more}
+    records = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    return records[np.argsort(-np.abs(weight), kind="stable")]
 
 
 def column_labels(model: Any, labels: Sequence[Any] | None, width: int) -> list[Any]:
@@ -43,7 +45,7 @@ class Pairwise(BinaryModel):
     couplings_: Any
     fields_: Array
 
-    def edge_list(self, labels: Sequence[Any] | None = None) -> list[Edge]:
+    def edge_list(self, labels: Sequence[Any] | None = None) -> Array:
         """Return each pair with a non-zero coupling once, the strongest first.
 
         Parameters
@@ -53,15 +55,14 @@ class Pairwise(BinaryModel):
 
         Returns
         -------
-        list of named tuples (source, target, weight)
+        record array with the fields source, target and weight
             For ``pandas.DataFrame``, or networkx's ``Graph.add_weighted_edges_from``.
         """
         check_is_fitted(self)
         couplings, fields = read_ising(self.couplings_, self.fields_)
         names = column_labels(self, labels, len(fields))
         first, second, weights = sparse.find(sparse.triu(couplings))
-        order = np.argsort(-np.abs(weights), kind="stable")
-        return [Edge(names[first[k]], names[second[k]], float(weights[k])) for k in order]
+        return edge_records(names, first, second, weights)
 
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
         """Run a Gibbs chain from each row. Each call draws new random numbers.

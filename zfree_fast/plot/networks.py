@@ -57,12 +57,11 @@ def _read_positions(positions: ArrayLike | None, couplings: Any) -> Array:
     return points
 
 
-def _style(weight: float, strongest: float) -> dict[str, Any]:
-    share = abs(weight) / strongest
-    return {
-        "color": COLOURS(0.5 + math.copysign(0.15 + 0.3 * math.sqrt(share), weight)),
-        "linewidth": _THINNEST + (_WIDEST - _THINNEST) * share,
-    }
+def _styles(weights: Array) -> tuple[Array, Array]:
+    """Return each line's colour and width."""
+    shares = np.abs(weights) / np.abs(weights).max(initial=0)
+    colours = COLOURS(0.5 + np.copysign(0.15 + 0.3 * np.sqrt(shares), weights))
+    return colours, _THINNEST + (_WIDEST - _THINNEST) * shares
 
 
 def network(
@@ -90,29 +89,27 @@ def network(
     size = len(fields)
     names, points = column_labels(model, labels, size), _read_positions(positions, couplings)
     edges = model.edge_list(range(size))[::-1]  # the strongest on top
-    styles = [_style(edge.weight, abs(edges[-1].weight)) for edge in edges]
-    lines = LineCollection(
-        [points[[edge.source, edge.target]] for edge in edges],
-        colors=[style["color"] for style in styles],
-        linewidths=[style["linewidth"] for style in styles],
-        zorder=1,
-    )
+    ends, weights = np.column_stack([edges.source, edges.target]).astype(int), edges.weight
+    colours, widths = _styles(weights)
+    lines = LineCollection(list(points[ends]), colors=colours, linewidths=widths, zorder=1)
     ax = axes_or_new(ax)
     ax.add_collection(lines)
-    ax.scatter(*points.T, s=min(80, 3000 / size), facecolor="white", edgecolor="0.2", zorder=2)
+    x, y = points.T
+    ax.scatter(x, y, min(80, 3000 / size), facecolor="white", edgecolor="0.2", zorder=2)
     text: dict[str, Any] = {
         "fontsize": min(10, 55 / math.sqrt(size)),
         "path_effects": [withStroke(linewidth=2, foreground="white")],
+        "horizontalalignment": "center",
         "parse_math": False,
         "usetex": False,
     }
-    for name, point in zip(names, points, strict=True) if size <= _MOST_LABELS else ():
-        ax.annotate(str(name), point, (0, 0.9), textcoords="offset fontsize", ha="center", **text)
-    if edges:
-        weights = [edge.weight for edge in edges]
+    if size <= _MOST_LABELS:
+        for name, point in zip(names, points, strict=True):
+            ax.annotate(str(name), point, (0, 0.9), textcoords="offset fontsize", **text)
+    if len(edges):
         keys = [
-            Line2D([], [], label=f"{weight:+.2g}", **_style(weight, abs(weights[-1])))
-            for weight in dict.fromkeys([max(weights), min(weights)])
+            Line2D([], [], color=colours[k], linewidth=widths[k], label=f"{weights[k]:+.2g}")
+            for k in dict.fromkeys([weights.argmax(), weights.argmin()])
         ]
         ax.legend(handles=keys, title="coupling", loc="upper left", bbox_to_anchor=(1, 1))
     ax.margins(0.08)

@@ -1,0 +1,106 @@
+"""`IsingLasso` against R's IsingFit, if it is there, and a scikit-learn path on one thread."""
+
+import shutil
+import subprocess
+from functools import partial
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from tests import datasets
+from tests.reference import lasso as reference
+from zfree_fast import IsingLasso
+
+from .conftest import seconds
+from .test_ising_fit import digits
+
+# One process fits whenever it is sent a line, so that starting R and reading are not timed.
+SERVER = """
+x <- as.matrix(read.table(commandArgs(TRUE)))
+requests <- file("stdin", "r")
+while (length(readLines(requests, 1))) {
+    cat(IsingFit::IsingFit(x, plot = FALSE, progressbar = FALSE)$weiadj, "\\n")
+    flush(stdout())
+}
+"""
+
+
+def table(name):
+    return digits()[:, :16].astype(np.uint8) if name == "digits" else datasets.load(name)
+
+
+def agree(share, tolerance, ours, theirs):
+    """Check that all but a share of the pairs are alike, as edges and within a tolerance."""
+    differ = ((ours.couplings_ != 0) != (theirs != 0)) | (abs(ours.couplings_ - theirs) > tolerance)
+    assert differ.mean() <= share
+
+
+@pytest.mark.parametrize("n_threads", [None, 1])
+@pytest.mark.parametrize("name", ["adhd", "epi"])
+def test_against_isingfit(race, tmp_path, name, n_threads):
+    probe = ["Rscript", "-e", "library(IsingFit)"]
+    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("Rscript with IsingFit is not installed")
+    X, script, data = table(name), tmp_path / "fit.R", tmp_path / "X.txt"
+    script.write_text(SERVER)
+    np.savetxt(data, X, "%d")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["Rscript", script, data], **pipes) as process:
+
+        def isingfit():
+            print(file=process.stdin, flush=True)
+            return np.array(process.stdout.readline().split(), float).reshape(X.shape[1], -1)
+
+        ours, target = partial(IsingLasso(n_threads=n_threads).fit, X), None
+        if name == "epi" and n_threads is None:
+            target = 20
+        peers = {"IsingFit": isingfit}
+        race(ours, peers, partial(agree, 0, 0.005), target=target, rounds=5, trials=1)
+
+
+def regression(X, y, **settings):
+    """Return the slopes with the least EBIC, on the same penalties and by the same rule to stop."""
+    (n, p), shares = X.shape, np.full(len(X), 1 / len(X))
+    Z, scales = reference.standardised(X, shares)
+    null, gradient, _ = reference.loss(Z, y, shares, np.zeros(p), np.log(y.mean() / (1 - y.mean())))
+    model = LogisticRegression(l1_ratio=1, max_iter=10_000, random_state=0, **settings)
+    best, chosen, last = 2 * n * null, np.zeros(p), null
+    for k, penalty in enumerate(abs(gradient).max() * np.geomspace(1, 1e-4, 100)[1:], 1):
+        slopes = model.set_params(C=1 / (n * penalty)).fit(Z, y).coef_[0]
+        loss = reference.loss(Z, y, shares, slopes, model.intercept_[0])[0]
+        ebic = 2 * n * loss + np.count_nonzero(slopes) * (np.log(n) + 0.5 * np.log(p))
+        if ebic < best:
+            best, chosen = ebic, slopes / scales
+        if k >= 4 and (last - loss < 1e-5 * null or loss < 1e-3 * null):
+            break
+        last = loss
+    return chosen
+
+
+def nodewise(X, **settings):
+    slopes = np.zeros((X.shape[1], X.shape[1]))
+    with threadpool_limits(1):
+        for node, others in enumerate(~np.eye(X.shape[1], dtype=bool)):
+            slopes[node, others] = regression(X[:, others], X[:, node], **settings)
+    return (slopes + slopes.T) / 2 * (slopes * slopes.T != 0)
+
+
+@pytest.mark.parametrize("name", ["digits", "adhd", "epi"])
+def test_against_scikit_learn(race, name):
+    X = table(name)
+    peers = {  # liblinear penalises the intercept, less so as it is scaled up
+        "liblinear": partial(nodewise, X, solver="liblinear", intercept_scaling=100),
+        "saga, warm starts": partial(nodewise, X, solver="saga", warm_start=True),
+    }
+    race(partial(IsingLasso().fit, X), peers, partial(agree, 0.1, 0.05), rounds=1, trials=1)
+
+
+@pytest.mark.filterwarnings("ignore:In .* resamples")
+@pytest.mark.parametrize("name", ["adhd", "epi"])
+def test_bootstrap(report, name):
+    X = table(name)
+    model = IsingLasso(random_state=0).fit(X)
+    target = " (target 300 s)" if name == "epi" else ""
+    report(f"1,000 resamples in {seconds(partial(model.bootstrap, X)):.1f} s{target}")
