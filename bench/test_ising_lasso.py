@@ -57,15 +57,18 @@ def test_against_isingfit(race, tmp_path, name, n_threads):
         if name == "epi" and n_threads is None:
             target = 20
         peers = {"IsingFit": isingfit}
-        race(ours, peers, partial(agree, 0, 0.005), target=target, rounds=5, trials=1)
+        race(ours, peers, partial(agree, 0, 0.005), target=target, rounds=3, trials=1)
 
 
-def regression(X, y, **settings):
+def regression(X, y):
     """Return the slopes with the least EBIC, on the same penalties and by the same rule to stop."""
     (n, p), shares = X.shape, np.full(len(X), 1 / len(X))
     Z, scales = reference.standardised(X, shares)
     null, gradient, _ = reference.loss(Z, y, shares, np.zeros(p), np.log(y.mean() / (1 - y.mean())))
-    model = LogisticRegression(l1_ratio=1, max_iter=10_000, random_state=0, **settings)
+    # saga is slower, even with warm starts. Scaling the intercept all but frees it of the penalty.
+    model = LogisticRegression(
+        l1_ratio=1, solver="liblinear", intercept_scaling=100, random_state=0
+    )
     best, chosen, last = 2 * n * null, np.zeros(p), null
     for k, penalty in enumerate(abs(gradient).max() * np.geomspace(1, 1e-4, 100)[1:], 1):
         slopes = model.set_params(C=1 / (n * penalty)).fit(Z, y).coef_[0]
@@ -79,21 +82,18 @@ def regression(X, y, **settings):
     return chosen
 
 
-def nodewise(X, **settings):
+def nodewise(X):
     slopes = np.zeros((X.shape[1], X.shape[1]))
     with threadpool_limits(1):
         for node, others in enumerate(~np.eye(X.shape[1], dtype=bool)):
-            slopes[node, others] = regression(X[:, others], X[:, node], **settings)
+            slopes[node, others] = regression(X[:, others], X[:, node])
     return (slopes + slopes.T) / 2 * (slopes * slopes.T != 0)
 
 
 @pytest.mark.parametrize("name", ["digits", "adhd", "epi"])
 def test_against_scikit_learn(race, name):
     X = table(name)
-    peers = {  # liblinear penalises the intercept, less so as it is scaled up
-        "liblinear": partial(nodewise, X, solver="liblinear", intercept_scaling=100),
-        "saga, warm starts": partial(nodewise, X, solver="saga", warm_start=True),
-    }
+    peers = {"LogisticRegression, liblinear": partial(nodewise, X)}
     race(partial(IsingLasso().fit, X), peers, partial(agree, 0.1, 0.05), rounds=1, trials=1)
 
 

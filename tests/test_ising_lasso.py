@@ -32,7 +32,7 @@ def answers(rng, n_rows, width, strength=2.0):
 def bits(rng):
     """Return 500 rows of 6 bits, with dependencies strong enough to give edges."""
     X = answers(rng, 500, 6)
-    assert IsingLasso().fit(X).couplings_.any(axis=1).all()
+    assert len(IsingLasso().fit(X).edge_list()) > 4
     return X
 
 

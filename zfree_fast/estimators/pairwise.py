@@ -26,7 +26,7 @@ def edge_records(
     """Return a record for each pair of columns, the strongest first."""
     labels = np.fromiter(names, object)
     columns = {"source": labels[first], "target": labels[second], "weight": weight, **more}
-    records = np.rec.fromarrays(list(columns.values()), names=list(columns))
+    records = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
     return records[np.argsort(-np.abs(weight), kind="stable")]
 
 
