@@ -67,7 +67,7 @@ def regression(X, y):
     null, gradient, _ = reference.loss(Z, y, shares, np.zeros(p), np.log(y.mean() / (1 - y.mean())))
     # saga is slower, even with warm starts. Scaling the intercept all but frees it of the penalty.
     model = LogisticRegression(
-        l1_ratio=1, solver="liblinear", intercept_scaling=100, random_state=0
+        l1_ratio=1, solver="liblinear", intercept_scaling=100, max_iter=10_000, random_state=0
     )
     best, chosen, last = 2 * n * null, np.zeros(p), null
     for k, penalty in enumerate(abs(gradient).max() * np.geomspace(1, 1e-4, 100)[1:], 1):

@@ -242,7 +242,7 @@ def advance(
         may_win = 2 * state.loss + (0.9 * count - 3) * price < out.scores[state.node]
         tolerance = (_TIGHT if may_win else _LOOSE) * state.penalty + _ROUNDING
         violation = _violation(walk)
-        if not violation <= tolerance:
+        if state.point and not violation <= tolerance:  # the first is exact, up to rounding
             if state.known < state.size:
                 _extend_hessian(columns, walk)
                 continue

@@ -174,6 +174,8 @@ def test_tiny_tables(bits):
     assert (model.nodewise_couplings_.shape, model.n_iter_) == ((2, 2), 1)
     assert pd.DataFrame(model.edge_list()).shape == (0, 3)
     assert expit(IsingLasso().fit(bits[:, :1]).fields_) == pytest.approx(bits[:, 0].mean())
+    lopsided = IsingLasso().fit([[0], [1]], sample_weight=[3, 1e11])
+    assert lopsided.fields_ == pytest.approx(np.log(1e11 / 3))
     independent = IsingLasso().fit([[0, 0], [0, 1], [1, 0], [1, 1]])
     assert not fitted(independent).any()
     pair = IsingLasso().fit([[0, 0], [1, 1], [0, 1], [1, 0]], sample_weight=[400, 400, 100, 100])
@@ -234,6 +236,8 @@ def test_pandas_and_networkx_take_the_edge_list(bits, model):
     assert frame["weight"].abs().is_monotonic_decreasing
     assert len(frame) == graph.number_of_edges() > 0
     assert model.edge_list("UVWXYZ")[0].source == edges[0].source.upper()
+    numbered = model.fit(pd.DataFrame(bits, columns=np.arange(1, 7))).edge_list()
+    np.testing.assert_array_equal(numbered.source - 1, model.fit(bits).edge_list().source)
 
 
 def test_the_bootstrap_summarises_fits_to_resamples(rng):

@@ -32,7 +32,8 @@ def edge_records(
 
 def column_labels(model: Any, labels: Sequence[Any] | None, width: int) -> list[Any]:
     """Return the given labels, else the names that a model was fitted with, else positions."""
-    names = list(getattr(model, "feature_names_in_", range(width)) if labels is None else labels)
+    unnamed = getattr(model, "_column_numbers", None) or range(width)
+    names = list(getattr(model, "feature_names_in_", unnamed) if labels is None else labels)
     if len(names) != width:
         raise ValueError(f"There are {len(names)} labels, but the model has {width} columns.")
     return names
@@ -51,7 +52,7 @@ class Pairwise(BinaryModel):
         Parameters
         ----------
         labels : sequence, optional
-            The columns' names. The default is ``feature_names_in_``, else their positions.
+            The columns' names. The default is the fitted table's, else their positions.
 
         Returns
         -------
@@ -101,6 +102,9 @@ class Pairwise(BinaryModel):
         else:
             rows, levels = thresholded(table, self.binarize), (0, 1)
         self._set_levels(levels)
+        # scikit-learn keeps only names that are strings, but items are often numbered from 1.
+        numbers = table.names or []
+        self._column_numbers = numbers if all(type(name) is int for name in numbers) else []
         return rows
 
     def _levels(self) -> coding_of.Levels:

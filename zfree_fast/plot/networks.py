@@ -78,7 +78,7 @@ def network(
     model : fitted estimator
         An `IsingLasso` or an `Ising`.
     labels : sequence, optional
-        The columns' names, shown if there are at most 150. The default is ``feature_names_in_``.
+        The columns' names, shown if there are at most 150. The default is as for `edge_list`.
     positions : array-like of shape (n_features, 2), optional
         Where to put each column. The default, for up to 1,000 columns, draws strongly coupled ones
         together, and is the same at each call.

@@ -16,7 +16,7 @@ from ..kernels.lasso_path import N_POINTS, ROWS_A_TURN, Choices, advance, new_wa
 from ..kernels.layout import Array
 
 _PACKED_CELLS = 1 << 20  # decoded at once
-_TASK_CELLS = 1 << 16  # of the table, times the columns in a task: enough to repay a hand-over
+_TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
 _CALL_WORK = 1 << 32  # cells that a kernel call may read
 
 
