@@ -20,6 +20,7 @@ from . import (
     layout,
     links,
     nce,
+    potts,
     products,
     quasi_newton,
     rbm,
@@ -40,7 +41,7 @@ class Device:
     adaptive, bilinear, centring, grouping, ising = adaptive, bilinear, centring, grouping, ising
     links, nce, products, quasi_newton, softmax = links, nce, products, quasi_newton, softmax
     rbm, rbm_contrastive, ridges, tempering = rbm, rbm_contrastive, ridges, tempering
-    rbm_flips, rbm_flips_direct = rbm_flips, rbm_flips_direct
+    potts, rbm_flips, rbm_flips_direct = potts, rbm_flips, rbm_flips_direct
 
     xp: Any = np
     is_gpu = False

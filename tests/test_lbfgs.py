@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy import optimize
 from scipy.special import expit
 
+from zfree_fast.kernels import quasi_newton
 from zfree_fast.solvers.lbfgs import lbfgs
 
-from .cases import rngs
+from .cases import assert_close, dtypes, rngs, sizes
 
 
 def solve(function, start, l1=()):
@@ -50,3 +51,25 @@ def test_rosenbrock():
 def test_stops_when_no_step_helps():
     wrong_gradient = lbfgs(lambda x: (x @ x, -x), np.ones(3), np.empty(0), 1e-30)
     assert len(list(wrong_gradient)) == 1
+
+
+@given(rngs, dtypes, sizes(70))
+def test_vector_kernels(rng, dtype, size):
+    vectors = rng.normal(size=(5, size + 2)).astype(dtype)
+    (old, new, before, after, slope), exact = vectors, np.float64(vectors)
+    step, out = exact[1] - exact[0], np.empty(size + 2, np.float32)
+    products = quasi_newton.along_step((old, new), (before, after), slope)
+    assert_close(products, [exact[4], exact[3] - exact[2], step] @ step, np.float64)
+    quasi_newton.combine(0.5, new, -1.0, old, out)
+    assert_close(out, step / 2, np.float32)
+    scales, gradient = np.r_[exact[4, :size], 0, 0], exact[2].copy()
+    ridge = quasi_newton.add_ridge(3.0, slope[:size], old, before)
+    assert_close(ridge, 1.5 * ((scales * exact[0]) ** 2).sum(), dtype)
+    assert_close(before, gradient + 3 * scales**2 * exact[0], dtype)
+
+
+def test_float32_points_stay_float32():
+    curvatures = np.float32([1, 30, 500])
+    result = solve(lambda x: (float(curvatures @ x**2) / 2, curvatures * x), np.ones(3, np.float32))
+    assert result.point.dtype == np.float32
+    assert result.residual < 1e-9

@@ -19,6 +19,7 @@ LAYERS = (
     "estimators",
     "losses",
     "noise",
+    "alignments",
     "inference",
     "solvers",
     "objectives",

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from . import losses
+from .alignments import read_alignment
 from .data.blocks import image_windows
 from .estimators.bernoulli_rbm import BernoulliRBM
 from .estimators.exponential_family import ExponentialFamily
@@ -12,6 +13,7 @@ from .estimators.gaussian_rbm import GaussianRBM
 from .estimators.ising import Ising
 from .estimators.ising_lasso import IsingLasso
 from .estimators.log_bilinear import LogBilinear
+from .estimators.potts import Potts
 from .estimators.product_of_experts import ProductOfExperts
 from .noise import AliasSampler
 
@@ -25,9 +27,11 @@ __all__ = [
     "Ising",
     "IsingLasso",
     "LogBilinear",
+    "Potts",
     "ProductOfExperts",
     "image_windows",
     "losses",
+    "read_alignment",
 ]
 
 

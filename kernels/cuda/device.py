@@ -20,6 +20,7 @@ from . import (
     ising,
     links,
     nce,
+    potts,
     products,
     quasi_newton,
     rbm,
@@ -33,7 +34,7 @@ from . import (
 
 TWINS = (
     *(adaptive, bilinear, centring, grouping, ising, links, nce, products, quasi_newton, rbm),
-    *(rbm_contrastive, rbm_flips, rbm_flips_direct, ridges, softmax, tempering),
+    *(potts, rbm_contrastive, rbm_flips, rbm_flips_direct, ridges, softmax, tempering),
 )
 
 

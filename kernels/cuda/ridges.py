@@ -126,9 +126,7 @@ def _draw_hidden(fields: Array, offsets: Array, key: int, step: int, first: int)
 
 
 @kernel
-def _draw_visible(
-    pulls: Array, stiffness: Array, key: int, step: int, first: int
-) -> None:
+def _draw_visible(pulls: Array, stiffness: Array, key: int, step: int, first: int) -> None:
     for k in range(cuda.grid(1), pulls.size, cuda.gridsize(1)):
         row, i = k // len(stiffness), k % len(stiffness)
         noise = math.sqrt(stiffness[i]) * normal(key, step, i, first + row)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from zfree_fast import BernoulliRBM, Ising, LogBilinear, losses
+from zfree_fast import BernoulliRBM, Ising, LogBilinear, Potts, losses
 from zfree_fast.kernels import devices
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.tempering import Path
@@ -40,6 +40,8 @@ def work():
         temper(Ising(graph=graph, method="nce", max_iter=1, **settings).fit(X), np.float32)
         for tol in 1e-3, 0:
             Ising(graph=graph, max_iter=1, tol=tol, **settings).fit(X)
+    for tol in 1e-3, 0:
+        Potts(max_iter=1, tol=tol, device="cuda").fit(X)
     for shared in False, True:
         LogBilinear(2, n_negatives=2, shared_negatives=shared, **settings).fit(X, X[:, 0]).predict(
             X

@@ -51,6 +51,8 @@ def _fill_column(column: Any, rows: Array, values: Array) -> Any:
     cells[rows] = values
     merged = type(column)(cells, column.index, object)
     if hasattr(column.dtype, "categories"):
+        if set(values) <= set(column.dtype.categories):
+            return merged.astype(column.dtype)
         spellings = {meaning(category): category for category in column.dtype.categories}
         if not set(_meanings(values)) <= spellings.keys():
             return merged.infer_objects()

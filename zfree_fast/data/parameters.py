@@ -77,6 +77,33 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
     return couplings, fields.astype(dtype, copy=False)
 
 
+def read_potts(couplings: Any, fields: Any) -> tuple[Array, Array]:
+    """Return symmetric (L, L, q, q) couplings and (L, q) fields, both of one dtype."""
+    couplings, fields = numbers(couplings, "couplings", 4), _real(fields, "fields", 2)
+    n_sites, n_states = fields.shape
+    if couplings.shape != (n_sites, n_sites, n_states, n_states) or not fields.size:
+        raise ValueError(
+            f"couplings has shape {couplings.shape}, but fields has shape {fields.shape}. They "
+            "must be (L, L, q, q) and (L, q), for L columns with q states, and not empty."
+        )
+    dtype = precision(couplings, fields)
+    couplings, fields = couplings.astype(dtype, copy=False), fields.astype(dtype, copy=False)
+    for site in range(n_sites):  # a site at a time, since a copy of them all might not fit
+        own = _real(couplings[site, site:], "couplings", 3)
+        mirrored = _real(couplings[site:, site], "couplings", 3).transpose(0, 2, 1)
+        if own[0].any():
+            raise ValueError(
+                f"couplings[{site}, {site}] is not zero. A column has no coupling to itself: "
+                "move that block's diagonal into fields."
+            )
+        if abs(own - mirrored).max() > 100 * np.finfo(dtype).eps * max(1, float(abs(own).max())):
+            raise ValueError(
+                "couplings must be symmetric: [i, j, a, b] equal to [j, i, b, a]. If it holds one "
+                "triangle, pass couplings + couplings.transpose(1, 0, 3, 2)."
+            )
+    return couplings, fields
+
+
 def read_embeddings(
     arrays: tuple[Any, Any, Any, Any], n_items: int, n_contexts: int, n_columns: int
 ) -> list[Array]:

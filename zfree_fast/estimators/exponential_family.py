@@ -238,7 +238,9 @@ class ExponentialFamily(Denoiser, ManyMethods):
             return real_rows(table, sample_weight)
         return counted(table.values, sample_weight, _widened)
 
-    def _fitted(self, X: Any, weights: ArrayLike | None = None, needs_names: bool = True) -> tuple[Statistics, Array, Rows]:
+    def _fitted(
+        self, X: Any, weights: ArrayLike | None = None, needs_names: bool = True
+    ) -> tuple[Statistics, Array, Rows]:
         check_is_fitted(self)
         self._check_arguments()
         (coef,) = read_arrays(coef_=(self.coef_, "k"))

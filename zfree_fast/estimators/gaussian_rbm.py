@@ -294,7 +294,11 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
 
     def _check_shares(self, inner: RidgeModel, frame: Frame, rows: Rows, engine: Threads) -> None:
         """Record the hidden units' rates on the data, and warn if the model's own are far off."""
-        self._rates, rng, device = _hidden_rates(inner, rows, engine), self._generator(), engine.device
+        self._rates, rng, device = (
+            _hidden_rates(inner, rows, engine),
+            self._generator(),
+            engine.device,
+        )
         if inner.n_ridges <= _CHECKED_EXACTLY:
             draws = frame.inward(self._draw(_CHECKED_ROWS, engine, rng))
         else:

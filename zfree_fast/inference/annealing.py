@@ -7,8 +7,7 @@ from scipy.special import softmax
 
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Model
-from .population import Population, starting_fields
+from .population import Discrete, Population, starting_fields
 
 _SEGMENTS = 32  # equal stretches of the path, each with its own number of temperatures
 _PILOT_STEPS = 1024
@@ -27,13 +26,13 @@ class Run(NamedTuple):
     roughness: Array  # with n steps, a segment adds roughness ** 2 / n to a log-weight's variance
 
 
-def most_steps(model: Model) -> int:
+def most_steps(model: Discrete) -> int:
     """Return the most temperatures that are used by default."""
     return int(np.clip(_WORK // model.row_work, _PILOT_STEPS, _MOST_STEPS))
 
 
 def estimate(
-    model: Model,
+    model: Discrete,
     rates: Array,
     n_chains: int,
     n_steps: int | None,
@@ -57,7 +56,7 @@ def estimate(
         return Run(float(population.log_evidence()[0]), float(stderr), base, length, measured)
 
     pilot = min(_PILOT_STEPS, n_steps or _PILOT_STEPS)
-    near, fair = (run(base, pilot, np.ones(_SEGMENTS)) for base in starting_fields(rates))
+    near, fair = (run(base, pilot, np.ones(_SEGMENTS)) for base in starting_fields(model, rates))
     best = fair if fair.value - near.value > 2 * np.hypot(near.stderr, fair.stderr) else near
     if n_steps:
         return run(best.base, n_steps, best.roughness)

@@ -1,15 +1,19 @@
 """Sums over every state of a small model."""
 
+import math
+
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from ..data.rows import Rows, to_bits
 from ..engines.threads import Threads
 from ..kernels.layout import Array
+from ..models.potts import PottsModel, Sites
 from ..models.protocols import Model
 from ..objectives.blocks import Blocks
 
 MOST_BITS = 25
+_MOST_STATES = 1 << 24  # of a Potts model, whose weights are all held at once
 _KERNEL_BITS = 12  # summed by the kernel for each row; the rows run through the other bits
 
 
@@ -62,3 +66,36 @@ class Enumeration:
 
         out = np.empty((n_rows, self._model.width), bool)
         return self._engine.apply(emit, Rows(states), self._model.blocking, out)
+
+
+class PottsEnumeration:
+    """The weight of every state of a Potts model on the CPU. The first site changes fastest."""
+
+    def __init__(self, model: PottsModel) -> None:
+        self._sizes, starts = model.sites.sizes, model.sites.starts
+        self._logs = np.zeros(1)
+        for site in range(model.width):
+            own = slice(starts[site], starts[site + 1])
+            logits = model.fields[own, None]
+            for other in range(site):
+                pulls = model.couplings[own, starts[other] : starts[other + 1], None]
+                logits = (pulls + logits[:, None]).reshape(len(logits), -1)
+            self._logs = (logits + self._logs).ravel()
+
+    @staticmethod
+    def suits(sites: Sites) -> bool:
+        """Return whether a model has few enough states."""
+        return math.prod(sites.sizes.tolist()) <= _MOST_STATES
+
+    def log_partition(self) -> float:
+        """Return log Z."""
+        return float(self._logs.max() + np.log(self._odds().sum()))
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+        totals = np.cumsum(self._odds())
+        picks = np.searchsorted(totals, rng.random(n_rows) * totals[-1], "right")
+        return picks[:, None] // np.cumprod(np.r_[1, self._sizes[:-1]]) % self._sizes
+
+    def _odds(self) -> Array:
+        return np.exp(self._logs - self._logs.max())

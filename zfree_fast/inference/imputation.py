@@ -1,21 +1,22 @@
-"""Missing bits from their conditional distribution given the rest of their rows."""
+"""Missing values from their conditional distribution given the rest of their rows."""
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import softmax
 
-from ..data.rows import Rows, dense, slices, to_bits
+from ..data.rows import Rows, dense, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
+from ..models.potts import PottsModel
 from ..models.protocols import Model
-from .population import Population, annealed
+from .population import Discrete, Population, annealed
 
-MOST_EXACT = 12  # missing bits in a row; their states then cost about as much as chains do
+MOST_EXACT = 12  # missing bits in a row, or as many states; these cost about as much as chains do
 _CELLS = 1 << 22  # of completed rows or chains at one time
 _CHAINS = 8, 128  # the fewest and the most for a row
 _STEPS = 64  # temperatures, and then sweeps
@@ -28,8 +29,8 @@ _COOLING = 1.0, 2.0, 30.0  # inverse temperatures
 class Imputer:
     """Fills rows with their likeliest completion, each bit's probability, or a draw."""
 
-    exact: Model  # in float64
-    quick: Model  # the same, for chains
+    exact: Discrete  # in float64
+    quick: Discrete  # the same, for chains
     rates: Callable[[], Array]
     how: str
     engine: Threads
@@ -38,15 +39,21 @@ class Imputer:
     def __post_init__(self) -> None:
         self.rates = cache(self.rates)
         self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
+        model = self.exact
+        self._sizes = (
+            model.sites.sizes if isinstance(model, PottsModel) else np.full(model.width, 2)
+        )
+        self._radix = max(2, int(self._sizes.max()))
 
     def fill(self, rows: Rows, missing: Any) -> Array:
-        """Return a value in [0, 1] for each entry of a CSR mask, in its order."""
+        """Return a code, or a value in [0, 1], for each entry of a CSR mask, in its order."""
         out, counts = np.empty(missing.nnz), np.diff(missing.indptr)
-        kinds = np.minimum(counts, MOST_EXACT + 1)
+        most = int(MOST_EXACT / np.log2(self._radix))
+        kinds = np.minimum(counts, most + 1)
         for kind in np.unique(kinds[kinds > 0]).tolist():
             method, copies = self._by_chains, self._n_chains
-            if kind <= MOST_EXACT:
-                method, copies = self._exactly, 1 << kind
+            if kind <= most:
+                method, copies = self._exactly, self._radix**kind
             chosen = np.flatnonzero(kinds == kind)
             for index in slices(len(chosen), max(1, _CELLS // (copies * max(64, rows.width)))):
                 some = chosen[index]
@@ -55,17 +62,20 @@ class Imputer:
         return out
 
     def _exactly(self, block: Array, free: Array) -> Array:
-        """Score every completion of rows that all lack the same number of bits."""
+        """Score every completion of rows that all lack the same number of values."""
         sites = np.nonzero(free)[1].reshape(len(block), -1)
-        states = to_bits(np.arange(1 << sites.shape[1]), sites.shape[1])
+        places = self._radix ** np.arange(sites.shape[1] + 1)
+        states = np.arange(places[-1])[:, None] // places[:-1] % self._radix
         energies = np.empty((len(block), len(states)))
 
         def part(row: slice, some: slice) -> None:
             completed = np.repeat(block[row, None], some.stop - some.start, axis=1)
-            np.put_along_axis(completed, sites[row, None], states[None, some], axis=2)
+            values = np.minimum(states[some], self._sizes[sites[row, None]] - 1)
+            np.put_along_axis(completed, sites[row, None], values, axis=2)
             device = self.engine.device
             flat = device.get(self.exact.energy(device.put(completed.reshape(-1, free.shape[1]))))
-            energies[row, some] = flat.reshape(len(completed), -1)
+            exists = (values == states[some]).all(axis=2)
+            energies[row, some] = np.where(exists, flat.reshape(exists.shape), np.inf)
 
         most = self.exact.blocking.most
         groups = slices(len(block), max(1, most // len(states)))
@@ -118,10 +128,14 @@ class Imputer:
         movable = device.put(np.repeat(free, size, axis=0))
 
         def part(block: Array, first: int) -> Array:
-            return climb(self.quick, block.copy(), movable[first : first + len(block)])
+            own = movable[first : first + len(block)]
+            if isinstance(self.quick, PottsModel):
+                return self.quick.summit(block, own)
+            return climb(self.quick, block.copy(), own)
 
         self.engine.apply(part, Rows(states), self.quick.blocking, states)
-        picks = self.engine.energies(self.quick, Rows(states)).reshape(-1, size).argmin(axis=1)
+        energies = self.engine.energies(cast(Model, self.quick), Rows(states))
+        picks = energies.reshape(-1, size).argmin(axis=1)
         return states[size * np.arange(len(free)) + picks]
 
 

@@ -1,4 +1,4 @@
-"""Chains that cool from independent bits to a model, and the weights that make them exact.
+"""Chains that cool from independent sites to a model, and the weights that make them exact.
 
 There are two paths. The one from the data's rates is the shorter. But its starting point pulls
 towards the commoner of two opposite modes, and can lose the other, which the one from fair coins
@@ -11,10 +11,11 @@ from functools import partial
 import numpy as np
 from scipy.special import logit, logsumexp, softmax
 
-from ..data.rows import slices
+from ..data.rows import Rows, slices
 from ..engines.threads import Threads, cut
 from ..kernels.layout import Array
 from ..kernels.tempering import Path
+from ..models.potts import PottsModel
 from ..models.protocols import CALL_WORK, Blocking, Model
 from ..solvers.minibatch import new_key
 
@@ -23,14 +24,27 @@ _CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, 
 _RATE_CHAINS, _RATE_SWEEPS = 128, 32
 _SEGMENT_STEPS = 16  # between looks at the weights
 
+Discrete = Model | PottsModel  # its states are bits or codes, and its rates are by bit or feature
 
-def starting_fields(rates: Array) -> tuple[Array, Array]:
-    """Return the log-odds that the two paths start from: the rates', and then zeros."""
-    return logit(np.clip(rates, _RAREST, 1 - _RAREST)), np.zeros(len(rates))
+
+def starting_fields(model: Discrete, rates: Array) -> tuple[Array, Array]:
+    """Return the fields that the two paths start from: the rates', and then zeros."""
+    link = np.log if isinstance(model, PottsModel) else logit
+    return link(np.clip(rates, _RAREST, 1 - _RAREST)), np.zeros(len(rates))
+
+
+def _starting_weights(model: Discrete, base: Array, rows: Array, free: Array) -> Array:
+    """Return the log of the total weight of each row's completions, with fields ``base`` alone."""
+    if isinstance(model, PottsModel):
+        firsts = model.sites.starts[:-1]
+        totals, own = np.logaddexp.reduceat(base, firsts), base[firsts + rows.astype(np.intp)]
+        return np.where(free, totals, own).sum(axis=1)
+    hidden = model.n_hidden * math.log(2)
+    return np.where(free, np.logaddexp(0, base), rows * base).sum(axis=1) + hidden
 
 
 class Population:
-    """``size`` chains for each of some rows, whose bits that are not ``free`` stay as they are.
+    """``size`` chains for each of some rows, whose sites that are not ``free`` stay as they are.
 
     ``states`` and ``sums`` are on the device, a row's chains together. The mean of a row's weights,
     which are on the host, is an unbiased estimate of the total weight of its completions.
@@ -39,7 +53,7 @@ class Population:
 
     def __init__(
         self,
-        model: Model,
+        model: Discrete,
         base: Array,
         size: int,
         engine: Threads,
@@ -54,8 +68,8 @@ class Population:
             np.repeat(device.put(each), size, axis=0) for each in (rows.astype(np.float32), free)
         )
         self.sums = np.zeros_like(self.states)
-        hot = np.where(free, np.logaddexp(0, base), rows * base).sum(axis=1)
-        self.log_weights = np.repeat(hot[:, None] + model.n_hidden * math.log(2), size, axis=1)
+        hot = _starting_weights(model, base, rows, free)
+        self.log_weights = np.repeat(hot[:, None], size, axis=1)
         self.waste = np.zeros(len(rows))
         most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 64, 512))
         blocking = Blocking(64, most, 64).on(device, 8 * model.width, model.row_work)
@@ -112,7 +126,7 @@ class Population:
 
 
 def annealed(
-    model: Model,
+    model: Discrete,
     rates: Array,
     size: int,
     n_steps: int,
@@ -122,7 +136,7 @@ def annealed(
 ) -> Population:
     """Return chains at the model's own temperature, each row's from its better path."""
     first, second = (
-        Population(model, base, size, engine, rng, clamps) for base in starting_fields(rates)
+        Population(model, base, size, engine, rng, clamps) for base in starting_fields(model, rates)
     )
     first.anneal(n_steps)
     second.anneal(n_steps)
@@ -130,10 +144,13 @@ def annealed(
     return second
 
 
-def typical_rates(model: Model, engine: Threads, rng: np.random.Generator) -> Array:
+def typical_rates(model: Discrete, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough rates for a model whose data are unknown."""
-    population = Population(model, np.zeros(model.width), _RATE_CHAINS, engine, rng)
+    n_rates = model.sites.n_features if isinstance(model, PottsModel) else model.width
+    population = Population(model, np.zeros(n_rates), _RATE_CHAINS, engine, rng)
     population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
+    if isinstance(model, PottsModel):  # its chains keep no sums
+        return model.sites.rates(Rows(population.states))
     population.sums.fill(0)
     population.run(np.ones(_RATE_SWEEPS))
     return engine.device.get(population.sums.mean(axis=0)) / _RATE_SWEEPS

@@ -18,12 +18,14 @@ from .bit_flips import (
     rbm_ratio_matching,
 )
 from .nce import binary_nce, binary_nce_from_scores, ranking_nce, ranking_nce_from_scores
+from .potts import potts_pseudolikelihood
 
 __all__ = [
     "binary_nce",
     "binary_nce_from_scores",
     "ising_pseudolikelihood",
     "ising_ratio_matching",
+    "potts_pseudolikelihood",
     "ranking_nce",
     "ranking_nce_from_scores",
     "rbm_pseudolikelihood",

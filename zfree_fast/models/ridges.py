@@ -126,7 +126,10 @@ class RidgeModel:
         """
         most = CALL_WORK * self.device.speed // (self.row_work * padded(len(block)))
         for steps in slices(n_steps, max(1, most)):
-            out, run = self._by_row_and_feature(block), Run(key, steps.start, steps.stop, first, hops)
+            out, run = (
+                self._by_row_and_feature(block),
+                Run(key, steps.start, steps.stop, first, hops),
+            )
             self.device.ridges.gibbs_steps(self.ridges, *self._inputs(block), run, out)
             block = out[: len(block), : self.width]
         return block

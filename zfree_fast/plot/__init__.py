@@ -8,16 +8,17 @@ try:
 except ImportError as error:
     raise ImportError("zfree_fast.plot needs matplotlib: pip install '.[plot]'.") from error
 
+from .contacts import contact_map
 from .curves import loss_curves
 from .fields import score_field
+from .networks import network
 from .parameters import couplings, filters
 
 __all__ = [
+    "contact_map",
     "couplings",
     "filters",
     "loss_curves",
     "network",
     "score_field",
 ]
-from .networks import network
-

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..models.protocols import Family, Sums
-from .lbfgs import dot, lbfgs
+from .lbfgs import lbfgs
 
 M = TypeVar("M")
 
@@ -32,6 +32,11 @@ class Solution(NamedTuple):
     residual: float
 
 
+def arithmetics(tol: float) -> tuple[type[np.floating[Any]], ...]:
+    """Return the precisions that `minimise` tries in turn."""
+    return (np.float32, np.float64) if tol >= _FLOAT32_TOL else (np.float64,)
+
+
 def minimise(
     family: Family[M],
     mean: Callable[[M], Sums],
@@ -43,18 +48,22 @@ def minimise(
     tol: float,
     report: Callable[[float], None],
 ) -> Solution:
-    """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic while that works."""
-    size, stiffness = len(family.scales), penalty.l2 * family.scales**2
-    l1 = penalty.l1 * family.scales[: size if penalty.l1 else 0]
+    """Run L-BFGS until no slope exceeds ``tol``, in float32 arithmetic while that works.
+
+    If ``start`` is float32, so are the points until then.
+    """
+    l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
 
     def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
         loss, gradients = mean(family.model(point, dtype))
-        gradient, pull = family.pull_back(gradients), stiffness * point[:size]
-        gradient[:size] += pull
-        return loss + dot(pull, point[:size]) / 2, gradient
+        gradient = family.pull_back(gradients).astype(point.dtype, copy=False)
+        scales = family.scales.astype(point.dtype, copy=False)
+        ridge = device.quasi_newton.add_ridge(float(penalty.l2), scales, point, gradient)
+        return loss + ridge, gradient
 
     losses: list[float] = []
-    for dtype in (np.float32, np.float64) if tol >= _FLOAT32_TOL else (np.float64,):
+    for dtype in arithmetics(tol):
+        start = start.astype(np.promote_types(start.dtype, dtype), copy=False)
         iterates = lbfgs(
             partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps), device
         )

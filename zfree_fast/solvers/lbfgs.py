@@ -11,8 +11,8 @@ import numpy as np
 
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
+from ..models.precision import largest
 
-_MEMORY = 10
 _TRIALS = 20
 _DECREASE, _FLATTENING = 1e-4, 0.1  # the Wolfe conditions
 
@@ -24,11 +24,15 @@ class Iterate(NamedTuple):
     loss: float  # with the L1 term
     gradient: Array  # without it
     slope: Array  # the least subgradient, which is zero at an optimum
+    residual: float  # the largest entry of the slope
 
-    @property
-    def residual(self) -> float:
-        """The largest entry of the slope."""
-        return float(np.abs(self.slope).max())
+
+class _Step(NamedTuple):
+    """Where a step ends, and its inner products with the change in gradient and with itself."""
+
+    end: Iterate
+    bend: float
+    square: float
 
 
 def dot(left: Array, right: Array) -> float:
@@ -36,51 +40,73 @@ def dot(left: Array, right: Array) -> float:
     return float(np.einsum("i,i", left, right))
 
 
+def _memory(size: int) -> int:
+    """Return how many steps to remember. Past the cache, more cost more time than they save."""
+    return 10 if size <= 1 << 20 else 4
+
+
+def working_bytes(size: int, itemsize: int) -> int:
+    """Return the most memory that `lbfgs` holds: its history, and three points with gradients."""
+    return size * (4 * (2 * _memory(size) + 1) + 6 * itemsize)
+
+
 class _Curvature:
     """The last few steps and gradient changes. They only steer, so float32 is enough."""
 
-    def __init__(self, size: int, device: Device) -> None:
-        self._two_loops = device.quasi_newton.two_loops
-        self.size, self.count = size, 0  # pair k lies in row k % _MEMORY
-        self._steps, self._changes = (device.zeros(_MEMORY, size, np.float32) for _ in range(2))
-        self._agreements, self._vector = np.empty(_MEMORY), device.zeros(1, size, np.float32)[0]
+    def __init__(self, size: int, n_l1: int, device: Device) -> None:
+        self._kernels, self._memory = device.quasi_newton, _memory(size)
+        self._size, self._n_l1, self.count = size, n_l1, 0  # pair k lies in row k % memory
+        vectors = device.empty(2 * self._memory + 1, size, np.float32)
+        vectors[:, size:] = 0
+        self._steps, self._changes = vectors[: self._memory], vectors[self._memory : -1]
+        self._agreements, self._vector = np.empty(self._memory), vectors[-1]
 
-    def add(self, step: Array, change: Array) -> None:
-        length = dot(step, step) ** 0.5  # a common factor cancels, and keeps float32 in range
-        if length and (agreement := dot(step, change) / length**2) > 1e-12:
-            row, self.count = self.count % _MEMORY, self.count + 1
-            self._steps[row, : self.size] = step / length
-            self._changes[row, : self.size] = change / length
+    def add(self, start: Iterate, step: _Step) -> None:
+        if step.square and (agreement := step.bend / step.square) > 1e-12:
+            row, self.count = self.count % self._memory, self.count + 1
+            moved, change = self._steps[row, : self._size], self._changes[row, : self._size]
+            scale = step.square**-0.5  # a common factor cancels, and keeps float32 in range
+            self._kernels.combine(scale, step.end.point, -1.0, start.point, moved)
+            self._kernels.combine(scale, step.end.gradient, -1.0, start.gradient, change)
+            change[: self._n_l1][moved[: self._n_l1] == 0] = 0  # learn among the free weights only
             self._agreements[row] = agreement
 
-    def solve(self, slope: Array) -> Array:
-        """Return the estimated inverse Hessian times ``slope``."""
-        length = dot(slope, slope) ** 0.5
+    def descent(self, here: Iterate) -> tuple[float, Array]:
+        """Return a factor and a vector, whose product is the quasi-Newton step."""
+        vector = self._vector[: self._size]
+        self._kernels.combine(1 / here.residual, here.slope, 0.0, here.slope, vector)
         if not self.count:
-            return slope / max(1.0, length)
-        self._vector[: self.size] = slope / length
-        rows = np.arange(max(0, self.count - _MEMORY), self.count) % _MEMORY
+            return -min(here.residual, dot(vector, vector) ** -0.5), vector
+        rows = np.arange(max(0, self.count - self._memory), self.count) % self._memory
         pairs = self._steps, self._changes, self._agreements
-        self._two_loops(pairs, rows, np.empty(_MEMORY), self._vector)
-        return length * self._vector[: self.size].astype(np.float64)
+        self._kernels.two_loops(pairs, rows, np.empty(self._memory), self._vector)
+        return -here.residual, vector
 
 
 def _search(
-    visit: Callable[[Array], Iterate], here: Iterate, direction: Array, n_l1: int, noise: float
-) -> Iterate | None:
-    """Return a lower point, at which the slope has flattened if possible."""
+    visit: Callable[[Array], Iterate],
+    here: Iterate,
+    descent: tuple[float, Array],
+    n_l1: int,
+    noise: float,
+    device: Device,
+) -> _Step | None:
+    """Return a step to a lower point, at which the slope has flattened if possible."""
+    kernels, (factor, direction) = device.quasi_newton, descent
     orthant = np.sign(np.where(here.point[:n_l1] != 0, here.point[:n_l1], -here.slope[:n_l1]))
     best, size, low, high = None, 1.0, 0.0, np.inf
     for _ in range(_TRIALS):
-        point = here.point + size * direction
+        point = np.empty_like(here.point)
+        kernels.combine(1.0, here.point, size * factor, direction, point)
         point[:n_l1][point[:n_l1] * orthant <= 0] = 0  # no weight crosses zero in one step
-        there, step = visit(point), point - here.point
-        expected, bend = dot(here.slope, step), dot(there.gradient - here.gradient, step)
+        there = visit(point)
+        gradients = here.gradient, there.gradient
+        expected, bend, square = kernels.along_step((here.point, point), gradients, here.slope)
         change = there.loss - here.loss
         if abs(change) <= noise * abs(here.loss):  # rounding hides it, but the gradients know
             change = expected + bend / 2
         if expected < 0 and change <= _DECREASE * expected:
-            best, low = there, size
+            best, low = _Step(there, bend, square), size
             if bend >= -_FLATTENING * expected or high < np.inf:
                 break
             size = 3 * low
@@ -102,30 +128,30 @@ def lbfgs(
     """Yield the start and then ever lower points, until no step makes progress.
 
     The loss is ``function(x)[0] + l1 @ abs(x[:len(l1)])``, with relative rounding error ``noise``.
+    Points and gradients are contiguous, and have the dtype of ``start``.
     """
-    n_l1, curvature = len(l1), _Curvature(len(start), device)
+    n_l1, curvature = len(l1), _Curvature(len(start), len(l1), device)
 
     def visit(point: Array) -> Iterate:
         loss, gradient = function(point)
-        if not n_l1:
-            return Iterate(point, loss, gradient, gradient)
-        weights, slope = point[:n_l1], gradient.copy()
-        slope[:n_l1] += np.where(
-            weights != 0, l1 * np.sign(weights), -np.clip(gradient[:n_l1], -l1, l1)
-        )
-        return Iterate(point, loss + dot(l1, np.abs(weights)), gradient, slope)
+        slope = gradient
+        if n_l1:
+            weights, slope = point[:n_l1], gradient.copy()
+            slope[:n_l1] += np.where(
+                weights != 0, l1 * np.sign(weights), -np.clip(gradient[:n_l1], -l1, l1)
+            )
+            loss += dot(l1, np.abs(weights))
+        return Iterate(point, loss, gradient, slope, largest(slope))
 
     here = visit(start)
     yield here
     while here.residual > 0:
-        there = _search(visit, here, -curvature.solve(here.slope), n_l1, noise)
-        if there is None:
+        step = _search(visit, here, curvature.descent(here), n_l1, noise, device)
+        if step is None:
             if not curvature.count:
                 return
             curvature.count = 0
             continue
-        step, change = there.point - here.point, there.gradient - here.gradient
-        change[:n_l1][step[:n_l1] == 0] = 0  # learn the curvature among the free weights only
-        curvature.add(step, change)
-        here = there
+        curvature.add(here, step)
+        here = step.end
         yield here

@@ -1,0 +1,141 @@
+"""`Potts().fit` against plmc, if it is on the PATH, and against one-hot products in PyTorch."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from tests import datasets, families
+from zfree_fast import Potts, read_alignment
+from zfree_fast.engines.threads import available_threads
+
+from .conftest import seconds
+
+L2, L2_FIELDS, STATES = 29.6, 0.02, 21
+
+
+def objective(model):
+    return model.loss_curve_[-1] * model.sequence_weights_.sum()
+
+
+def fit_file(path):
+    return Potts(l2=L2, l2_fields=L2_FIELDS).fit(read_alignment(path))
+
+
+@pytest.fixture(scope="module")
+def family(tmp_path_factory):
+    """Return a file, and the objective that each side must reach."""
+    if datasets.available():
+        return families.path("1atzA.fas"), families.PLMC_OBJECTIVE
+    path = tmp_path_factory.mktemp("potts") / "planted.fasta"
+    sequences, _ = families.planted(np.random.default_rng(0), 3000, 75)
+    path.write_text("".join(f">{k}\n{each}\n" for k, each in enumerate(sequences)))
+    return path, 1.0005 * objective(fit_file(path))
+
+
+def reaches(goal):
+    def agree(ours, theirs):
+        assert 0.999 * goal < objective(ours) <= goal
+        assert 0.999 * goal < theirs <= goal
+
+    return agree
+
+
+def plmc(path, n_iterations):
+    """Return the objective after each iteration."""
+    options = {"-le": L2 / 2, "-lh": L2_FIELDS / 2, "-m": n_iterations, "-n": available_threads()}
+    command = ["plmc", *(str(word) for option in options.items() for word in option), path]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    rows = [line.split("\t") for line in log.splitlines()]
+    return [float(row[3]) for row in rows if len(row) > 3 and row[0].isdigit()]
+
+
+@pytest.mark.skipif(not shutil.which("plmc"), reason="plmc is not on the PATH")
+def test_potts_fit_plmc(race, family):
+    path, goal = family
+    needed = 1 + next(k for k, value in enumerate(plmc(path, 60)) if value <= goal)
+    peers = {f"plmc, {needed} iterations": lambda: plmc(path, needed)[-1]}
+    race(partial(fit_file, path), peers, reaches(goal), target=10, rounds=3, trials=1)
+
+
+def one_hot_loss(hot, codes, weights, matrix, fields):
+    """Return the weighted sum of losses, for a symmetric matrix that is zero within each site."""
+    logits = torch.addmm(fields, hot, matrix).reshape(-1, STATES)
+    losses = torch.nn.functional.cross_entropy(logits, codes.ravel(), reduction="none")
+    return weights @ losses.reshape(codes.shape).sum(axis=1)
+
+
+def pytorch(codes, goal):
+    """Reweight, start from the columns' rates, and run L-BFGS until the objective is the goal."""
+    length = codes.shape[1]
+    hot = torch.nn.functional.one_hot(codes, STATES).flatten(1).float()
+    weights = 1 / (hot @ hot.T >= 0.8 * length).sum(axis=1)
+    logs = (weights @ hot + 0.1).log().reshape(length, STATES)
+    fields = (logs - logs.mean(axis=1, keepdim=True)).ravel().requires_grad_()
+    upper = torch.kron(torch.ones(length, length).triu(1), torch.ones(STATES, STATES))
+    free, values = torch.zeros_like(upper, requires_grad=True), []
+    solver = torch.optim.LBFGS(
+        [free, fields], max_iter=1000, history_size=5, line_search_fn="strong_wolfe"
+    )
+
+    def closure():
+        solver.zero_grad()
+        couplings = free * upper
+        loss = one_hot_loss(hot, codes, weights, couplings + couplings.T, fields)
+        loss = loss + L2 / 2 * couplings.square().sum() + L2_FIELDS / 2 * fields.square().sum()
+        values.append(loss.item())
+        if values[-1] <= goal:
+            raise StopIteration
+        loss.backward()
+        return loss
+
+    with suppress(StopIteration):
+        solver.step(closure)
+    return values[-1]
+
+
+def test_potts_fit_pytorch(race, family):
+    path, goal = family
+    codes = torch.tensor([[*map(families.PROTEIN.index, each)] for each in read_alignment(path)])
+    peers = {"PyTorch, one-hot, float32": partial(pytorch, codes, goal)}
+    race(partial(fit_file, path), peers, reaches(goal), rounds=3, trials=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*ambiguous letter")
+def test_potts_agreement(report):
+    """Compare the top pairs with those that plmc publishes, from a model that ignores gaps."""
+    alignment = read_alignment(families.path("DHFR.a2m"), focus="DYR_ECOLI")
+    model, theirs = Potts(l2=32), np.zeros((159, 159))
+    published = families.path("DHFR.plmc_upstream.couplings", "expected")
+    theirs[np.triu_indices(159, 1)] = np.loadtxt(published, usecols=5)
+    time = min(seconds(partial(model.fit, alignment)) for _ in range(2))
+    for apart in 1, 6:
+        tops = (families.top_pairs(each, 159, apart) for each in (model.contact_scores(), theirs))
+        shared = set.intersection(*({*map(tuple, pairs)} for pairs in tops))
+        report(f"{len(shared)} of the top 159 pairs at least {apart} apart; fit in {time:.1f} s")
+
+
+SCALING = """
+import resource, sys, time, numpy, zfree_fast
+from tests import families
+X, contacts = families.planted(numpy.random.default_rng(0), 10_000, int(sys.argv[1]))
+zfree_fast.Potts().fit([each[:5] for each in X])
+start = time.perf_counter()
+model = zfree_fast.Potts().fit(X)
+taken, count = time.perf_counter() - start, contacts.sum() // 2
+assert contacts[*families.top_pairs(model.contact_scores(), count).T].mean() > 0.9
+unit = 1 if sys.platform == "darwin" else 1024
+peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(f"{taken:.1f} s, {model.n_iter_} iterations, {peak / 1e9:.2f} GB for the whole process")
+"""
+
+
+@pytest.mark.parametrize("n_columns", [300, 600])
+def test_potts_scaling(report, n_columns):
+    command = [sys.executable, "-c", SCALING, str(n_columns)]
+    report(subprocess.check_output(command, text=True).strip())

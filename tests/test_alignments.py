@@ -1,0 +1,144 @@
+"""Reading alignments, as tools and people write them."""
+
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from Bio import AlignIO
+
+from zfree_fast import Potts, read_alignment
+
+ROWS = ["MK-LVE", "MRALIE", "-KAL-D"]
+FASTA = ">one/5-11 a note\nMK-LVE\n>sp|P2|TWO\nMRALIE\n>three\n-KAL-D\n"
+A2M = ">one/5-11\nMK-gsLVE.\n>sp|P2|TWO\nMRA..LIEk\n>three\n-KAp.L-D.\n"
+STOCKHOLM = """# STOCKHOLM 1.0
+#=GF ID example
+one/5-11    MK-gs
+sp|P2|TWO   MRA..
+three       -KAp.
+
+one/5-11    LVE.
+sp|P2|TWO   LIEk
+three       L-D.
+//
+"""
+MARKED = STOCKHOLM.upper().replace("//", "#=GC RF xxx..xxx.\n//")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, name="family.fasta", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_alignment(tmp_path / name, **options)
+
+    return run
+
+
+CLEAN = {
+    "plain": FASTA,
+    "wrapped": FASTA.replace("L", "\nL"),
+    "windows": "\ufeff" + FASTA.replace("\n", "\r\n"),
+    "old mac": FASTA.replace("\n", "\r"),
+    "blank lines": "\n\n" + FASTA.replace("\n", " \n\n"),
+    "lower case": FASTA.lower(),
+    "one in lower case": FASTA.replace("MRALIE", "mralie"),
+    "masked": FASTA.replace("MRA", "Mra"),
+    "stops": FASTA.replace("E\n", "E*\n").replace("D\n", "D*\n"),
+    "one stop": FASTA.replace("D\n", "D*\n"),
+    "dots": FASTA.replace("K-", "K.").replace("\n-KAL-", "\n.KAL."),
+    "latin-1": FASTA.replace("note", "naïve").encode("latin-1"),
+    "gzip": gzip.compress(FASTA.encode()),
+    "a2m": A2M,
+    "a3m": A2M.replace(".", ""),
+    "hh-suite": "#6 1\n>ss_pred\nCCHHHC\n>ss_conf\n988999\n" + A2M.replace(".", "") + "\0",
+    "stockholm": STOCKHOLM,
+    "stockholm with tabs": STOCKHOLM.replace("   ", "\t").replace("\n", "\r\n"),
+    "stockholm with RF": MARKED,
+}
+
+
+@pytest.mark.parametrize("name", ["family.fasta", "family.a2m.gz"])
+@pytest.mark.parametrize("kind", CLEAN)
+def test_every_spelling_reads_alike(read, kind, name):
+    if ".a2m" in name and kind in ("one in lower case", "masked", "dots"):
+        with pytest.raises(ValueError, match=r"\(number \d\) has \d columns"):
+            read(CLEAN[kind], name)  # its name says that these are insertions
+        return
+    alignment = read(CLEAN[kind], name)
+    assert list(alignment) == alignment.sequences == ROWS
+    assert [name.lower() for name in alignment.names] == ["one/5-11", "sp|p2|two", "three"]
+    assert alignment.alphabet == "-ACDEFGHIKLMNPQRSTVWY"
+    assert alignment.positions.tolist() == [1, 2, 3, 4, 5, 6]
+    assert (kind == "plain") <= (not alignment.notes)
+
+
+@pytest.mark.parametrize("text", [A2M, A2M.replace(".", ""), STOCKHOLM, MARKED])
+def test_a_focus_counts_its_own_insertions(read, text):
+    alignment = read(text, focus=0)
+    assert alignment.sequences == ["MKLVE", "MRLIE", "-KL-D"]
+    assert alignment.positions.tolist() == Potts().fit(alignment).positions_.tolist()
+    assert alignment.positions.tolist() == [5, 6, 9, 10, 11]
+    assert "Removed 4 inserted residue(s)" in str(alignment)
+    assert "dropped the 1 column(s)" in str(alignment)
+
+
+@pytest.mark.parametrize(("focus", "row"), [("one", 0), ("one/5-11", 0), ("P2", 1), (-1, 2)])
+def test_ways_to_name_the_focus(read, focus, row):
+    assert read(FASTA, focus=focus).focus == row
+
+
+def test_nucleotides(read):
+    assert read(">a\nACGT-\n>b\nacgta\n").alphabet == "-ACGT"
+    alignment = read(">a\nACGUU\n>b\nACGUT\n")
+    assert (alignment.alphabet, alignment[1]) == ("-ACGU", "ACGUU")
+    assert "changed 1 letter" in alignment.notes[0]
+    assert Potts().fit(read(">a\nACGT\n", alphabet="protein")).fields_.shape == (4, 21)
+    with pytest.warns(UserWarning, match="2 N, 1 Y"):
+        assert read(">a\nACGUACGUN\n>b\nACGUACGYN\n")[1] == "ACGUACG--"
+
+
+def test_ambiguous_letters_are_gaps_and_are_counted(read):
+    with pytest.warns(UserWarning, match=r"3 ambiguous letter\(s\) in 2 .*: 2 X, 1 B") as caught:
+        alignment = read(FASTA.replace("K-", "KX").replace("-KAL-", "XKALB"))
+    assert caught[0].filename == __file__
+    assert alignment.sequences == ROWS
+    assert "3 ambiguous" in alignment.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {}, "family.fasta: The file is empty"),
+        (" \n\n", {}, "empty"),
+        (">a\n>b\n", {}, "sequences are empty"),
+        ("MKLVE\nMRLIE\n", {}, "must be FASTA, A2M, A3M or Stockholm"),
+        (FASTA.encode("utf-16"), {}, "as UTF-8 text"),
+        (gzip.compress(FASTA.encode())[:-9], {}, "cut short"),
+        (FASTA.replace("MK-", "MK"), {}, r"'one/5-11' \(number 1\) has 5 columns"),
+        (FASTA.replace("MRALIE\n", ""), {}, r"'sp\|P2\|TWO' \(number 2\) has 0 columns"),
+        (FASTA.replace("MRA", "M7A"), {}, r"TWO' \(number 2\) has '7' at position 2"),
+        (STOCKHOLM.replace("L-D", "LD"), {}, "'three' .* has 8 columns"),
+        (STOCKHOLM * 2, {}, "several alignments"),
+        (STOCKHOLM + "four MK", {}, "not valid Stockholm"),
+        ("# STOCKHOLM 1.0\n//\n", {}, "no sequences"),
+        (FASTA, {"focus": "four"}, "focus='four' is neither .* 'three'"),
+        (FASTA, {"focus": 3}, "focus=3 is neither"),
+        (">a\n--\n>b\nMK\n", {"focus": "a"}, "only gaps"),
+    ],
+)
+def test_bad_files_name_the_cause(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+
+
+def test_biopythons_alignments_fit_too(read, tmp_path):
+    ours, theirs = read(FASTA), AlignIO.read(tmp_path / "family.fasta", "fasta")
+    np.testing.assert_array_equal(Potts().fit(theirs).couplings_, Potts().fit(ours).couplings_)
+
+
+def test_biopython_is_needed_only_to_read():
+    script = "import sys; sys.modules['Bio'] = None; import zfree_fast as z; z.read_alignment('')"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "read_alignment needs Biopython" in result.stderr

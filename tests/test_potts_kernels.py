@@ -1,0 +1,146 @@
+"""The Potts kernels, against the slow reference."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from zfree_fast import losses
+from zfree_fast.data.rows import Rows
+from zfree_fast.engines.threads import Threads
+from zfree_fast.kernels import potts as kernels
+from zfree_fast.kernels.devices import CPU
+from zfree_fast.kernels.tempering import Path
+from zfree_fast.models.potts import PottsModel, Sites
+from zfree_fast.models.potts_family import PottsFamily
+from zfree_fast.objectives.sites import SiteConditionals, block_sums, identity_weights
+
+from .cases import assert_close, dtypes, keys, rngs, sizes
+from .reference import potts as reference
+
+RNG = np.random.default_rng(0)
+ragged = st.lists(st.sampled_from([1, 2, 3, 5, 16, 21, 33, 65]), min_size=1, max_size=6)
+
+
+def fast(model, dtype, device=CPU):
+    sites = Sites(model.sizes, device)
+    return PottsModel(sites, *sites.pack(model.couplings, model.fields, dtype))
+
+
+def rows_for(rng, model, n_rows):
+    """Return codes of which the low ones are the commonest."""
+    return (rng.random((n_rows, len(model.sizes))) ** 2 * model.sizes).astype(int)
+
+
+def check_loss(rng, dtype, shape, scale, device=CPU):
+    model = reference.random_potts(rng, [shape[2]] * shape[1], scale, dtype)
+    X, weights = rows_for(rng, model, shape[0]), rng.random(shape[0])
+    arrays = map(device.put, (X, model.couplings.astype(dtype), model.fields.astype(dtype)))
+    loss, gradients = losses.potts_pseudolikelihood(*arrays, sample_weight=weights)
+    expected, wanted = model.mean(X, weights)
+    assert_close(loss, expected, dtype, max(1, scale))
+    for gradient, exact in zip(gradients, wanted, strict=True):
+        assert gradient.dtype == dtype
+        assert_close(device.get(gradient), exact, dtype, max(1, scale))
+
+
+def check_family(rng, counts, n_rows, device=CPU):
+    """Check a family's model against the reference, and its gradient by the chain rule."""
+    sites, X = Sites(np.array(counts), device), rng.integers(counts, size=(n_rows, len(counts)))
+    rows = Rows(X, rng.random(n_rows))
+    with Threads(device=device) as engine:
+        family = PottsFamily(sites, sites.rates(rows), 9, (0.5, 0.1), np.float64, engine.run)
+        points = rng.normal(0, 0.3, (2, len(family.start())))
+        models = [family.model(device.put(point), np.float64) for point in points]
+        loss, gradients = SiteConditionals(sites, rows, engine).mean(models[0], l2_fields=0.1)
+        gradient = device.get(family.pull_back(gradients))
+    here, direction = (
+        reference.Potts(*map(device.get, sites.unpack((m.couplings, m.fields), float)), sites.sizes)
+        for m in models
+    )
+    expected, (by_pair, by_field) = here.mean(X, rows.weights)
+    assert_close(loss, expected + 0.05 * (here.fields**2).sum(), np.float64)
+    slope = (by_pair * direction.couplings).sum() / 2
+    slope += ((by_field + 0.1 * here.fields) * direction.fields).sum()
+    assert_close(gradient @ points[1], slope, np.float64, 100)  # the map from points is linear
+    assert_close(device.get(models[0].energy(device.put(X))), -here.log_p(X), np.float64)
+
+
+@given(rngs, dtypes, st.tuples(sizes(70), sizes(17), sizes(33)), st.sampled_from([0.3, 4, 1e3]))
+@example(RNG, np.float32, (4200, 3, 4), 1)  # threads share the rows
+@example(RNG, np.float64, (1030, 4, 130), 1)  # they share the sites, each of several panels
+def test_loss(rng, dtype, shape, scale):
+    check_loss(rng, dtype, shape, scale)
+
+
+@given(rngs, ragged, sizes(70))
+def test_family(rng, counts, n_rows):
+    check_family(rng, counts, n_rows)
+
+
+@given(rngs, dtypes, ragged, sizes(70))
+def test_scores_of_rows(rng, dtype, counts, n_rows):
+    model = reference.random_potts(rng, counts, 1, dtype)
+    X = rows_for(rng, model, n_rows)
+    assert_close(fast(model, dtype).site_losses(X), model.losses(X), dtype)
+    assert_close(fast(model, dtype).energy(X), -model.log_p(X), dtype)
+
+
+def test_blocks_and_short_calls_add_up_to_the_whole(rng, monkeypatch):
+    slow = reference.random_potts(rng, [3, 21, 4], 1)
+    model, X, weights = fast(slow, np.float64), rows_for(rng, slow, 2500), rng.random(2500)
+    parts = [block_sums(model, X[each], weights[each]) for each in (slice(700), slice(700, None))]
+    monkeypatch.setattr(kernels, "_CALL_CELLS", 1)
+    loss, gradients = block_sums(model, X, weights)
+    assert_close(parts[0][0] + parts[1][0], loss, np.float64)
+    assert_close(loss, weights @ slow.losses(X), np.float64)
+    for first, second, whole in zip(parts[0][1], parts[1][1], gradients, strict=True):
+        assert_close(first + second, whole, np.float64)
+
+
+@given(rngs, ragged, sizes(70), keys, st.sampled_from([0, 128]))
+def test_chains(rng, counts, n_rows, key, first):
+    model = reference.random_potts(rng, counts, 1, np.float32)
+    X, betas = rows_for(rng, model, n_rows), np.array([0.25, 0.5, 1])
+    free, base = rng.random(X.shape) < 0.7, np.float32(rng.normal(size=model.fields.shape))
+    states, log_weights = model.temper(X, free, base, betas, key, first)
+    chains = fast(model, np.float32).temper(X, free, Path(base[model.present()], betas, key, first))
+    same = (chains.states == states).all(axis=1)
+    assert (~same).sum() <= 1  # a draw can land within rounding of a threshold
+    assert_close(chains.log_weights[same], log_weights[same], np.float32)
+
+
+@given(rngs, sizes(260), sizes(130), st.sampled_from([2, 21, 300]), st.integers(1, 100))
+@example(RNG, 40, 100, 21, 7)
+def test_identity_weights(rng, n_rows, width, n_states, percent):
+    founders = rng.integers(n_states, size=(3, width))[rng.integers(3, size=n_rows)]
+    changed = rng.random(founders.shape) < rng.random((n_rows, 1)) ** 3
+    X = np.where(changed, rng.integers(n_states, size=founders.shape), founders).astype(np.uint16)
+    with Threads(2) as engine:
+        weights = identity_weights(X, percent / 100, engine)
+    np.testing.assert_array_equal(weights, reference.identity_weights(X, percent / 100))
+
+
+def changed(array, index, value):
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": [[0, 3]]}, "Column 1 of X holds 3 in row 0.*codes 0 to 2"),
+        ({"X": [[-1, 0]]}, "holds -1"),
+        ({"X": [[0.5, 0]]}, "holds 0.5"),
+        ({"X": [[np.nan, 0]]}, "missing value"),
+        ({"X": [[0, 1, 2]]}, "X has 3 columns"),
+        ({"fields": np.zeros((2, 4))}, r"must be \(L, L, q, q\)"),
+        ({"couplings": np.ones((2, 2, 3, 3))}, r"couplings\[0, 0\] is not zero"),
+        ({"couplings": changed(np.zeros((2, 2, 3, 3)), (0, 1), 1)}, "must be symmetric"),
+        ({"couplings": changed(np.zeros((2, 2, 3, 3)), (1, 0), np.nan)}, "NaN"),
+    ],
+)
+def test_the_loss_names_bad_input(change, message):
+    arguments = {"X": [[0, 1]], "couplings": np.zeros((2, 2, 3, 3)), "fields": np.zeros((2, 3))}
+    with pytest.raises(ValueError, match=message):
+        losses.potts_pseudolikelihood(**arguments | change)

@@ -1,0 +1,165 @@
+"""Tables whose columns each take a few values, as codes from 0."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layout import Array
+from .rows import dense
+from .tables import Cell, Table, meaning
+
+MISSING = np.iinfo(np.uint16).max  # the code of a blank cell, and so the most states of a column
+_MOST_CODES = 256  # a table with greater numbers is more likely to hold years or ids than codes
+
+
+def _label(value: Any) -> Any:
+    """Return a cell's number, its text without surrounding spaces, or None if it is blank.
+
+    Case is kept, since AA and aa may well be two genotypes.
+    """
+    if isinstance(value, bytes):
+        value = value.decode()
+    try:
+        said = meaning(value)
+    except TypeError:
+        if isinstance(value, Hashable):  # such as a pandas interval
+            return value
+        raise
+    return value.strip() if isinstance(said, str) else None if math.isnan(said) else said
+
+
+def _distinct(column: Array) -> tuple[list[Any], Array]:
+    """Return a column's values, and which of them each cell holds."""
+    if column.dtype != object:
+        values, places = np.unique(column, return_inverse=True)
+        return values.tolist(), places
+    seen: dict[Any, int] = {}
+    try:
+        picks = [seen.setdefault(value, len(seen)) for value in column.tolist()]
+    except TypeError:
+        return column.tolist(), np.arange(len(column))  # `_label` will name the odd cell's type
+    return list(seen), np.array(picks)
+
+
+def _as_array(values: list[Any]) -> Array:
+    """Return values in their own dtype, if they share one."""
+    kinds = {np.asarray(value).dtype.kind for value in values}
+    plain = kinds <= set("iuf") or kinds in ({"U"}, {"b"})
+    return np.array(values) if plain else np.fromiter(values, object)
+
+
+def check_categories(categories: Any, width: int) -> list[Array]:
+    """Return a list of each column's states, which a user gave, as arrays."""
+    if len(categories) != width or any(np.ndim(each) != 1 for each in categories):
+        raise ValueError(f"categories must hold a list of states for each of the {width} columns.")
+    for column, states in enumerate(categories):
+        labels = set(map(_label, states)) - {None}
+        if not 0 < len(labels) == len(states) <= MISSING:
+            raise ValueError(
+                f"Column {column} must have from 1 to {MISSING} states, none blank and no two "
+                f"alike, but it has {_some(states)}."
+            )
+    return [_as_array(list(states)) for states in categories]
+
+
+def _some(states: Any) -> str:
+    shown = list(np.asarray(states, object)[:8])
+    return "[" + ", ".join(map(repr, shown)) + (", ...]" if len(states) > 8 else "]")
+
+
+def _seen(table: Table, column: int, cells: Array) -> Array:
+    """Return the states that occur in a column, sorted, each in its first spelling."""
+    spellings = {_label(value): value for value in reversed(_distinct(cells)[0])}
+    spellings.pop(None, None)
+    if len(spellings) > MISSING:
+        raise ValueError(
+            f"Column {table.name(column)} of X has {len(spellings)} different values, and at most "
+            f"{MISSING} can be states. Drop the column, or group its values."
+        )
+    order = sorted(spellings, key=lambda label: (type(label).__name__, label))
+    values = [spellings[label] for label in order]
+    return _as_array([value.strip() if isinstance(value, str) else value for value in values])
+
+
+def find_categories(X: Any, table: Table) -> list[Array]:
+    """Return each column's states: those declared, all the codes, or else those that occur."""
+    values = dense(table.values, slice(None))
+    if table.is_numeric:
+        least, greatest = table.finite_range()
+        unnamed = table.names is None and values.dtype != bool
+        if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
+            return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
+    dtypes = X.dtypes if hasattr(X, "iloc") else [None] * values.shape[1]
+    return [
+        _as_array(list(dtype.categories))
+        if hasattr(dtype, "categories")
+        else _seen(table, column, values[:, column])
+        for column, dtype in enumerate(dtypes)
+    ]
+
+
+def doubts(table: Table, categories: list[Array]) -> list[str]:
+    """Return warnings for the first column that looks measured, and the first that is mistyped."""
+    found: dict[str, str] = {}
+    for column, states in enumerate(categories):
+        start = f"Column {table.name(column)} of X has the {len(states)} states {_some(states)}"
+        if states.dtype.kind == "f" and len(states) > 20 and _is_fractional(states).any():
+            found.setdefault("measured", f"{start}. If they are measurements, put them in bins.")
+        if states.dtype.kind == "U" and len(set(np.strings.lower(states))) < len(states):
+            found.setdefault("mistyped", f"{start}, some of which differ only in case.")
+    return [f"{each} To keep them all with no warning, set categories=." for each in found.values()]
+
+
+def _is_fractional(block: Array) -> Array:
+    return block != np.floor(block) if block.dtype.kind == "f" else np.zeros(1, bool)
+
+
+def read_codes(table: Table, n_states: int) -> Array:
+    """Return a numeric table that must hold codes already."""
+    least, greatest = table.finite_range()
+    if least < 0 or greatest >= n_states or table.find(_is_fractional):
+        cell = table.find(lambda block: (block < 0) | (block >= n_states) | _is_fractional(block))
+        assert cell is not None
+        raise ValueError(
+            f"{table.describe(cell)}, but the parameters are for the codes 0 to {n_states - 1}."
+        )
+    return dense(table.values, slice(None)).astype(np.uint16, order="C")
+
+
+def encode(table: Table, categories: list[Array]) -> Array:
+    """Return each cell's place among its column's states, or `MISSING`."""
+    values, codes = dense(table.values, slice(None)), np.empty(table.values.shape, np.uint16)
+    for column, states in enumerate(categories):
+        code_of = {_label(state): code for code, state in enumerate(states.tolist())}
+        code_of[None] = MISSING
+        distinct, places = _distinct(values[:, column])
+        own = np.array([code_of.get(_label(value), -1) for value in distinct])[places]
+        if own.min() < 0:
+            cell = Cell(row := int(own.argmin()), column, values.item(row, column))
+            raise ValueError(
+                f"{table.describe(cell)}, but that column's states are {_some(states)}. Correct "
+                "the value, or list every state with categories= before fitting."
+            )
+        codes[:, column] = own
+    return codes
+
+
+def encode_complete(table: Table, categories: list[Array]) -> Array:
+    """Do `encode`, and raise the usual error if a cell is blank or infinite."""
+    if table.is_numeric:
+        table.finite_range()
+    codes = encode(table, categories)
+    if codes.max() == MISSING:
+        replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()
+    return codes
+
+
+def decode(codes: Array, columns: Array, categories: list[Array]) -> Array:
+    """Return the states that some codes stand for, in some columns."""
+    states = _as_array([state for each in categories for state in each.tolist()])
+    if len({each.dtype for each in categories}) == 1:
+        states = states.astype(categories[0].dtype)
+    return states[np.cumsum([0, *map(len, categories)])[columns] + codes.astype(np.intp)]

@@ -1,0 +1,39 @@
+"""Refusing work that would run out of memory part of the way through."""
+
+import math
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ..kernels.devices import CPU, Device
+
+# Where Linux states a limit: the file, the figure's pattern, and its unit in bytes.
+_LIMITS = (
+    ("/proc/meminfo", r"(?:MemAvailable|SwapFree): *(\d+)", 1024),
+    ("/proc/self/limits", r"Max address space *(\d+)", 1),
+    ("/sys/fs/cgroup/memory.max", r"\d+", 1),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"\d+", 1),
+)
+
+
+def available_bytes() -> float:
+    """Return the most that this process could allocate and use, or infinity if that is unknown."""
+    limits = []
+    for path, pattern, unit in _LIMITS:
+        with suppress(OSError):
+            if figures := re.findall(pattern, Path(path).read_text()):
+                limits.append(unit * sum(map(int, figures)))
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf, and never overcommits
+        limits = limits or [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    return min(limits, default=math.inf)
+
+
+def require_memory(n_bytes: int, work: str, advice: str, device: Device = CPU) -> None:
+    """Raise a `MemoryError` that names some work, its size and what to do, unless it would fit."""
+    need = f"{work} needs about {n_bytes / 1e9:,.1f} GB of memory"
+    if device.is_gpu:
+        if not device.can_keep(n_bytes // 2):  # that asks for twice as much to be free
+            raise MemoryError(f"{need}, which is more than the GPU has free. {advice}")
+    elif n_bytes > (available := available_bytes()):
+        raise MemoryError(f"{need}, but {available / 1e9:,.1f} GB is available. {advice}")

@@ -1,0 +1,160 @@
+"""Aligned sequences as codes. A letter that is not in the alphabet, such as X, is read as a gap."""
+
+import os
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.layout import Array
+from .categories import MISSING
+
+PROTEIN, RNA, DNA = "-ACDEFGHIKLMNPQRSTVWY", "-ACGU", "-ACGT"
+GAP = "-"
+_AMBIGUOUS = string.ascii_uppercase + "?*"
+_NUCLEOTIDE_SHARE = 0.9  # of the residues, if they are RNA or DNA
+
+
+class Coded(NamedTuple):
+    """Codes, with `MISSING` for each ambiguous letter, and a count of those letters."""
+
+    codes: Array
+    ambiguous: Counter[str]
+
+    def gapped(self, alphabet: str) -> Array:
+        """Return the codes with gaps for the ambiguous letters."""
+        if not self.ambiguous:
+            return self.codes
+        return np.where(self.codes == MISSING, np.uint16(alphabet.index(GAP)), self.codes)
+
+    def note(self) -> str:
+        """Say what `gapped` changes."""
+        counts = ", ".join(f"{count} {letter}" for letter, count in self.ambiguous.most_common())
+        rows = np.count_nonzero((self.codes == MISSING).any(axis=1))
+        total = self.ambiguous.total()
+        return f"Read {total} ambiguous letter(s) in {rows} sequence(s) as gaps: {counts}."
+
+
+def as_sequences(X: Any) -> list[str] | None:
+    """Return a collection of strings or of Biopython's records as strings, and None for a table."""
+    if isinstance(X, str | bytes | os.PathLike):
+        raise ValueError(
+            "X is one string, but it must be a list of aligned sequences, or a table. "
+            "For a file, pass zfree_fast.read_alignment(path)."
+        )
+    if getattr(X, "ndim", 1) != 1 or not np.iterable(X) or not hasattr(X, "__len__"):
+        return None
+    if not len(X):
+        raise ValueError("X has no rows: found 0 sample(s). Pass at least one sequence or row.")
+    if not _is_text(next(iter(X))):
+        return None
+    for row, each in enumerate(X):
+        if not _is_text(each):
+            raise ValueError(f"Sequence {row} is {each!r}, not a string. Correct it or drop it.")
+    texts = (each.decode() if isinstance(each, bytes) else getattr(each, "seq", each) for each in X)
+    return without_stops([str(text).strip() for text in texts])
+
+
+def _is_text(value: Any) -> bool:
+    return hasattr(getattr(value, "seq", value), "upper")
+
+
+def are_even(sequences: Sequence[str]) -> bool:
+    """Return whether all the sequences have one length."""
+    return len(set(map(len, sequences))) == 1
+
+
+def without_stops(sequences: list[str]) -> list[str]:
+    """Remove each trailing ``*``, unless it fills a column that other sequences use."""
+    trimmed = [each.removesuffix("*") for each in sequences]
+    return sequences if are_even(sequences) and not are_even(trimmed) else trimmed
+
+
+def _name(row: int, names: Sequence[str] | None) -> str:
+    return str(row) if names is None else f"{names[row]!r} (number {row + 1})"
+
+
+def check_lengths(sequences: Sequence[str], names: Sequence[str] | None) -> None:
+    """Name the first sequence whose length is not the commonest."""
+    lengths = list(map(len, sequences))
+    usual = Counter(lengths).most_common(1)[0][0]
+    for row, length in enumerate(lengths):
+        if length != usual:
+            raise ValueError(
+                f"Sequence {_name(row, names)} has {length} columns, but sequence "
+                f"{_name(lengths.index(usual), names)} has {usual}. Aligned sequences all have one "
+                "length: align them first, or drop that sequence."
+            )
+    if not usual:
+        raise ValueError("The sequences are empty, so there are no columns to model.")
+
+
+def letters(sequences: Sequence[str], names: Sequence[str] | None = None) -> Array:
+    """Return sequences of one length as a matrix of code points."""
+    check_lengths(sequences, names)
+    return np.array(sequences, str).view(np.uint32).reshape(len(sequences), -1)
+
+
+def strings(points: Array) -> Array:
+    """Undo `letters`, as an array."""
+    return np.ascontiguousarray(points, np.uint32).view(f"U{points.shape[1]}")[:, 0]
+
+
+def spell(codes: Array, alphabet: str) -> Array:
+    """Return the code points of some codes."""
+    return letters([alphabet])[0][codes.astype(np.intp)]
+
+
+def _counts(points: Array) -> Counter[str]:
+    counts = np.bincount(points.ravel())
+    return Counter({chr(point): int(counts[point]) for point in np.flatnonzero(counts)})
+
+
+def recognise(points: Array) -> str:
+    """Return the alphabet of protein, RNA or DNA, whichever the letters suggest."""
+    counts = Counter[str]()
+    for letter, count in _counts(points).items():
+        counts[letter.upper()] += count * letter.isalpha()
+    bases = sum(counts[letter] for letter in "ACGTUN")
+    if bases < _NUCLEOTIDE_SHARE * (counts.total() - counts["X"]) or counts["N"] >= bases / 2:
+        return PROTEIN
+    return RNA if counts["U"] > counts["T"] else DNA
+
+
+def encode(points: Array, alphabet: str, names: Sequence[str] | None = None) -> Coded:
+    """Return each letter's place in the alphabet. Case matters only if the alphabet has both."""
+    code_of = dict.fromkeys(_AMBIGUOUS if GAP in alphabet else "", MISSING)
+    if GAP in alphabet:
+        code_of |= dict.fromkeys(".~", alphabet.index(GAP))
+    if set(alphabet) | {GAP} in (set(RNA), set(DNA)):
+        code_of |= dict.fromkeys("TU", alphabet.replace("U", "T").index("T"))
+    own = {letter: code for code, letter in enumerate(alphabet)}
+    code_of |= {letter.upper(): code for letter, code in own.items()}
+    seen, table = _counts(points), np.zeros(points.max() + 1, np.uint16)
+    ambiguous = Counter[str]()
+    for letter, count in seen.items():
+        code = own.get(letter, code_of.get(letter.upper()))
+        if code is None:
+            row, column = np.argwhere(points == ord(letter))[0]
+            raise ValueError(
+                f"Sequence {_name(row, names)} has {letter!r} at position {column + 1}, which is "
+                f"not in the alphabet {alphabet!r}. Correct it, or set alphabet=."
+            )
+        table[ord(letter)] = code
+        if code == MISSING:
+            ambiguous[letter.upper()] += count
+    return Coded(table[points], ambiguous)
+
+
+def check_alphabet(alphabet: Any) -> str:
+    """Return the letters that an ``alphabet`` argument stands for."""
+    if not isinstance(alphabet, str):
+        raise ValueError(f"alphabet must be a string of letters, not {alphabet!r}.")
+    alphabet = {"protein": PROTEIN, "rna": RNA, "dna": DNA}.get(alphabet.lower(), alphabet)
+    if not 0 < len(set(alphabet)) == len(alphabet):
+        raise ValueError(
+            f"alphabet must be 'protein', 'rna', 'dna' or distinct letters, not {alphabet!r}."
+        )
+    return alphabet

@@ -1,0 +1,63 @@
+"""Pseudolikelihood for sites with any number of states, and weights that discount near repeats."""
+
+import math
+
+import numpy as np
+
+from ..data.rows import Rows, slices
+from ..engines.threads import Threads, cut
+from ..kernels.devices import CPU
+from ..kernels.identity import count_neighbours
+from ..kernels.layout import Array
+from ..models.potts import PottsModel, Sites, in_turn
+from ..models.protocols import Blocking, Sums
+
+_FEW_FEATURES = 512  # a gradient this small is cheap to add up, and has few strips to share out
+_NARROW = Blocking(least=2048, most=8192, multiple=1024)
+_COMPARED_ROWS = 128  # stay in cache while every earlier row passes them
+
+
+def block_sums(model: PottsModel, block: Array, weights: Array) -> Sums:
+    """Return the weighted sum of a block's losses and its gradient, for any engine to add up."""
+    return model.site_sums(model.sites.index(block), weights)
+
+
+class SiteConditionals:
+    """The weighted mean of `block_sums` over some rows, which are indexed once.
+
+    A large model's gradient is too large to make one for each block, so threads split its sites.
+    """
+
+    def __init__(self, sites: Sites, rows: Rows, engine: Threads) -> None:
+        device, total = engine.device, rows.total_weight
+        narrow = sites.n_features <= _FEW_FEATURES and not device.is_gpu
+        blocks = cut(len(rows), _NARROW) if narrow else [slice(0, len(rows))]
+        self._parts = [
+            (sites.index(rows.take(each)), device.put(rows.shares(each, total))) for each in blocks
+        ]
+        self._engine = engine
+
+    def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
+        """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient."""
+        add = self._engine.sum if len(self._parts) == 1 else in_turn
+        loss, (by_coupling, by_field) = self._engine.sum(
+            lambda number: model.site_sums(*self._parts[number.start], add),
+            slices(len(self._parts), 1),
+        )
+        by_field += l2_fields * model.fields
+        squares = float((model.fields.astype(np.float64) ** 2).sum())
+        return loss + l2_fields / 2 * squares, (by_coupling, by_field)
+
+
+def identity_weights(codes: Array, identity: float, engine: Threads) -> Array:
+    """Return 1 / the number of rows, itself included, that share that much of each row."""
+    n_rows, width = codes.shape
+    most = width - math.ceil(round(identity * width, 9))  # 0.07 * 100 is just over 7
+    packed = CPU.pad(codes, np.min_scalar_type(codes.max()))
+
+    def part(rows: slice) -> Sums:
+        counts = np.zeros(n_rows, np.int64)
+        count_neighbours(packed, (rows.start, rows.stop), most, counts)
+        return 0.0, (counts,)
+
+    return 1 / (1 + engine.sum(part, slices(n_rows, _COMPARED_ROWS))[1][0])
