@@ -42,7 +42,7 @@ wheel-check: .venvs/lint/ready
 	cd "$$work" && venv/bin/python -I - < "$(CURDIR)/.ci/use_installed.py"
 
 clean:
-	rm -rf .venvs build dist *.egg-info filters.png gpu-results.md
+	rm -rf .venvs build dist *.egg-info *.png gpu-results.md
 
 .venvs/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

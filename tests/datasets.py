@@ -34,6 +34,12 @@ def load(name):
     return pd.read_csv(_path(f"{name}.csv")).dropna().to_numpy(np.uint8)
 
 
+def wine():
+    """Return the white wines' eleven measurements, unscaled, without repeated rows."""
+    table = pd.read_csv(_path("winequality-white.csv", "continuous"), sep=";")
+    return table.drop(columns="quality").drop_duplicates().to_numpy()
+
+
 def train_test(name):
     if name == "mnist":
         arrays = loadmat(_path("randomly_binarized_mnist.mat"))
@@ -41,7 +47,7 @@ def train_test(name):
     if name in ("mushrooms", "nltcs"):
         with np.load(_path(f"{name}.npz")) as arrays:
             return arrays["train"], arrays["test"]
-    rows = np.random.default_rng(0).permutation(load(name))
+    rows = np.random.default_rng(0).permutation(wine() if name == "wine" else load(name))
     return np.split(rows, [len(rows) * 4 // 5])
 
 

@@ -11,7 +11,7 @@ from matplotlib import pyplot
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from zfree_fast import BernoulliRBM, Ising, plot
+from zfree_fast import BernoulliRBM, GaussianMRF, Ising, plot
 
 matplotlib.use("Agg")
 AWKWARD = ["$5 or $6_^", r"$\nonsense$", "_hidden", "a < b", "50%", "é"]
@@ -44,6 +44,19 @@ def test_couplings_show_names_as_text(ax, bits):
     assert not any(label.get_parse_math() for label in ax.get_yticklabels())
     with pytest.raises(ValueError, match="2 labels"):
         plot.couplings(model, labels="ab")
+
+
+def test_a_score_field_points_uphill(ax, rng):
+    X = pd.DataFrame(rng.standard_normal((4000, 2)) * [100, 0.1], columns=AWKWARD[:2])
+    model = GaussianMRF().fit(X)
+    assert plot.score_field(model, X, n_arrows=4, ax=ax) is ax
+    ax.figure.canvas.draw()
+    arrows = ax.collections[1]
+    np.testing.assert_array_equal(np.sign([arrows.U, arrows.V]), -np.sign([arrows.X, arrows.Y]))
+    assert [ax.get_xlabel(), ax.get_ylabel()] == AWKWARD[:2]
+    assert len(plot.score_field(model).collections[0].get_offsets()) == 1000
+    with pytest.raises(ValueError, match="needs 2 features"):
+        plot.score_field(GaussianMRF().fit(rng.random((9, 3))))
 
 
 def test_a_huge_sparse_matrix_is_shrunk(ax):

@@ -11,7 +11,9 @@ from zfree_fast import BernoulliRBM, Ising, LogBilinear, Potts, losses
 from zfree_fast.kernels import devices
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.tempering import Path
+from zfree_fast.models.ridges import HIDDEN_UNIT
 
+from .. import test_ridge_kernels as ridges
 from ..test_nce_losses import cast, problem
 from . import strict
 
@@ -50,6 +52,9 @@ def work():
         rbm = BernoulliRBM(2, **settings).fit(X.astype(dtype))
         rbm.score_samples(X / 2), rbm.transform(X), rbm.gibbs(X)
         temper(rbm, dtype)
+        model, _, rows = ridges.problem(rng, HIDDEN_UNIT, (2, 2, 2), dtype, gpu)
+        model.score_matching_sums(gpu.put(rows), gpu.xp.ones(2))
+        model.gibbs(gpu.put(rows), 0, 1, 0)
         biases = rbm.intercept_visible_, rbm.intercept_hidden_
         for scale in 1, 1e6:
             losses.rbm_ratio_matching(gpu.put(X), scale * rbm.components_, *biases)

@@ -183,7 +183,7 @@ class Moments:
             loadings = np.linalg.norm(self.spectrum[1][:, self.flat], axis=1)
             raise ValueError(
                 "Some columns of X are collinear to float64 precision, so they have no joint "
-                f"density: {table.listing(np.flatnonzero(loadings > 1e-3 * loadings.max()))}. "
+                f"density: {table.listing(np.flatnonzero(loadings > 1e-6 * loadings.max()))}. "
                 f"Drop {self.flat.sum()} of them, or reduce the table with PCA."
             )
 

@@ -1,7 +1,6 @@
 """The methods of fitting a density of real rows."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +10,12 @@ from ..data.rows import Rows
 from ..data.tables import Table
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Energy, Family, Sums
+from ..models.protocols import Energy, Family
 from ..objectives.nce import NoiseContrast, count_draws
 from ..objectives.row_loss import RowLoss
 from ..objectives.score_matching import Denoising, ScoreMatching
 from ..solvers.adaptive import AdaptiveSteps
-from ..solvers.full_batch import Penalty
+from ..solvers.full_batch import Penalty, Solution
 from ..solvers.minibatch import BatchObjective, Schedule, new_key
 from . import feedback, methods
 from .arguments import NON_NEGATIVE, POSITIVE, one_of, whole
@@ -42,7 +41,7 @@ RIDGE_RULES = RULES | {
 _LBFGS_WORK = 1 << 30  # the most rows x features x components for which "auto" is L-BFGS
 _AUTO_STEPS = 3000
 _AUTO_RATE = 0.05
-_DIVERGED = -1e12  # a fitted model's Hyvarinen loss is about -1/2 over each direction's variance
+_COLLAPSED = -1e4  # a fitted model's Hyvarinen loss is about -1/2 over each direction's variance
 
 
 class Training(NamedTuple):
@@ -109,7 +108,6 @@ class RidgeEstimator(ContinuousEstimator, methods.TwoSolvers):
     n_iter: int | str
     batch_size: int
     learning_rate: float | str
-    _remedy: ClassVar[str] = f"Use method={DENOISING!r} with a larger noise_std, or raise l2."
 
     def _objective(self, data: Training, frame: Frame, engine: Threads) -> BatchObjective:
         if self.method == "nce":
@@ -153,17 +151,13 @@ class RidgeEstimator(ContinuousEstimator, methods.TwoSolvers):
         self._record("minibatch", self._run_epochs(objective, steps, rows, schedule, engine))
         return steps.point
 
-    def _minimise(self, family: Family[Any], mean: Callable[[Any], Sums], *rest: Any) -> Array:
-        def bounded(model: Any) -> Sums:
-            loss, gradients = mean(model)
-            if loss < _DIVERGED:
-                raise ValueError(
-                    "The fit diverged: the model is collapsing onto repeated values, or onto a few "
-                    f"rows. {self._remedy}"
-                )
-            return loss, gradients
-
-        return super()._minimise(family, bounded, *rest)
+    def _check_solution(self, solution: Solution) -> None:
+        if solution.residual > max(self.tol, 1) and min(solution.losses, default=0) < _COLLAPSED:
+            raise ValueError(
+                "The fit diverged: the model is collapsing onto repeated values, or onto a few "
+                f"rows. Use method={DENOISING!r} with a larger noise_std, or raise l2."
+            )
+        super()._check_solution(solution)
 
     def _monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> methods.Monitor:
         if isinstance(objective, Denoising):

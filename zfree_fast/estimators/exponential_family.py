@@ -278,14 +278,13 @@ class ExponentialFamily(Denoiser, ManyMethods):
         if not inside.any():
             raise ValueError("No draw of the noise has finite statistics. Pass a closer noise=.")
         frame = _whitened(Moments(own))
-        data = frame.view(own).kept_on(device), device.put(log_q_of(source.log_q, rows, CPU))
-        noise = frame.view(Rows(values[inside])).kept_on(device), device.put(log_q[inside])
+        own = Rows(frame.inward(own.table), own.weights)
+        data = own.kept_on(device), device.put(log_q_of(source.log_q, rows, CPU))
+        noise = Rows(frame.inward(values[inside])).kept_on(device), device.put(log_q[inside])
         sides = Side(*data, -1.0, 1.0), Side(*noise, 1.0, self.n_negatives * inside.mean())
         penalty = Penalty(self.l2 / rows.total_weight)
-        family, origin = (
-            LinearFamily(frame.spreads, penalty.l2, device),
-            device.xp.zeros(len(frame.spreads)),
-        )
+        family = LinearFamily(frame.spreads, penalty.l2, device)
+        origin = device.xp.zeros(len(frame.spreads))
         objective = Contrast(int(self.n_negatives), origin)
         point = self._contrast(objective, family, origin, sides, penalty, engine)
         self.coef_ = frame.slopes(device.get(point * family.steps))

@@ -23,8 +23,8 @@ from .continuous_fit import DENOISING, RULES, ContinuousEstimator, Training
 
 _INDEFINITE = (
     "precision_ is not positive definite, so it describes no distribution, and has no likelihoods "
-    "or draws. Too few rows, a graph that lacks strong edges, or nearly collinear columns can cause "
-    "this. Raise l2, add edges, or use method='denoising_score_matching' with a larger noise_std."
+    "or draws. Too few rows, a graph that lacks strong edges, or nearly collinear columns can "
+    "cause this. Raise l2, add edges, or use method='denoising_score_matching' with more noise."
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import rel_entr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ..data.real import Frame, read_arrays
@@ -31,7 +32,7 @@ from .continuous_fit import DENOISING, METHODS, RIDGE_RULES, RidgeEstimator, Tra
 
 _L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0, "cd": 0.0, "sml": 0.0}
 _CHECKED_ROWS, _CHECKED_STEPS, _CHECKED_EXACTLY = 512, 20, 20  # the last is in hidden units
-_MOST_GAP = 0.3  # between a hidden unit's rates in the model and in the data
+_MOST_GAP = 0.2  # KL divergence in one hidden unit, which is at most that in the whole model
 
 
 class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstimator):
@@ -294,22 +295,21 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
 
     def _check_shares(self, inner: RidgeModel, frame: Frame, rows: Rows, engine: Threads) -> None:
         """Record the hidden units' rates on the data, and warn if the model's own are far off."""
-        self._rates, rng, device = (
-            _hidden_rates(inner, rows, engine),
-            self._generator(),
-            engine.device,
-        )
+        self._rates = _hidden_rates(inner, rows, engine)
+        rng, device = self._generator(), engine.device
         if inner.n_ridges <= _CHECKED_EXACTLY:
             draws = frame.inward(self._draw(_CHECKED_ROWS, engine, rng))
         else:
             starts = device.put(rows.take(rows.shuffled(rng, _CHECKED_ROWS)))
             draws = device.get(inner.gibbs(starts, new_key(rng), _CHECKED_STEPS, 0))
         own = _hidden_rates(inner, Rows(draws), engine)
-        if abs(own - self._rates)[unit := abs(own - self._rates).argmax()] > _MOST_GAP:
+        pairs = (np.clip([each, 1 - each], 1e-3, None) for each in (self._rates, own))
+        gaps = rel_entr(*pairs).sum(axis=0)
+        if gaps[unit := gaps.argmax()] > _MOST_GAP:
             feedback.warn(
                 f"The model's modes have the wrong shares: hidden unit {unit} is on for "
-                f"{self._rates[unit]:.0%} of the data, but {own[unit]:.0%} of the model's draws. So "
-                "its likelihoods and draws are poor, although transform and denoise may be good. "
+                f"{self._rates[unit]:.0%} of the data, but {own[unit]:.0%} of the model's draws. "
+                "So its likelihoods and draws are poor, though transform and denoise may be good. "
                 "Raise l2, use fewer components, or try another method: 'nce' suits separate "
                 "clusters, and 'cd' suits many features."
             )

@@ -6,7 +6,7 @@ from typing import Any
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import Family, Sums
-from ..solvers.full_batch import Penalty, minimise
+from ..solvers.full_batch import Penalty, Solution, minimise
 from . import feedback
 from .base import Estimator
 
@@ -30,9 +30,12 @@ class Iterative(Estimator):
             solution = minimise(
                 family, mean, start, penalty, device=engine.device, report=report, **limits
             )
-        feedback.check_full_batch(solution, **limits)
+        self._check_solution(solution)
         self._record("lbfgs", solution.losses)
         return solution.point
+
+    def _check_solution(self, solution: Solution) -> None:
+        feedback.check_full_batch(solution, self.max_iter, self.tol)
 
     def _record(self, solver: str, losses: list[float]) -> None:
         self.solver_, self.loss_curve_, self.n_iter_ = solver, losses, len(losses)

@@ -40,9 +40,8 @@ class Expert(NamedTuple):
         if self.ridge.shape == LOG_QUADRATIC:
             freedom = -2 * self.ridge.gain - 1
             return rng.standard_t(freedom, shape) / (self.rate * math.sqrt(freedom))
-        return (rng.logistic if self.ridge.shape == LOG_COSH else rng.laplace)(
-            size=shape
-        ) / self.rate
+        standard = rng.logistic if self.ridge.shape == LOG_COSH else rng.laplace
+        return standard(size=shape) / self.rate
 
 
 EXPERTS = {

@@ -29,10 +29,8 @@ class GaussianFamily:
 
     def __init__(self, graph: Graph, l2: float) -> None:
         self._graph, xp = graph, graph.device.xp
-        self.scales, self._sites = (
-            xp.full(len(graph.edges), (1 + l2) ** -0.5),
-            xp.arange(graph.n_sites),
-        )
+        self.scales = xp.full(len(graph.edges), (1 + l2) ** -0.5)
+        self._sites = xp.arange(graph.n_sites)
 
     def point(self, precision: Array) -> Array:
         """Return the point of a Gaussian with mean zero."""

@@ -26,10 +26,8 @@ class GaussianRBMFamily:
 
     def point(self, weights: Array, precision: float) -> Array:
         """Return the point with these weights, symmetric about the origin."""
-        zeros, logs = (
-            np.zeros(self._n_hidden + self._width),
-            np.full(self._width, np.log(precision)),
-        )
+        zeros = np.zeros(self._n_hidden + self._width)
+        logs = np.full(self._width, np.log(precision))
         return self._device.put(np.concatenate([weights.ravel() / self._step, zeros, logs]))
 
     def parameters(self, point: Array) -> tuple[Array, Array, Array, Array]:

@@ -97,16 +97,11 @@ class RidgeModel:
         self.device.ridges.add_score_matching(self.ridges, rows, shares, work, losses, gradients)
         by_weight, by_offset, by_linear, by_stiffness, by_norm = gradients
         features, mass = slice(self.width), float(weights.sum())
-        loss = (losses[: len(block)] * weights).sum() - mass * self.ridges.stiffness.sum(
-            dtype=float
-        )
+        constant = self.ridges.stiffness.sum(dtype=float)
+        loss = float((losses[: len(block)] * weights).sum() - mass * constant)
         by_weight = by_weight[:, features] + 2 * by_norm[:, None] * self.ridges.weights
-        return float(loss), (
-            by_weight,
-            by_offset,
-            by_linear[features],
-            by_stiffness[features] - mass,
-        )
+        by_stiffness = by_stiffness[features] - mass
+        return loss, (by_weight, by_offset, by_linear[features], by_stiffness)
 
     def fields(self, block: Array) -> Array:
         """Return ``block @ weights.T + offsets``, padded."""
@@ -126,10 +121,8 @@ class RidgeModel:
         """
         most = CALL_WORK * self.device.speed // (self.row_work * padded(len(block)))
         for steps in slices(n_steps, max(1, most)):
-            out, run = (
-                self._by_row_and_feature(block),
-                Run(key, steps.start, steps.stop, first, hops),
-            )
+            out = self._by_row_and_feature(block)
+            run = Run(key, steps.start, steps.stop, first, hops)
             self.device.ridges.gibbs_steps(self.ridges, *self._inputs(block), run, out)
             block = out[: len(block), : self.width]
         return block

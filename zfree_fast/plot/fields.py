@@ -50,7 +50,7 @@ def score_field(model: Any, X: Any = None, *, n_arrows: int = 25, ax: Axes | Non
     lengths = np.hypot(*arrows.T)
     arrows /= np.maximum(lengths, np.quantile(lengths, 0.9) or 1.0)[:, None]
     ax, shown = axes_or_new(ax), rows[:: -(-len(rows) // _MOST_POINTS)]
-    ax.scatter(*shown.T, s=4, color="tab:orange", alpha=0.4, linewidths=0)
+    ax.scatter(shown[:, 0], shown[:, 1], s=4, color="tab:orange", alpha=0.4, linewidths=0)
     moves = arrows * (sides[1] - sides[0])
     ax.quiver(*grid.T, *moves.T, angles="xy", scale_units="xy", scale=1, color="tab:blue")
     names = getattr(model, "feature_names_in_", ("feature 0", "feature 1"))

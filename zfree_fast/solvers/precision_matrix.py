@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
+from ..data.real import ROUNDING
 from ..kernels.layout import Array
 from ..models.graphs import Graph
 
@@ -54,7 +55,7 @@ def on_graph(covariance: Array, l2: float, graph: Graph) -> Array:
     system = spread.T @ blocks @ spread + sparse.diags_array(l2 * (1 - target))
     if size <= _MOST_DIRECT:
         factor = linalg.cholesky(system.toarray(), overwrite_a=True)
-        if factor.diagonal().min() ** 2 < size * np.finfo(np.float64).eps:
+        if linalg.lapack.dpocon(factor, abs(system).sum(axis=0).max())[0] < ROUNDING:
             raise linalg.LinAlgError("The system is singular.")
         solution = linalg.cho_solve((factor, False), target)
     else:
