@@ -209,7 +209,7 @@ def test_fitted_noise_survives_cloning_and_pickling(bits):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_an_easy_contrast_warns_and_names_better_methods(rng, kind, solver):
     X = (rng.random((300, 60)) < 0.05) ^ (rng.random((300, 1)) < 0.5)
-    with pytest.warns(UserWarning, match="easily told apart.*'pseudolikelihood', 'sml'"):
+    with pytest.warns(UserWarning, match="easily told apart.*'pseudolikelihood'"):
         kind(method="nce", solver=solver, n_iter=40, random_state=0).fit(X)
 
 

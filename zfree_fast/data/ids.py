@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..kernels.layout import Array
+from .shards import refuse_dask
 from .tables import refuse_gpu_array
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
@@ -73,6 +74,7 @@ def _exact_limit(kind: Any) -> float:
 def as_array(values: Any, name: str) -> Array:
     """Return ids as an array, without rounding an integer or turning a number into text."""
     refuse_gpu_array(values, name)
+    refuse_dask(values, "LogBilinear")
     if sparse.issparse(values):
         raise ValueError(f"{name} must hold ids, not a sparse matrix. Pass each row's ids instead.")
     if hasattr(values, "iloc"):

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..kernels.layout import Array
-from .rows import Rows, dense, scan
+from .rows import Rows, dense
+from .shards import is_dask
 from .tables import Cell, Table, meaning
 
 Levels = tuple[Any, Any]  # (off, on)
@@ -36,7 +37,7 @@ def is_spin(levels: Levels) -> bool:
 
 def category_orders(X: Any) -> list[list[Any]]:
     """Return the declared order of each pandas categorical column."""
-    dtypes = X.dtypes if hasattr(X, "iloc") else ()
+    dtypes = X.dtypes if hasattr(X, "iloc") and not is_dask(X) else ()
     return [list(dtype.categories) for dtype in dtypes if hasattr(dtype, "categories")]
 
 
@@ -71,8 +72,7 @@ def _order(seen: list[Any], orders: list[list[Any]]) -> Levels:
 
 
 def _refuse(table: Table, cell: Cell, levels: Levels) -> NoReturn:
-    column = dense(table.values[:, [cell.column]], slice(None))
-    held = list(dict.fromkeys(column.ravel().tolist()))
+    held = list(dict.fromkeys(table.near(cell)[:, cell.column].tolist()))
     listed = ", ".join(map(repr, held[:5])) + (", ..." if len(held) > 5 else "")
     raise ValueError(
         f"{table.describe(cell)}, but the two levels are {levels[0]!r} and {levels[1]!r} (that "
@@ -93,12 +93,9 @@ def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
     numbers = tuple(meaning(level) if isinstance(level, str) else level for level in pair)
     cell = table.find(partial(_neither, numbers))
     if cell and levels is None:  # the stray value may be one of the extremes
-        counts = Counter[Any]()
-        for _, block in scan(table.values):
-            counts.update(dict(zip(*np.unique(block, return_counts=True), strict=True)))
-            if len(counts) > 2:
-                break
-        pair = _order([_plain(value) for value, _ in counts.most_common(2)], [])
+        values, counts = np.unique(table.near(cell), return_counts=True)
+        if len(values) > 1:
+            pair = _order(values[np.argsort(-counts, kind="stable")[:2]].tolist(), [])
         cell = table.find(partial(_neither, pair))
     if cell:
         _refuse(table, cell, pair)

@@ -1,6 +1,7 @@
 """Tables of real numbers: their moments, and the coordinates in which they are fitted."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -30,10 +31,7 @@ def real_rows(table: Table, sample_weight: Any = None) -> Rows:
 
 def counted(values: Any, sample_weight: Any, decode: Any = None) -> Rows:
     """Return the rows of positive weight."""
-    weights = read_weights(sample_weight, values.shape[0])
-    if weights is not None and not weights.all():
-        values, weights = values[weights > 0], weights[weights > 0]
-    return Rows(values, weights, decode)
+    return Rows(values, read_weights(sample_weight, values.shape[0]), decode).counted()
 
 
 def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
@@ -116,19 +114,42 @@ class Frame:
         return replace(rows, decode=self.inward).held()
 
 
+def _together(first: Array | None, second: Array | None) -> Array | None:
+    """Return each column's least and greatest value in two blocks, or None if it has a third."""
+    if first is None or second is None:
+        return None
+    block = np.concatenate([first, second])
+    ends = np.stack([block.min(axis=0), block.max(axis=0)])
+    return ends if ((block == ends[0]) | (block == ends[1])).all() else None
+
+
+def _two_values(rows: Rows) -> Array | None:
+    ends: Array | None = rows.take(slice(1))
+    for index in rows.chunks():
+        if (ends := _together(ends, rows.take(index))) is None:
+            break
+    return ends
+
+
 class Moments:
     """The weighted mean, standard deviations and correlations of some rows, in float64."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows, self.mean = rows, rows.take(slice(1))[0]
-        self.mean = self.mean + sum(shares @ block for block, shares in self._centred())
-        self.scales = np.sqrt(sum(shares @ block**2 for block, shares in self._centred()))
+        self.mean = self.mean + self._average(lambda block, shares: shares @ block)
+        self.scales = np.sqrt(self._average(lambda block, shares: shares @ block**2))
 
-    def _centred(self) -> Any:
-        rows, total = self._rows, self._rows.total_weight
-        for index in rows.chunks():
-            shares = rows.shares(index, total / len(rows)) / len(rows)
-            yield rows.take(index) - self.mean, shares
+    def _average(self, term: Callable[[Array, Array], Array]) -> Array:
+        """Add up a function of centred blocks, and of their rows' shares of the weight."""
+        mean, count, total = self.mean, len(self._rows), self._rows.total_weight
+
+        def part(own: Rows) -> Any:
+            return sum(
+                term(own.take(index) - mean, own.shares(index, total / count) / count)
+                for index in own.chunks()
+            )
+
+        return self._rows.reduce(part)
 
     @cached_property
     def constant(self) -> Array:
@@ -139,11 +160,12 @@ class Moments:
     def correlation(self) -> Array:
         """The correlation matrix, with zeros for a constant column."""
         scales = np.where(self.constant, np.inf, self.scales)
-        total = np.zeros((len(scales), len(scales)))
-        for block, shares in self._centred():
+
+        def products(block: Array, shares: Array) -> Array:
             block *= np.sqrt(shares)[:, None] / scales
-            total += block.T @ block
-        return total
+            return block.T @ block
+
+        return self._average(products)
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:
@@ -162,13 +184,7 @@ class Moments:
 
     def looks_binary(self) -> bool:
         """Return whether no column has a third value."""
-        first = other = self._rows.take(slice(1))[0]
-        for block in map(self._rows.take, self._rows.chunks()):
-            differing = np.take_along_axis(block, (block != first).argmax(axis=0)[None], 0)[0]
-            other = np.where(other == first, differing, other)
-            if ((block != first) & (block != other)).any():
-                return False
-        return True
+        return self._rows.reduce(_two_values, combine=_together) is not None
 
     def check(self, table: Table) -> None:
         """Raise if the rows lie in a plane although they are enough not to."""

@@ -1,21 +1,24 @@
 """The user's rows, left where they are and decoded a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
+from .shards import Shards
+
+T = TypeVar("T")
 
 _SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
 _CHUNK_CELLS = 1 << 18
 _MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
 _MERGED_ROWS = 1 << 16
-_HELD_CELLS = 1 << 24  # of float64, past which `Rows.held` decodes on each pass
+HELD_BYTES = 1 << 28  # past which `Rows.held` decodes on each pass
 
 
 def dense(table: Any, index: slice | Array) -> Array:
@@ -26,6 +29,11 @@ def dense(table: Any, index: slice | Array) -> Array:
 def slices(stop: int, size: int, first: int = 0) -> list[slice]:
     """Cut ``range(first, stop)`` into pieces of ``size``, the last one shorter."""
     return [slice(start, min(start + size, stop)) for start in range(first, stop, size)]
+
+
+def added(first: Any, second: Any) -> Any:
+    """Add two numbers, arrays or tuples of them, or join two lists."""
+    return tuple(map(added, first, second)) if isinstance(first, tuple) else first + second
 
 
 def to_bits(codes: Array, width: int) -> Array:
@@ -50,15 +58,41 @@ class Generated:
     def __getitem__(self, index: slice) -> Array:
         return self.make(slice(*index.indices(self.shape[0])[:2]))
 
+    def part(self, place: slice) -> "Generated":
+        """Return some of the rows, still without computing them."""
+        first, shape = place.start, (place.stop - place.start, self.shape[1])
+        return Generated(shape, lambda at: self.make(slice(first + at.start, first + at.stop)))
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Some rows of a table, which is not copied."""
+
+    table: Any
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The picked rows, and the columns."""
+        return len(self.numbers), self.table.shape[1]
+
+    def __getitem__(self, index: slice | Array) -> Array:
+        return dense(self.table, self.numbers[index])
+
 
 @dataclass(frozen=True)
 class Rows:
-    """A checked table with its weights."""
+    """A checked table with its weights.
 
-    table: Any  # an array, a CSR matrix or `Generated`, never modified
+    If the table is `Shards`, `take` fetches rows from Dask's workers. So any pass over all of them
+    goes through `reduce` or `map`, which give a function each worker's own `Rows`.
+    """
+
+    table: Any  # an array, a CSR matrix, `Generated`, `Picked` or `Shards`, never modified
     weights: Array | None = None
     decode: Callable[[Array], Array] | None = None  # from stored values to the model's
     columns: Array | None = None  # the ones that the model sees
+    first: int = 0  # the first row's number, in a part of a larger table
 
     def __len__(self) -> int:
         return int(self.table.shape[0])
@@ -77,6 +111,52 @@ class Rows:
     def n_counted(self) -> int:
         """The rows of positive weight, which is the length of an epoch."""
         return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether the rows are with Dask."""
+        return isinstance(self.table, Shards)
+
+    def reduce(
+        self, function: Callable[..., T], *columns: Any, combine: Callable[[T, T], T] = added
+    ) -> T:
+        """Combine ``function(rows, *their columns)`` over the parts. ``columns`` are from `map`."""
+        if not self.is_sharded:
+            return function(self, *columns)
+        return self.table.reduce(self._on_part(function), [*columns, *self._sent], combine)
+
+    def map(self, function: Callable[..., Any], *columns: Any) -> Any:
+        """Return the same calls' results as one column or table, which stays with the rows."""
+        if not self.is_sharded:
+            return function(self, *columns)
+        return self.table.map(self._on_part(function), [*columns, *self._sent])
+
+    def gather(self, function: Callable[["Rows"], Array]) -> Array:
+        """Return a function's value for each row, here."""
+        parts = self.reduce(lambda own: [function(own)])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def beside(self, table: Any) -> Any:
+        """Return another table, to be made where these rows are if it is `Generated`."""
+        spreads = self.is_sharded and isinstance(table, Generated)
+        return self.table.spread(table.part, table.shape[0]) if spreads else table
+
+    @cached_property
+    def _sent(self) -> list[Shards]:
+        return [] if self.weights is None else [self.table.split(self.weights)]
+
+    def _on_part(self, function: Callable[..., T]) -> Callable[..., T]:
+        local = partial(Rows, decode=self.decode, columns=self.columns)
+        if self.weights is None:
+            return lambda first, part, *rest: function(local(part, first=first), *rest)
+        return lambda first, part, *rest: function(local(part, rest[-1], first=first), *rest[:-1])
+
+    def counted(self) -> "Rows":
+        """Return the rows of positive weight."""
+        if self.weights is None or self.weights.all():
+            return self
+        table = self.map(lambda own: Picked(own.table, np.flatnonzero(own.weights)))
+        return replace(self, table=table, weights=self.weights[self.weights > 0])
 
     def take(self, index: slice | Array) -> Array:
         """Return some rows' values as a dense array of any real dtype and layout."""
@@ -107,6 +187,10 @@ class Rows:
 
     def means(self) -> Array:
         """Return each column's weighted mean: exactly 0 or 1 for a constant binary column."""
+        on, off = self.reduce(Rows._weights_on_and_off)
+        return on / (on + off)
+
+    def _weights_on_and_off(self) -> tuple[Array, Array]:
         on, off = np.zeros((2, self.width))
         for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
             # One dtype and layout, so that the container cannot change the rounding.
@@ -117,13 +201,15 @@ class Rows:
             else:
                 on += np.einsum("n,ni->i", self.weights[index], block)
                 off += np.einsum("n,ni->i", self.weights[index], 1 - block)
-        return on / (on + off)
+        return on, off
 
     def merged(self) -> "Rows":
         """Return binary rows with repeats turned into weights, or these rows if too many differ.
 
         The result is sorted and small, so it also spares a solver the decoding on each pass.
         """
+        if self.is_sharded:
+            return self
         words = -(-self.width // 64)
         most = max(1, min(_MERGED_ROWS, _MERGED_CELLS // self.width))
         packed, weights = np.empty((0, words), np.uint64), np.empty(0)
@@ -144,16 +230,23 @@ class Rows:
         return Rows(np.unpackbits(packed.view(np.uint8), axis=1, count=self.width), weights)
 
     def held(self) -> "Rows":
-        """Return real values decoded once, or these rows if they are too many."""
-        if len(self) * self.width > _HELD_CELLS:
+        """Return the rows decoded once, or these rows if they are too many."""
+        one = self.reduce(lambda own: own.take(slice(1)), combine=lambda first, _: first)
+        if len(self) * one.nbytes > HELD_BYTES:
             return self
-        table = np.empty((len(self), self.width))
-        for index in self.chunks():
-            table[index] = self.take(index)
-        return Rows(table, self.weights)
+
+        def decoded(own: Rows) -> Array:
+            table = np.empty((len(own), one.shape[1]), one.dtype)
+            for index in own.chunks():
+                table[index] = own.take(index)
+            return table
+
+        return Rows(self.map(decoded), self.weights)
 
     def kept_on(self, device: Device) -> "Rows":
         """Return bits or float32 values on a device, or these rows if they should stay here."""
+        if not device.is_gpu:
+            return self
         dtype = np.dtype(np.float32 if self.take(slice(1)).dtype.kind == "f" else np.uint8)
         if not device.can_keep(len(self) * (self.width * dtype.itemsize + 8)):
             return self

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.layout import Array
-from .rows import Rows, slices
+from .rows import Generated, Rows, slices
 
 Function = Callable[[Array], Any]
 
@@ -47,16 +47,27 @@ class Statistics:
     def _wanted(self, name: str, n_rows: int | str) -> tuple[int | str, ...]:
         return n_rows, self.count or "n_statistics", *[self.width] * (name == "jacobian")
 
+    def counted(self, rows: Rows) -> int:
+        """Return ``count``, after a first call if need be."""
+        return self.count or self.call("statistics", rows.take(slice(2))).shape[1]
+
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks whose Jacobians are of a moderate size."""
-        if self.count is None:
-            self.call("statistics", rows.take(slice(2)))
-        for index in slices(len(rows), max(2, _CELLS // (self.width * (self.count or 1)))):
+        for index in slices(len(rows), max(2, _CELLS // (self.width * self.counted(rows)))):
             yield index, rows.take(index)
 
-    def of(self, rows: Rows) -> Array:
-        """Return every row's statistics."""
-        return np.concatenate([self.call("statistics", block) for _, block in self.blocks(rows)])
+    def each(self, function: Callable[[Array], Array], rows: Rows) -> Array:
+        """Return a function's results for every block of one part of some rows."""
+        return np.concatenate([function(block) for _, block in self.blocks(rows)])
+
+    def of(self, rows: Rows) -> Rows:
+        """Return the statistics of rows that must lie in the support."""
+        count = self.counted(rows)
+
+        def lazily(own: Rows) -> Generated:
+            return Generated((len(own), count), lambda at: self.finite("statistics", own.take(at)))
+
+        return Rows(rows.map(lazily), rows.weights).held()
 
     def finite(self, name: str, block: Array) -> Array:
         """Do `call` for rows that must lie in the support."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +12,10 @@ from sklearn.utils import check_array
 
 from ..kernels.devices import holding, on_gpu
 from ..kernels.layout import Array
-from .rows import scan
+from .rows import Rows, dense, scan
+from .shards import is_dask, read_shards
+
+_NEAR_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """Unchecked values: an array of any dtype, or a CSR matrix."""
+    """Unchecked values: an array of any dtype, a CSR matrix, or `Shards` of numbers."""
 
     values: Any
     names: list[Any] | None
@@ -45,12 +49,13 @@ class Table:
 
     def find(self, is_wrong: Callable[[Array], Array]) -> Cell | None:
         """Return the first cell that a test on blocks marks."""
-        for index, block in scan(self.values):
-            wrong = is_wrong(block)
-            if wrong.any():
-                row, column = map(int, np.argwhere(wrong)[0])
-                return Cell(index.start + row, column, block.item(row, column))
-        return None
+        find = partial(_find, is_wrong)
+        return Rows(self.values).reduce(find, combine=lambda first, second: first or second)
+
+    def near(self, cell: Cell) -> Array:
+        """Return the rows around a cell: enough to tell what is usual, however many there are."""
+        reach = 2 + _NEAR_CELLS // self.values.shape[1]
+        return dense(self.values, slice(max(0, cell.row - reach), cell.row + reach))
 
     def describe(self, cell: Cell) -> str:
         """Return the start of a message about one cell."""
@@ -74,23 +79,15 @@ class Table:
 
     def finite_range(self) -> tuple[Any, Any]:
         """Return the least and greatest value of a numeric table; refuse NaN and infinity."""
-        values = self.values
-        if sparse.issparse(values) and not values.has_canonical_format:
-            values = np.array([(block.min(), block.max()) for _, block in scan(values)])
-        elif sparse.issparse(values):
-            zeros = np.zeros(int(values.nnz < math.prod(values.shape)), values.dtype)
-            stored = values.data[: values.nnz]
-            values = np.concatenate([zeros, [stored.min(), stored.max()] if len(stored) else zeros])
-        least, greatest = values.min().item(), values.max().item()
+        ends = np.array(Rows(self.values).reduce(_extremes))
+        least, greatest = ends.min().item(), ends.max().item()
         if not (math.isfinite(least) and math.isfinite(greatest)):
             self._refuse_non_finite()
         return least, greatest
 
     def _refuse_non_finite(self) -> NoReturn:
         if cell := self.find(np.isnan):
-            complete = sum(
-                int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(self.values)
-            )
+            complete = Rows(self.values).reduce(_count_complete)
             raise ValueError(
                 f"Column {self.name(cell.column)} of X has a missing value (NaN) in row "
                 f"{cell.row}; {complete} of the {self.values.shape[0]} rows are complete. Drop the "
@@ -99,6 +96,29 @@ class Table:
         cell = self.find(np.isinf)
         assert cell is not None
         raise ValueError(f"{self.describe(cell)}. Replace each infinity or drop its row.")
+
+
+def _find(is_wrong: Callable[[Array], Array], rows: Rows) -> Cell | None:
+    for index, block in scan(rows.table):
+        wrong = is_wrong(block)
+        if wrong.any():
+            row, column = map(int, np.argwhere(wrong)[0])
+            return Cell(rows.first + index.start + row, column, block.item(row, column))
+    return None
+
+
+def _extremes(rows: Rows) -> list[Any]:
+    """Return a few values, with the least and the greatest among them."""
+    values = rows.table
+    if sparse.issparse(values) and values.has_canonical_format:
+        zeros = np.zeros(int(values.nnz < math.prod(values.shape)), values.dtype)
+        stored = values.data[: values.nnz]
+        return [*zeros, *([stored.min(), stored.max()] if len(stored) else ())]
+    return [end for _, block in scan(values) for end in (block.min(), block.max())]
+
+
+def _count_complete(rows: Rows) -> int:
+    return sum(int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(rows.table))
 
 
 def listing(items: list[str], count: int) -> str:
@@ -143,24 +163,37 @@ def refuse_gpu_array(values: Any, name: str) -> None:
         )
 
 
-def read_table(X: Any) -> Table:
-    """Check the shape of ``X``, and keep its dtype and layout."""
-    refuse_gpu_array(X, "X")
-    names = list(X.columns) if hasattr(X, "columns") else None
-    if names is not None and hasattr(X, "iloc"):
+def _values(X: Any) -> Any:
+    if hasattr(X, "columns") and hasattr(X, "iloc"):
         X = _frame_values(X)
     elif np.ma.is_masked(X):
         X = np.where(X.mask, np.nan, X.data)
     values = check_array(
         X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
     )
+    return values.astype(np.float64) if values.dtype == np.longdouble else values
+
+
+def _dask_values(X: Any) -> Any:
+    X = X.to_dask_array() if hasattr(X, "to_dask_array") else X
+    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
+        raise ValueError(
+            "A Dask array must be a table of numbers or booleans, but X has shape "
+            f"{X.shape} and dtype {X.dtype}. Recode any text, and convert it with astype."
+        )
+    return read_shards(X, _values)
+
+
+def read_table(X: Any) -> Table:
+    """Check the shape of ``X``, and keep its dtype and layout."""
+    refuse_gpu_array(X, "X")
+    names = list(X.columns) if hasattr(X, "columns") else None
+    values = _dask_values(X) if is_dask(X) else _values(X)
     if values.shape[0] == 0:
         raise ValueError(
             f"X has no rows: found 0 sample(s) (shape={values.shape}). Pass at least one row, and "
             "check that no filter has removed them all."
         )
-    if values.dtype == np.longdouble:
-        values = values.astype(np.float64)
     return Table(values, names)
 
 

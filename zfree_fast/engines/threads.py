@@ -1,7 +1,7 @@
 """Blocks of rows on a pool of threads.
 
 Work is cut by its size and never by the thread count, and parts are added in order, so every result
-is the same for any number of threads.
+is the same for any number of threads. Rows that are with Dask get one such thread for each part.
 """
 
 import os
@@ -48,6 +48,9 @@ class Threads:
         self.n_threads, self.device = 1 if device.is_gpu else wanted, device
         self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast")
 
+    def __reduce__(self) -> tuple[type[Self], tuple[int]]:
+        return type(self), (1,)  # in a task for Dask, whose workers have their own threads
+
     def __enter__(self) -> Self:
         return self
 
@@ -87,30 +90,51 @@ class Threads:
     ) -> Sums:
         """Return the weighted mean over rows of what ``function(block, weights)`` sums.
 
-        ``columns`` are on the device, with a value for each row. Their parts are passed too.
+        ``columns`` are from `Rows.map`, and on the device. Their parts are passed too.
         """
-        mean_weight, put = rows.total_weight / len(rows), self.device.put
+        mean_weight, engine = rows.total_weight / len(rows), self.for_parts_of(rows)
+        dtype, put = np.float64 if rows.is_sharded else None, self.device.put
 
-        def part(index: slice) -> Sums:
-            block, weights = put(rows.take(index)), put(rows.shares(index, mean_weight))
-            return function(block, weights, *(column[index] for column in columns))
+        def total(own: Rows, *own_columns: Array) -> Sums:
+            def part(index: slice) -> Sums:
+                block, weights = put(own.take(index)), put(own.shares(index, mean_weight))
+                return function(block, weights, *(column[index] for column in own_columns))
 
-        blocks = cut(len(rows), blocking)
-        loss, gradients = self.sum(part, blocks, np.float64 if len(blocks) > _FEW else None)
+            blocks = cut(len(own), blocking)
+            return engine.sum(part, blocks, np.float64 if len(blocks) > _FEW else dtype)
+
+        loss, gradients = rows.reduce(total, *columns)
         for gradient in gradients:
             gradient *= 1 / len(rows)
         return loss / len(rows), gradients
+
+    def for_parts_of(self, rows: Rows) -> "Threads":
+        """Return the engine for a function that is given to `Rows.reduce`."""
+        if rows.is_sharded and self.device.is_gpu:
+            raise ValueError("A Dask array is fitted on its workers' CPUs. Set device='cpu'.")
+        return Threads(1) if rows.is_sharded else self
 
     def apply(
         self, function: Callable[[Array, int], Array], rows: Rows, blocking: Blocking, out: Array
     ) -> Array:
         """Fill the host's ``out`` with ``function(block, its first row's number)``."""
+        if rows.is_sharded:
+            fill = partial(self.for_parts_of(rows)._fill, function, blocking, out[:0].copy())
+            out[:] = rows.gather(fill)
+            return out
 
         def part(index: slice) -> None:
             out[index] = self.device.get(function(self.device.put(rows.take(index)), index.start))
 
         self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
+
+    def _fill(
+        self, function: Callable[[Array, int], Array], blocking: Blocking, like: Array, part: Rows
+    ) -> Array:
+        first = part.first * blocking.multiple  # with gaps, since chains start at whole vectors
+        out = np.empty_like(like, shape=(len(part), *like.shape[1:]))
+        return self.apply(lambda block, k: function(block, first + k), part, blocking, out)
 
     def energies(self, model: Energy, rows: Rows) -> Array:
         """Return each row's energy, on the host."""

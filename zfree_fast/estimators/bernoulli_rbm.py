@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from ..data.levels import Levels
 from ..data.parameters import read_rbm
 from ..data.rows import Rows
+from ..data.shards import refuse_dask
 from ..data.tables import Table, read_weights
 from ..data.units import bits, thresholded, unit_values
 from ..engines.threads import Threads
@@ -251,7 +252,9 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
                 distinct = given.merged()
                 if self._is_affordable(distinct, subsets):
                     rows, full_batch = distinct, True
-            start = self._start(rows)
+            # Merging rows must not change the start, so L-BFGS counts them by their weight.
+            count = int(np.clip(rows.total_weight, 100, 1e9)) if full_batch else rows.n_counted
+            start = self._start(rows, count)
             objective = self._objective(table, given, self._seen.rates(), subsets, engine)
             if full_batch and isinstance(objective, RowLoss | NoiseContrast):
                 self._set_parameters(self._fit_lbfgs(objective, start, rows, engine), dtype)
@@ -267,6 +270,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
 
         The arguments are those of `fit`. ``l2`` is spread over all the rows seen so far.
         """
+        refuse_dask(X, "partial_fit")
         with self._fitting(afresh=False) as engine:
             dtype: DTypeLike = np.float64
             if hasattr(self, "components_"):
@@ -279,7 +283,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             else:
                 table = self._table(X, width=None)
                 rows = self._training_rows(table, sample_weight)
-                start = self._start(rows)
+                start = self._start(rows, rows.n_counted)
             rates, subsets = self._seen.rates(), self._subsets(table)
             objective = self._objective(table, rows, rates, subsets, engine)
             schedule = Schedule(self.learning_rate, n_epochs=1, falling=False)
@@ -404,10 +408,10 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
         default = 0.0 if self.method in _FUSED else 1.0
         return float(default if self.l2 is None else self.l2) / self._seen.weight
 
-    def _start(self, rows: Rows) -> Parameters:
+    def _start(self, rows: Rows, count: int) -> Parameters:
         """Forget earlier rows, and return nearly independent bits at these rows' rates."""
         means, hidden = rows.means(), np.zeros(self.n_components)
-        self._seen = _Seen(rows.total_weight, rows.n_counted, means, hidden + 0.5)
+        self._seen = _Seen(rows.total_weight, count, means, hidden + 0.5)
         weights = self._generator().standard_normal((rows.width, len(hidden)), np.float32)
         weights *= (2 / sum(weights.shape)) ** 0.5  # Glorot's: 0.01 is slow to break symmetry
         visible = logit(self._seen.rates()) - weights.sum(axis=1) / 2
@@ -431,7 +435,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             n_rows += min(count_draws(distinct, int(self.n_negatives)), 1 << distinct.width)
         elif self.method == "pseudolikelihood" and subsets:
             n_terms = sum(1 << len(subset) for subset in subsets)
-        return self.solver == "lbfgs" or n_rows * n_terms * int(self.n_components) <= _LBFGS_WORK
+        work = n_rows * n_terms * int(self.n_components)
+        return self._required_solver(distinct) == "lbfgs" or work <= _LBFGS_WORK
 
     def _fit_lbfgs(
         self,

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.levels import Levels, between_levels, in_levels
 from ..data.missing import fill_like, fill_table, find_missing
 from ..data.rows import Rows
+from ..data.shards import refuse_dask
 from ..data.tables import Table
 from ..engines.threads import Threads
 from ..inference import annealing
@@ -204,6 +205,7 @@ class BinaryModel(Density):
             A copy of ``X`` in which only the missing values differ.
         """
         one_of("mode", "mean", "sample").check("how", how)
+        refuse_dask(X, "impute")
         exact, levels = self._ready(np.float64), self._levels()
         table = self._table(X, exact.width, needs_names=False)
         missing = find_missing(table)

@@ -65,8 +65,8 @@ class BinaryEstimator(BinaryModel, methods.TwoSolvers):
 
     def _allows_lbfgs(self, rows: Rows) -> bool:
         """Return whether the method and ``solver`` do, and NCE's noise would fit in memory."""
-        if self.solver != "auto":
-            return self.solver == "lbfgs"
+        if (solver := self._required_solver(rows)) != "auto":
+            return solver == "lbfgs"
         if self.method == "nce":
             return count_draws(rows, int(self.n_negatives)) * (rows.width + 16) <= _NOISE_BYTES
         return self.method not in methods.WITHOUT_A_LOSS

@@ -1,6 +1,5 @@
 """NCE's ``noise`` argument for binary data: the default, a fitted model, or a user's object."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,11 +9,13 @@ from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.levels import Levels, in_levels, two_valued
-from ..data.rows import Rows, slices, to_bits
+from ..data.memory import require_memory
+from ..data.rows import Generated, Rows, slices, to_bits
 from ..data.tables import Table, meaning, read_table
 from ..engines.threads import Threads
 from ..kernels.devices import Device
 from ..kernels.layout import Array
+from ..kernels.simd import PANEL
 from ..models.graphs import Graph
 from ..models.ising import GraphIsing
 from ..objectives.nce import POOL_CELLS, Noise, log_q_of
@@ -22,29 +23,21 @@ from ..solvers.minibatch import new_key
 from . import user_noise
 from .binary import BinaryModel
 
+_MOST_STATES = 1 << 22
+_FEWER = "Lower n_negatives, or use the default noise, which is not stored."
 
-def _over_bits(
-    draw: Callable[[int], tuple[Array, Array]],
-    log_q: Callable[[Array], Array],
-    width: int,
-    device: Device,
-) -> Noise:
-    def fixed(n_draws: int) -> tuple[Rows, float]:
-        if 1 << width <= n_draws:  # every state at its own probability: no dearer, and exact
-            bits = to_bits(np.arange(1 << width), width)
-            weights = np.exp(device.get(log_q_of(log_q, Rows(bits), device)))
-            return Rows(bits, weights), float(weights.sum())
-        bits, weights = np.empty((n_draws, width), bool), np.empty(n_draws)
-        for index in slices(n_draws, max(1, POOL_CELLS // width)):
-            bits[index], weights[index] = map(device.get, draw(index.stop - index.start))
-        if not weights.any():
-            raise ValueError(
-                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
-                "or use the default noise."
-            )
-        return Rows(bits, weights).merged(), float(weights.mean())
 
-    return Noise(draw, log_q, fixed)
+def _over_bits(noise: Noise, width: int, device: Device) -> Noise:
+    """Return noise whose fixed sample is every state, if that is no dearer, since it is exact."""
+
+    def fixed(n_draws: int, data: Rows) -> tuple[Rows, float]:
+        if 1 << width > min(n_draws, _MOST_STATES):
+            return noise.fixed(n_draws, data)
+        bits = to_bits(np.arange(1 << width), width)
+        weights = np.exp(device.get(log_q_of(noise.log_q, Rows(bits), device)))
+        return Rows(bits, weights), float(weights.sum())
+
+    return noise._replace(fixed=fixed)
 
 
 def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> Noise:
@@ -52,16 +45,25 @@ def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> 
     graph, none = Graph(len(rates), np.empty((0, 2)), device), device.xp.zeros(0, np.float32)
     model, log_all_off = GraphIsing(graph, none, logit(rates)), float(np.log1p(-rates).sum())
 
+    def bits(key: int, index: slice) -> Array:
+        first = index.start // PANEL * PANEL
+        start = device.xp.zeros((len(rates), index.stop - first), bool).T
+        return model.gibbs(start, key, 1, first)[index.start - first :] > 0.5
+
     def draw(count: int) -> tuple[Array, Array]:
-        start = device.xp.zeros((len(rates), count), bool).T
-        return model.gibbs(start, new_key(rng), 1, 0) > 0.5, device.xp.ones(count)
+        return bits(new_key(rng), slice(0, count)), device.xp.ones(count)
+
+    def fixed(count: int, data: Rows) -> tuple[Rows, float]:
+        key = new_key(rng)
+        table = Generated((count, len(rates)), lambda index: device.get(bits(key, index)))
+        return Rows(data.beside(table)).held().merged(), 1.0
 
     def log_q(block: Array) -> Array:
         sums = device.xp.full(len(block), log_all_off)
         device.products.add_row_dots(device.pad(block, model.dtype), model.fields, sums)
         return sums
 
-    return _over_bits(draw, log_q, len(rates), device)
+    return _over_bits(Noise(draw, log_q, fixed), len(rates), device)
 
 
 class _Fitted:
@@ -132,7 +134,7 @@ def given_noise(
     else:
         source = _Foreign(noise, rows.width, levels, rng)
         user_noise.check_cover(lambda block: source.log_q(block > 0.5), rows, source.draw(64))
-    device, usual = engine.device, rows.means() > 0.5
+    device, usual, width = engine.device, rows.means() > 0.5, int(keep.sum())
 
     def draw(count: int) -> tuple[Array, Array]:
         bits = source.draw(count)
@@ -144,4 +146,16 @@ def given_noise(
         bits[:, keep] = device.get(block)
         return device.put(source.log_q(bits))
 
-    return _over_bits(draw, log_q, int(keep.sum()), device)
+    def fixed(count: int, _data: Rows) -> tuple[Rows, float]:
+        require_memory(count * (width + 24), f"A sample of {count:,} draws of noise", _FEWER)
+        bits, weights = np.empty((count, width), bool), np.empty(count)
+        for index in slices(count, max(1, POOL_CELLS // width)):
+            bits[index], weights[index] = map(device.get, draw(index.stop - index.start))
+        if not weights.any():
+            raise ValueError(
+                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
+                "or use the default noise."
+            )
+        return Rows(bits, weights).merged(), float(weights.mean())
+
+    return _over_bits(Noise(draw, log_q, fixed), width, device)

@@ -113,12 +113,13 @@ class RidgeEstimator(ContinuousEstimator, methods.TwoSolvers):
         if self.method == "nce":
             return self._noise_contrast(data, frame, engine)
         if self.method == DENOISING:
-            return Denoising(lambda normal: frame.steps(normal * self.noise_std_))
+            noise_std = self.noise_std_
+            return Denoising(lambda normal: frame.steps(normal * noise_std))
         return ScoreMatching()
 
     def _allows_lbfgs(self, rows: Rows, n_ridges: int) -> bool:
-        if self.solver != "auto":
-            return self.solver == "lbfgs"
+        if (solver := self._required_solver(rows)) != "auto":
+            return solver == "lbfgs"
         n_rows = len(rows) * (2 if self.method == DENOISING else 1)
         n_rows += count_draws(rows, int(self.n_negatives)) if self.method == "nce" else 0
         return n_rows * rows.width * n_ridges <= _LBFGS_WORK
@@ -134,7 +135,7 @@ class RidgeEstimator(ContinuousEstimator, methods.TwoSolvers):
     ) -> Array:
         objective, penalty = self._objective(data, frame, engine), self._penalty(data)
         rows = frame.view(data.rows)
-        if isinstance(objective, RowLoss | NoiseContrast) and self._allows_lbfgs(rows, n_ridges):
+        if self._allows_lbfgs(rows, n_ridges) and isinstance(objective, RowLoss | NoiseContrast):
             if isinstance(objective, Denoising):
                 rows = objective.noisy(rows, new_key(self._generator()))
             with np.errstate(over="ignore", invalid="ignore"):  # the line search backs away

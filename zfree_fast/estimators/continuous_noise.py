@@ -87,4 +87,7 @@ def in_frame(source: Source, frame: Frame, device: Device, rng: np.random.Genera
     def log_q(block: Array) -> Array:
         return device.put(source.log_q(frame.outward(device.get(block))) + frame.log_volume)
 
-    return Noise(draw, log_q, lambda count: (frame.view(draws(count)), 1.0))
+    def fixed(count: int, data: Rows) -> tuple[Rows, float]:
+        return frame.view(Rows(data.beside(draws(count).table))), 1.0
+
+    return Noise(draw, log_q, fixed)

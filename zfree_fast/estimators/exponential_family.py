@@ -1,7 +1,7 @@
 """The `ExponentialFamily` estimator."""
 
 import math
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.memory import require_memory
 from ..data.real import ROUNDING, Frame, Moments, counted, read_arrays, read_noise_std, real_rows
 from ..data.rows import Rows
 from ..data.statistics import Function, Statistics
 from ..data.tables import Table
 from ..engines.threads import Threads
-from ..kernels.devices import CPU
+from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
 from ..models.linear import LinearFamily
-from ..objectives.nce import Contrast, Side, count_draws, log_q_of
-from ..objectives.score_matching import copied, paired_normals
+from ..objectives.linear_scores import LinearScores
+from ..objectives.nce import HUGE, Contrast, Side, count_draws, log_q_of
+from ..objectives.score_matching import copied
 from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import new_key
 from . import feedback
@@ -70,7 +72,8 @@ class ExponentialFamily(Denoiser, ManyMethods):
         L-BFGS stops when no derivative of the objective per row exceeds this, for whitened
         statistics. Below 1e-5, the arithmetic is float64.
     device : {"cpu", "cuda"}, default="cpu"
-        Where NCE's solver runs. The functions are always called on the host, from one thread.
+        Where NCE's solver runs. The functions are called on the host: from one thread, or by
+        Dask's workers.
     n_threads : int, optional
         The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
     random_state : int or RandomState, optional
@@ -172,29 +175,29 @@ class ExponentialFamily(Denoiser, ManyMethods):
             self.__dict__.pop("noise_std_", None)
             if not self._takes_any_values or self.jacobian is not None:
                 self._measure(table, functions, real_rows(table, sample_weight))
-            values = [functions.finite("statistics", block) for _, block in functions.blocks(rows)]
-            own = Rows(np.concatenate(values), rows.weights)
+            moments = Moments(functions.of(rows))
             if self.method == "nce":
-                self._fit_nce(functions, rows, own, table.names, engine)
+                self._fit_nce(functions, rows, moments, table.names, engine)
             else:
-                self._match_scores(functions, rows, Moments(own).scales)
+                self._match_scores(functions, rows, moments.scales)
         return self
 
     def energy(self, X: Any) -> Array:
         """Return each row's ``-statistics(X) @ coef_``, which is infinite outside the support."""
         functions, coef, rows = self._fitted(X)
-        return _energies(functions.of(rows), coef)
+        return rows.gather(partial(_energies, functions, coef))
 
     def grad_log_density(self, X: Any) -> Array:
         """Return the gradient of log p at each row, of shape (n_samples, n_features)."""
         functions, coef, rows = self._fitted(X, needs_names=False)
-        blocks = functions.blocks(rows)
-        return np.concatenate([coef @ functions.finite("jacobian", block) for _, block in blocks])
+        return rows.gather(
+            partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
+        )
 
     def hyvarinen_score(self, X: Any) -> Array:
         """Return each row's ``|grad log p| ** 2 / 2 + Laplacian of log p``. Lower is better."""
         functions, coef, rows = self._fitted(X)
-        return _hyvarinen(self._terms(functions, rows, None), coef)
+        return LinearScores(functions).losses(coef, rows)
 
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the method's mean loss on some rows, negated, so that higher is better.
@@ -214,15 +217,17 @@ class ExponentialFamily(Denoiser, ManyMethods):
         if hasattr(self, "nce_log_partition_"):
             source, draws = self._noise_for(rows, None)
             constant = self.nce_log_partition_ + math.log(self.n_negatives)
-            data, noise = (
-                -_energies(functions.of(each), coef) - log_q_of(source.log_q, each, CPU) - constant
-                for each in (rows, draws)
-            )
+
+            def log_odds(own: Rows) -> Array:
+                return (
+                    -_energies(functions, coef, own) - log_q_of(source.log_q, own, CPU) - constant
+                )
+
+            data, noise = rows.gather(log_odds), draws.gather(log_odds)
             loss = np.average(np.logaddexp(0, -data), weights=rows.weights)
             return -float(loss + self.n_negatives * np.logaddexp(0, noise).mean())
-        rows, noise_std = self._matched_rows(rows)
-        losses = _hyvarinen(self._terms(functions, rows, noise_std), coef)
-        return -float(np.average(losses, weights=rows.weights))
+        objective, rows = self._scores(functions, rows)
+        return -float(np.average(objective.losses(coef, rows), weights=rows.weights))
 
     @property
     def _takes_any_values(self) -> bool:
@@ -267,55 +272,38 @@ class ExponentialFamily(Denoiser, ManyMethods):
         else:
             source = MatchedGaussian(self._gaussian)
         draws = source.draws(max(count_draws(rows, int(self.n_negatives)), FEWEST_DRAWS), rng)
-        return source, Rows(draws.table, decode=_widened)
+        return source, Rows(rows.beside(draws.table), decode=_widened)
 
     def _fit_nce(
-        self, functions: Statistics, rows: Rows, own: Rows, names: list[Any] | None, engine: Threads
+        self, functions: Statistics, rows: Rows, moments: Moments, names: Any, engine: Threads
     ) -> None:
-        (source, draws), device = self._noise_for(rows, names), engine.device
-        values, log_q = functions.of(draws), log_q_of(source.log_q, draws, CPU)
-        inside = np.isfinite(values).all(axis=1)
-        if not inside.any():
+        (source, draws), frame = self._noise_for(rows, names), _whitened(moments)
+        if not rows.is_sharded:
+            size = 24 * (len(rows) + len(draws)) * (len(moments.mean) + 1)
+            advice = "Lower n_negatives, or pass fewer rows or a Dask array."
+            require_memory(size, "Keeping the statistics of the rows and the noise", advice)
+        device = engine.device
+        data = Side(*_regressors(functions, frame, source, rows, device), -1.0, 1.0)
+        noise = Side(*_regressors(functions, frame, source, draws, device), 1.0, self.n_negatives)
+        if noise.rows.reduce(lambda _, log_q: float(log_q.min()), noise.log_q, combine=min) == HUGE:
             raise ValueError("No draw of the noise has finite statistics. Pass a closer noise=.")
-        frame = _whitened(Moments(own))
-        own = Rows(frame.inward(own.table), own.weights)
-        data = own.kept_on(device), device.put(log_q_of(source.log_q, rows, CPU))
-        noise = Rows(frame.inward(values[inside])).kept_on(device), device.put(log_q[inside])
-        sides = Side(*data, -1.0, 1.0), Side(*noise, 1.0, self.n_negatives * inside.mean())
         penalty = Penalty(self.l2 / rows.total_weight)
         family = LinearFamily(frame.spreads, penalty.l2, device)
         origin = device.xp.zeros(len(frame.spreads))
         objective = Contrast(int(self.n_negatives), origin)
-        point = self._contrast(objective, family, origin, sides, penalty, engine)
+        point = self._contrast(objective, family, origin, (data, noise), penalty, engine)
         self.coef_ = frame.slopes(device.get(point * family.steps))
         self.nce_log_partition_ += float(self.coef_ @ frame.location)
 
-    def _matched_rows(self, rows: Rows) -> tuple[Rows, Array | None]:
-        return (copied(rows), self.noise_std_) if self.method == DENOISING else (rows, None)
-
-    def _terms(
-        self, functions: Statistics, rows: Rows, noise_std: Array | None
-    ) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield Jacobians and Laplacians. With noise, Stein's lemma can stand in for the second."""
-        for index, block in functions.blocks(rows):
-            if noise_std is not None:
-                normal = paired_normals(self._key, index, rows.width)
-                block = block + noise_std * normal
-            slopes = functions.finite("jacobian", block)
-            if noise_std is None or self.laplacian is not None:
-                yield index, slopes, functions.finite("laplacian", block)
-            else:
-                yield index, slopes, np.einsum("nki,ni->nk", slopes, normal / noise_std)
+    def _scores(self, functions: Statistics, rows: Rows) -> tuple[LinearScores, Rows]:
+        if self.method == DENOISING:
+            return LinearScores(functions, self.noise_std_, self._key), copied(rows)
+        return LinearScores(functions), rows
 
     def _match_scores(self, functions: Statistics, rows: Rows, scales: Array) -> None:
-        """Minimise coef @ gram @ coef / 2 + linear @ coef."""
-        gram, linear = np.diag(self.l2 / rows.total_weight * scales**2), np.zeros(len(scales))
-        rows, noise_std = self._matched_rows(rows)
-        mean_weight = rows.total_weight / len(rows)
-        for index, slopes, laplacians in self._terms(functions, rows, noise_std):
-            shares = rows.shares(index, mean_weight) / len(rows)
-            flat = (slopes * np.sqrt(shares)[:, None, None]).swapaxes(0, 1).reshape(len(scales), -1)
-            gram, linear = gram + flat @ flat.T, linear + shares @ laplacians
+        objective, matched = self._scores(functions, rows)
+        gram, linear = objective.quadratic(matched)
+        gram += np.diag(self.l2 / rows.total_weight * scales**2)
         lengths = np.where(gram.diagonal() > 0, np.sqrt(gram.diagonal()), np.inf)
         spreads, axes = _kept(*np.linalg.eigh(gram / lengths / lengths[:, None]))
         self.coef_ = -axes / spreads**2 @ (linear / lengths @ axes) / lengths
@@ -328,13 +316,30 @@ def _widened(block: Array) -> Array:
     return block.astype(wide.get(block.dtype.kind, block.dtype), copy=False)
 
 
-def _energies(values: Array, coef: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.where(np.isfinite(values).all(axis=1), -(values @ coef), np.inf)
+def _energies(functions: Statistics, coef: Array, rows: Rows) -> Array:
+    def part(block: Array) -> Array:
+        values = functions.call("statistics", block)
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(values).all(axis=1), -(values @ coef), np.inf)
+
+    return functions.each(part, rows)
 
 
-def _hyvarinen(terms: Iterator[tuple[slice, Array, Array]], coef: Array) -> Array:
-    return np.concatenate([((coef @ a) ** 2).sum(axis=1) / 2 + b @ coef for _, a, b in terms])
+def _regressors(
+    functions: Statistics, frame: Frame, source: Source, rows: Rows, device: Device
+) -> tuple[Rows, Any]:
+    """Return whitened statistics and log q. Outside the support, a row is noise beyond doubt."""
+
+    def part(block: Array) -> Array:
+        values = functions.call("statistics", block)
+        inside = np.isfinite(values).all(axis=1)
+        whitened = frame.inward(np.where(inside[:, None], values, frame.location))
+        log_q = log_q_of(source.log_q, Rows(block), CPU)
+        return np.column_stack([whitened, np.where(inside, log_q, HUGE)])
+
+    both = Rows(rows.map(partial(functions.each, part)))
+    table = Rows(both.map(lambda own: own.table[:, :-1]), rows.weights)
+    return table.kept_on(device), both.map(lambda own: device.put(own.table[:, -1]))
 
 
 def _kept(variances: Array, axes: Array) -> tuple[Array, Array]:

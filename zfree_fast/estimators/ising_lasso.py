@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..data.levels import category_orders
 from ..data.rows import Rows, slices
+from ..data.shards import refuse_dask
 from ..data.tables import Table, read_weights
 from ..engines.threads import Threads
 from ..kernels.layout import Array
@@ -197,6 +198,7 @@ class IsingLasso(Pairwise):
         return 4 if self.coding_ == "spin" else 1
 
     def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Table, Rows]:
+        refuse_dask(X, "IsingLasso")
         table = self._table(X, width=None)
         rows = self._learn_levels(table, category_orders(X))
         return table, replace(rows, weights=read_weights(sample_weight, len(rows))).merged()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..data.rows import Rows
+from ..data.shards import refuse_dask
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import Energy, Family
@@ -109,6 +110,14 @@ class TwoSolvers(ManyMethods, ABC):
                     f"Use solver='auto', or method={self._steadiest!r}."
                 )
             yield engine
+
+    def _required_solver(self, rows: Rows) -> str:
+        """Return ``solver``, or what it has to be for rows that are with Dask."""
+        if self.method in WITHOUT_A_LOSS:
+            refuse_dask(rows.table, f"method={self.method!r}")
+        if self.solver == "minibatch":
+            refuse_dask(rows.table, "solver='minibatch'")
+        return "lbfgs" if rows.is_sharded else self.solver
 
     def _run_epochs(
         self,

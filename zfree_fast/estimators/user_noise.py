@@ -47,13 +47,17 @@ def check_names(noise: Any, names: list[Any] | None) -> None:
 
 def check_cover(log_q: Callable[[Array], Array], rows: Rows, draws: Array) -> None:
     """Raise unless the noise could have drawn every row that counts, and its own draws."""
-    for index in rows.chunks():
-        impossible = np.isinf(log_q(rows.take(index))) & (rows.shares(index, 1) > 0)
-        if impossible.any():
-            raise ValueError(
-                f"noise gives zero probability to row {index.start + impossible.argmax()} of "
-                "X, and NCE needs noise wherever there are data. Smooth the noise, or use the "
-                "default."
-            )
+
+    def impossible(own: Rows) -> list[int]:
+        for index in own.chunks():
+            if (wrong := np.isinf(log_q(own.take(index))) & (own.shares(index, 1) > 0)).any():
+                return [own.first + index.start + int(wrong.argmax())]
+        return []
+
+    if found := rows.reduce(impossible):
+        raise ValueError(
+            f"noise gives zero probability to row {found[0]} of X, and NCE needs noise wherever "
+            "there are data. Smooth the noise, or use the default."
+        )
     if np.isinf(log_q(draws)).any():
         raise ValueError("noise.log_likelihood gives zero probability to one of its own draws.")

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,7 @@ from ..kernels.layout import Array
 from ..models.protocols import Energy, Family, Gradients, Sums
 
 POOL_CELLS = 1 << 22  # of noise drawn in one call
+HUGE = 1e30  # stands for an infinite log q
 _TRACKING_ROWS = 200  # mini-batches move the offset to its optimum over about this many rows
 
 Shifted = tuple[Energy, float]  # a model and its offset
@@ -34,21 +35,25 @@ class Noise(NamedTuple):
     # Some draws, with a weight of 1 for each, or 0 for one that no model of the family allows.
     draw: Callable[[int], tuple[Array, Array]]
     log_q: Callable[[Array], Array]
-    # Weighted rows on the host that stand for so many draws, and the share of q that they cover.
-    fixed: Callable[[int], tuple[Rows, float]]
+    # Weighted rows on the host, or beside some data, that stand for so many draws; and the share
+    # of q that they cover.
+    fixed: Callable[[int, Rows], tuple[Rows, float]]
 
 
 def log_q_of(log_q: Callable[[Array], Array], rows: Rows, device: Device) -> Array:
     """Return every row's log q, from this thread alone, since ``log_q`` may be a user's."""
-    blocks = slices(len(rows), max(1, POOL_CELLS // rows.width))
-    return np.concatenate([log_q(device.put(rows.take(index))) for index in blocks])
+    out = device.xp.empty(len(rows))
+    for index in slices(len(rows), max(1, POOL_CELLS // rows.width)):
+        # A row of no weight may have no probability either.
+        out[index] = np.maximum(log_q(device.put(rows.take(index))), -HUGE)
+    return out
 
 
 class Side(NamedTuple):
     """The data or the noise, with each row's log q."""
 
     rows: Rows
-    log_q: Array
+    log_q: Any  # from `Rows.map`
     sign: float  # of the log-odds in the loss
     mass: float  # its total weight for each unit of the data's
 
@@ -93,22 +98,24 @@ class Contrast:
     def __init__(self, n_negatives: int, centre: Array) -> None:
         self.n_negatives, self._centre, self.offset = n_negatives, centre[None], 0.0
 
-    def _sums(
-        self, shifted: Shifted, signs: Array | float, block: Array, weights: Array, log_q: Array
-    ) -> Sums:
-        model, offset = shifted
-        energies, backward = model.linearised(np.concatenate([block, self._centre]))
-        log_odds = energies[-1] - energies[:-1] - log_q + (offset - math.log(self.n_negatives))
-        loss, slopes = logistic_slopes(model, log_odds, signs, weights)
-        by_offset = slopes.sum(keepdims=True)
-        return loss, (*backward(np.concatenate([-slopes, by_offset])), by_offset)
+    def _sums(self, shifted: Shifted, signs: Array | float) -> Callable[..., Sums]:
+        """Return a function of a block, its weights and its log q, which is light to send."""
+        (model, offset), centre = shifted, self._centre
+        offset -= math.log(self.n_negatives)
+
+        def sums(block: Array, weights: Array, log_q: Array) -> Sums:
+            energies, backward = model.linearised(np.concatenate([block, centre]))
+            log_odds = energies[-1] - energies[:-1] - log_q + offset
+            loss, slopes = logistic_slopes(model, log_odds, signs, weights)
+            by_offset = slopes.sum(keepdims=True)
+            return loss, (*backward(np.concatenate([-slopes, by_offset])), by_offset)
+
+        return sums
 
     def mean(self, shifted: Shifted, sides: tuple[Side, Side], engine: Threads) -> Sums:
         """Return the loss for each unit of the data's weight, and its gradient."""
         (loss, gradients), (noise_loss, by_noise) = (
-            engine.mean(
-                partial(self._sums, shifted, side.sign), side.rows, shifted[0].blocking, side.log_q
-            )
+            engine.mean(self._sums(shifted, side.sign), side.rows, shifted[0].blocking, side.log_q)
             for side in sides
         )
         pairs, mass = zip(gradients, by_noise, strict=True), sides[1].mass
@@ -116,20 +123,48 @@ class Contrast:
 
     def settle(self, model: Energy, sides: tuple[Side, Side], engine: Threads) -> Verdict:
         """Move the offset to its optimum for a model, where both sides are mistaken equally."""
-        get, terms = engine.device.get, []
-        for rows, log_q, sign, mass in sides:
-            log_odds = -engine.energies(model, rows) - get(log_q) - math.log(self.n_negatives)
-            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-            counted = weights > 0
-            terms.append((sign, log_odds[counted], mass * weights[counted] / weights.sum()))
+        odds = [
+            side.rows.map(partial(_log_odds, model, engine.for_parts_of(side.rows)), side.log_q)
+            for side in sides
+        ]
+        pairs, log_k = list(zip(sides, odds, strict=True)), math.log(self.n_negatives)
+        log_shares = [math.log(side.mass / side.rows.total_weight) for side in sides]
 
-        def log_mistakes(constant: float) -> list[float]:
-            return [logsumexp(log_expit(s * (odds + constant)), b=w) for s, odds, w in terms]
+        def log_mistakes(constant: float) -> Array:
+            shift = constant - log_k
+            sums = [
+                side.rows.reduce(
+                    partial(_log_mistakes, side.sign, shift), own, combine=np.logaddexp
+                )
+                for side, own in pairs
+            ]
+            return np.add(sums, log_shares)
 
-        reach = 50 + max(np.abs(odds).max(where=odds < 1e29, initial=0) for _, odds, _ in terms)
+        reach = 50 + log_k + max(side.rows.reduce(_reach, own, combine=max) for side, own in pairs)
         constant = brentq(lambda c: np.diff(log_mistakes(c))[0], -reach, reach, xtol=1e-6)
         self.offset = constant - float(model.energy(self._centre)[0])
         return Verdict(-constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives))
+
+
+def _log_odds(model: Energy, engine: Threads, rows: Rows, log_q: Array) -> Array:
+    energies = engine.energies(model, rows)
+    energies += engine.device.get(log_q)
+    return np.negative(energies, out=energies)
+
+
+def _reach(rows: Rows, odds: Array) -> float:
+    sizes = (abs(odds[index]) for index in rows.chunks())
+    return max(float(each.max(where=each < HUGE / 10, initial=0)) for each in sizes)
+
+
+def _log_mistakes(sign: float, shift: float, rows: Rows, odds: Array) -> float:
+    """Return the log of the weight that the classifier gives to the wrong side."""
+    with np.errstate(divide="ignore"):
+        terms = [
+            logsumexp(log_expit(sign * (odds[index] + shift)) + np.log(rows.shares(index, 1.0)))
+            for index in slices(len(rows), POOL_CELLS // 8)
+        ]
+    return float(np.logaddexp.reduce(terms))
 
 
 class NoiseContrast(Contrast):
@@ -147,18 +182,17 @@ class NoiseContrast(Contrast):
         """Return some data, and the noise to set against them."""
 
         def side(own: Rows, sign: float, mass: float) -> Side:
-            # A row of no weight may have no probability either.
-            log_q = np.maximum(log_q_of(self.noise.log_q, own, device), -1e30)
+            log_q = own.map(partial(log_q_of, self.noise.log_q, device=device))
             return Side(own.kept_on(device), log_q, sign, mass)
 
-        draws, share = self.noise.fixed(n_draws)
+        draws, share = self.noise.fixed(n_draws, rows)
         return side(rows, -1.0, 1.0), side(draws, 1.0, self.n_negatives * share)
 
     def _next_draws(self, count: int) -> tuple[Array, ...]:
         """Return fresh noise, its weights and its log q, from a pool that spreads a call's cost."""
         if len(self._pool[0]) < count:
             draws, weights = self.noise.draw(max(count, min(self.n_draws, self._pool_rows)))
-            self._pool = draws, weights, np.maximum(self.noise.log_q(draws), -1e30)
+            self._pool = draws, weights, np.maximum(self.noise.log_q(draws), -HUGE)
         pool, self._pool = self._pool, tuple(each[count:] for each in self._pool)
         return tuple(each[:count] for each in pool)
 
@@ -171,8 +205,8 @@ class NoiseContrast(Contrast):
         signs = np.concatenate([-ones, np.ones_like(draws[1])])
 
         def part(index: slice) -> Sums:
-            arrays = signs[index], block[index], weights[index], log_q[index]
-            return self._sums((model, self.offset), *arrays)
+            sums = self._sums((model, self.offset), signs[index])
+            return sums(block[index], weights[index], log_q[index])
 
         *gradients, by_offset = engine.sum(part, cut(len(block), model.blocking))[1]
         self.offset -= by_offset[0] / max(_TRACKING_ROWS, 4 * len(batch))

@@ -38,8 +38,9 @@ class ScoreMatching(RowLoss[ScoreMatched]):
         return model.score_matching_sums(block, weights)
 
 
-def paired_normals(key: int, index: slice, width: int) -> Array:
-    """Return some rows of an endless table in which each odd row negates the one before."""
+def paired_normals(key: int, index: slice, width: int, first: int = 0) -> Array:
+    """Return some rows, counted from ``first``, of an endless table of antithetic pairs."""
+    index = slice(first + index.start, first + index.stop)
     pairs = stream(key, index.start // 2 * width, (index.stop + 1) // 2 * width).reshape(-1, width)
     both = np.stack([pairs, -pairs], axis=1).reshape(-1, width)
     return both[index.start % 2 :][: index.stop - index.start]
@@ -49,12 +50,14 @@ def copied(rows: Rows) -> Rows:
     """Return each row an even number of times: twice, or more often if they are few."""
     count = 2 * -(-_FEWEST_NOISY_ROWS // (2 * len(rows)))
 
-    def make(index: slice) -> Array:
-        block = rows.take(slice(index.start // count, -(-index.stop // count)))
-        return block[np.arange(index.start, index.stop) // count - index.start // count]
+    def copies(own: Rows) -> Generated:
+        def make(index: slice) -> Array:
+            block = own.take(slice(index.start // count, -(-index.stop // count)))
+            return block[np.arange(index.start, index.stop) // count - index.start // count]
 
-    weights = None if rows.weights is None else np.repeat(rows.weights, count)
-    return Rows(Generated((count * len(rows), rows.width), make), weights)
+        return Generated((count * len(own), own.width), make)
+
+    return Rows(rows.map(copies), None if rows.weights is None else np.repeat(rows.weights, count))
 
 
 @dataclass
@@ -65,12 +68,16 @@ class Denoising(ScoreMatching):
 
     def noisy(self, rows: Rows, key: int) -> Rows:
         """Return `copied` rows with fixed noise."""
+
+        def with_noise(own: Rows) -> Generated:
+            def make(index: slice) -> Array:
+                normal = paired_normals(key, index, own.width, own.first)
+                return own.take(index) + self.spread(normal)
+
+            return Generated((len(own), own.width), make)
+
         clean = copied(rows)
-
-        def make(index: slice) -> Array:
-            return clean.take(index) + self.spread(paired_normals(key, index, rows.width))
-
-        return Rows(Generated(clean.table.shape, make), clean.weights).held()
+        return Rows(clean.map(with_noise), clean.weights).held()
 
     def batch_gradient(
         self, model: ScoreMatched, batch: Array, key: int, engine: Threads

@@ -1,0 +1,149 @@
+"""Blocks of whole rows that stay with Dask, and the reductions over them.
+
+This is the only module that imports Dask, and it does so only once it is given a Dask array. Every
+block is the result of a task, so a cluster can compute it again if its worker is lost.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import accumulate, pairwise
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from ..kernels.layout import Array
+from .memory import available_bytes
+
+T = TypeVar("T")
+
+_FAN_IN = 8
+_ENOUGH_BLOCKS = 64  # past this many, small blocks are joined, since each costs a task a pass
+_BLOCK_BYTES = 1 << 26
+
+
+def is_dask(values: Any) -> bool:
+    """Return whether some values are a Dask collection."""
+    return hasattr(values, "__dask_graph__")
+
+
+def refuse_dask(values: Any, what: str) -> None:
+    """Raise if some work that needs its rows in one place has been given a Dask array."""
+    if is_dask(values) or isinstance(values, Shards):
+        raise ValueError(
+            f"{what} cannot work on a Dask array: only full-batch sums over rows can. Pass "
+            "X.compute(), or a memory-mapped array."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """A table, or a value for each of its rows, as delayed parts that are not empty."""
+
+    parts: list[Any]
+    places: list[slice]
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A task must be given its own part of a Dask array, not the whole.")
+
+    def __getitem__(self, index: slice | Array) -> Array:
+        """Fetch a few rows."""
+        rows = np.arange(*index.indices(self.shape[0])) if isinstance(index, slice) else index
+        owners = np.searchsorted([place.stop for place in self.places], rows, "right")
+        pieces = (
+            _task(_pick, self.parts[k], rows[owners == k] - self.places[k].start)
+            for k in np.unique(owners)
+        )
+        return np.concatenate(_compute(*pieces))[np.argsort(np.argsort(owners, kind="stable"))]
+
+    def reduce(
+        self, function: Callable[..., T], others: Sequence["Shards"], combine: Callable[[T, T], T]
+    ) -> T:
+        """Combine ``function(first row's number, part, *others' parts)`` in order, as a tree."""
+        level = list(self._tasks(function, others))
+        while len(level) > 1:
+            groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
+            level = [_task(partial(_fold, combine), *group) for group in groups]
+        return _compute(*level)[0]
+
+    def map(self, function: Callable[..., Any], others: Sequence["Shards"] = ()) -> "Shards":
+        """Return the same calls' results, which are left where they are computed."""
+        return _collect(self._tasks(function, others))
+
+    def split(self, values: Array) -> "Shards":
+        """Send out a value for each row."""
+        parts = [_literal(values[place]) for place in self.places]
+        return self.map(lambda _first, _part, own: own, [replace(self, parts=parts)])
+
+    def spread(self, make: Callable[[slice], Any], n_rows: int) -> "Shards":
+        """Return another table with as many parts, each of which is made from its place."""
+        ends = np.linspace(0, n_rows, len(self.parts) + 1).astype(int).tolist()
+        return _collect(_task(partial(make, slice(*each))) for each in pairwise(ends))
+
+    def _tasks(self, function: Callable[..., Any], others: Sequence["Shards"]) -> Iterator[Any]:
+        shared = _literal([function])  # one copy, with the parameters in it, for all the tasks
+        for k, place in enumerate(self.places):
+            yield _task(_call, shared, place.start, *(each.parts[k] for each in (self, *others)))
+
+
+def read_shards(X: Any, read: Callable[[Any], Any]) -> Shards:
+    """Return a two-dimensional Dask array's blocks of whole rows, each passed through ``read``."""
+    from dask.base import get_scheduler
+
+    if X.numblocks[1] > 1:
+        X = X.rechunk({1: -1})
+    rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
+    if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
+        X = X.rechunk({0: int(rows) + 1})
+    # Workers can spill to disk. This process cannot, so it reads a large array again on each pass.
+    on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
+    keep = on_cluster or X.nbytes < available_bytes() / 2
+    return _collect((_task(read, block) for block in X.to_delayed().ravel()), keep)
+
+
+def _collect(tasks: Iterator[Any], keep: bool = True) -> Shards:
+    import dask
+
+    parts = dask.persist(*tasks) if keep else tuple(tasks)
+    shapes, dtypes = zip(*_compute(*(_task(_describe, part) for part in parts)), strict=True)
+    ends = [0, *accumulate(shape[0] for shape in shapes)]
+    full = [k for k, shape in enumerate(shapes) if shape[0]]
+    places = [slice(ends[k], ends[k + 1]) for k in full]
+    return Shards([parts[k] for k in full], places, (ends[-1], *shapes[0][1:]), dtypes[0])
+
+
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+    import dask
+
+    return dask.delayed(function, pure=False)(*arguments)
+
+
+def _literal(value: Any) -> Any:
+    import dask
+
+    return dask.delayed(value, pure=False, traverse=False)
+
+
+def _compute(*tasks: Any) -> tuple[Any, ...]:
+    import dask
+
+    return dask.compute(*tasks, optimize_graph=False)
+
+
+def _call(shared: list[Callable[..., T]], *arguments: Any) -> T:
+    return shared[0](*arguments)
+
+
+def _fold(combine: Callable[[T, T], T], *terms: T) -> T:
+    return reduce(combine, terms)
+
+
+def _describe(part: Any) -> tuple[tuple[int, ...], Any]:
+    return part.shape, getattr(part, "dtype", None)
+
+
+def _pick(part: Any, rows: Array) -> Array:
+    picked = part[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else part[rows]
+    return picked.toarray() if hasattr(picked, "toarray") else picked

@@ -1,0 +1,54 @@
+"""Score matching for an exponential family, whose loss is coef.gram.coef / 2 + linear.coef."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..data.rows import Rows
+from ..data.statistics import Statistics
+from ..kernels.layout import Array
+from .score_matching import paired_normals
+
+
+@dataclass
+class LinearScores:
+    """The loss for a user's statistics, with noise added to the rows if ``noise_std`` is given."""
+
+    functions: Statistics
+    noise_std: Array | None = None
+    key: int = 0
+
+    def losses(self, coef: Array, rows: Rows) -> Array:
+        """Return each row's loss."""
+        return rows.gather(partial(self._losses, coef))
+
+    def quadratic(self, rows: Rows) -> tuple[Array, Array]:
+        """Return ``gram`` and ``linear`` for the weighted mean."""
+        return rows.reduce(partial(self._sums, rows.total_weight))
+
+    def _losses(self, coef: Array, rows: Rows) -> Array:
+        terms = self._terms(rows)
+        return np.concatenate([((coef @ a) ** 2).sum(axis=1) / 2 + b @ coef for _, a, b in terms])
+
+    def _sums(self, total_weight: float, rows: Rows) -> tuple[Array, Array]:
+        gram, linear = np.zeros((1, 1)), np.zeros(1)
+        for index, slopes, laplacians in self._terms(rows):
+            shares = rows.shares(index, 1.0) / total_weight
+            flat = np.hstack(list(slopes.T * np.sqrt(shares)))
+            gram, linear = gram + flat @ flat.T, linear + shares @ laplacians
+        return gram, linear
+
+    def _terms(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield Jacobians and Laplacians. With noise, Stein's lemma can stand in for the second."""
+        functions, noise_std = self.functions, self.noise_std
+        for index, block in functions.blocks(rows):
+            if noise_std is not None:
+                normal = paired_normals(self.key, index, rows.width, rows.first)
+                block = block + noise_std * normal
+            slopes = functions.finite("jacobian", block)
+            if noise_std is None or functions.functions["laplacian"] is not None:
+                yield index, slopes, functions.finite("laplacian", block)
+            else:
+                yield index, slopes, np.einsum("nki,ni->nk", slopes, normal / noise_std)
