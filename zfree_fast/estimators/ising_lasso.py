@@ -224,8 +224,7 @@ class IsingLasso(Pairwise):
 
 
 def _names(table: Table, marked: Array) -> str:
-    columns = np.flatnonzero(marked)
-    return feedback._listing([table.name(column) for column in columns[:10]], len(columns))
+    return table.listing(np.flatnonzero(marked))
 
 
 def _check_copies(table: Table, rows: Rows, fits: Regressions) -> None:
