@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 
 def loss(X, y, shares, slopes, intercept):
@@ -50,6 +51,7 @@ def path(X, y, weights):
         last = now
 
 
+@threadpool_limits.wrap(1)  # on a busy machine, BLAS threads make L-BFGS-B many times slower
 def chosen(X, y, weights, gamma):
     """Return the penalty and slopes of the point with the least EBIC."""
     n, p = weights.sum(), X.shape[1]
