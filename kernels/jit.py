@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
+from .cache import Cache
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels never allocate, so reference counting is off: on shared arrays it would be an atomic
@@ -22,7 +24,7 @@ def kernel(function: F) -> F:
     """Compile a serial entry point that releases the GIL and is cached on disk."""
     dispatcher = njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in each process
-        dispatcher.enable_caching()
+        dispatcher._cache = Cache(function)
     return cast(F, dispatcher)
 
 

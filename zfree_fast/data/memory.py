@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ..kernels.devices import CPU, Device
 
+_TRIFLING = 1 << 26  # bytes that are not worth the time to ask about
+
 # Where Linux states a limit: the file, the figure's pattern, and its unit in bytes.
 _LIMITS = (
     ("/proc/meminfo", r"(?:MemAvailable|SwapFree): *(\d+)", 1024),
@@ -31,9 +33,18 @@ def available_bytes() -> float:
 
 def require_memory(n_bytes: int, work: str, advice: str, device: Device = CPU) -> None:
     """Raise a `MemoryError` that names some work, its size and what to do, unless it would fit."""
+    if n_bytes < _TRIFLING:
+        return
     need = f"{work} needs about {n_bytes / 1e9:,.1f} GB of memory"
     if device.is_gpu:
         if not device.can_keep(n_bytes // 2):  # that asks for twice as much to be free
             raise MemoryError(f"{need}, which is more than the GPU has free. {advice}")
     elif n_bytes > (available := available_bytes()):
         raise MemoryError(f"{need}, but {available / 1e9:,.1f} GB is available. {advice}")
+
+
+def require_result(shape: tuple[int, ...], cell_bytes: int) -> None:
+    """Do `require_memory` for an array, given what each cell takes while it is being made."""
+    sizes = tuple(map(int, shape))
+    advice = "Ask for fewer rows at a time."
+    require_memory(math.prod(sizes) * cell_bytes, f"A result of shape {sizes}", advice)

@@ -7,7 +7,7 @@ is the same for any number of threads. Rows that are with Dask get one such thre
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Self
 
@@ -15,12 +15,14 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..data.memory import require_result
 from ..data.rows import Rows, slices
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
 from ..models.protocols import Blocking, Energy, Gradients, Sums
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
+_PATIENCE = 0.5  # seconds
 
 
 def available_threads() -> int:
@@ -47,6 +49,7 @@ class Threads:
         wanted = available_threads() if n_threads is None else int(n_threads)
         self.n_threads, self.device = 1 if device.is_gpu else wanted, device
         self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast")
+        self._helpers: list[Future[None]] = []
 
     def __reduce__(self) -> tuple[type[Self], tuple[int]]:
         return type(self), (1,)  # in a task for Dask, whose workers have their own threads
@@ -55,7 +58,9 @@ class Threads:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        # A helper that is compiling a kernel cannot be stopped, so Ctrl-C leaves it to finish.
+        patience = _PATIENCE if isinstance(error, KeyboardInterrupt) else None
+        self._pool.shutdown(wait=not wait(self._helpers, patience).not_done, cancel_futures=True)
         if isinstance(error, MemoryError) and self.device.is_gpu:  # CuPy's message has the size
             error.add_note("Free some GPU memory, use a smaller model or batch, or use the CPU.")
 
@@ -63,6 +68,7 @@ class Threads:
         """Call a function on up to ``n_tasks`` threads, this one too, each with a home task."""
         size = min(self.n_threads, n_tasks)
         helpers = [self._pool.submit(function, k * n_tasks // size) for k in range(1, size)]
+        self._helpers = helpers or self._helpers
         function(0)
         for helper in helpers:
             helper.result()
@@ -118,6 +124,7 @@ class Threads:
         self, function: Callable[[Array, int], Array], rows: Rows, blocking: Blocking, out: Array
     ) -> Array:
         """Fill the host's ``out`` with ``function(block, its first row's number)``."""
+        require_result(out.shape, out.itemsize)  # its pages are not yet in use
         if rows.is_sharded:
             fill = partial(self.for_parts_of(rows)._fill, function, blocking, out[:0].copy())
             out[:] = rows.gather(fill)

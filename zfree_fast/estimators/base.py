@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from ..data.memory import require_memory
 from ..data.tables import Table, read_table
 from ..engines.threads import Threads
 from ..kernels import devices
@@ -46,6 +47,11 @@ class Estimator(BaseEstimator):
 
     def _engine(self) -> Threads:
         return Threads(self.n_threads, devices.named(self.device))
+
+    def _require_memory(self, n_bytes: int, size: str, advice: str) -> None:
+        """Refuse a fit of some size, in words, if it would run out of memory."""
+        work = f"Fitting {type(self).__name__} with {size}"
+        require_memory(n_bytes, work, advice, devices.named(self.device))
 
     def _check_columns(
         self, X: Any, width: int, expected: int | None, check_names: bool = True

@@ -19,7 +19,7 @@ from ..data.units import bits, thresholded, unit_values
 from ..engines.threads import Threads
 from ..kernels.centring import Offsets
 from ..kernels.devices import Device
-from ..kernels.layout import Array
+from ..kernels.layout import Array, padded
 from ..models.precision import working_dtype
 from ..models.protocols import Model
 from ..models.rbm import RBM, pad_layers
@@ -246,6 +246,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             table = self._table(X, width=None)
             subsets, given = self._subsets(table), self._training_rows(table, sample_weight)
             dtype = np.float32 if given.table.dtype == np.float32 else np.float64
+            self._require_room(given.width)
             self.h_samples_ = np.zeros((self.batch_size, self.n_components), dtype)
             rows, full_batch = given, False
             if self._allows_lbfgs(given):
@@ -283,6 +284,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
             else:
                 table = self._table(X, width=None)
                 rows = self._training_rows(table, sample_weight)
+                self._require_room(rows.width)
                 start = self._start(rows, rows.n_counted)
             rates, subsets = self._seen.rates(), self._subsets(table)
             objective = self._objective(table, rows, rates, subsets, engine)
@@ -402,6 +404,12 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryEsti
                     "MinMaxScaler does, or set a threshold with binarize=."
                 )
         return replace(rows, weights=read_weights(sample_weight, len(rows)))
+
+    def _require_room(self, width: int) -> None:
+        units, chains = int(self.n_components), int(self.batch_size)
+        size = f"{width:,} columns, {units:,} hidden units and batches of {chains:,}"
+        n_bytes = 24 * padded(units) * (width + chains) + 8 * chains * padded(width)
+        self._require_memory(n_bytes, size, "Lower n_components or batch_size.")
 
     def _penalty(self) -> float:
         """Return the ``l2`` that one unit of weight bears."""

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.levels import Levels, between_levels, in_levels
+from ..data.memory import require_result
 from ..data.missing import fill_like, fill_table, find_missing
 from ..data.rows import Rows
 from ..data.shards import refuse_dask
@@ -181,7 +182,7 @@ class BinaryModel(Density):
             In the data's two values: 0 and 1 for an RBM, or with ``binarize``.
         """
         whole(1).check("n_samples", n_samples)
-        self._ready()
+        require_result((n_samples, self._ready().width), cell_bytes=16)
         rng = self._generator() if random_state is None else generator(random_state)
         with self._engine() as engine:
             bits = self._sampler(engine, rng)(int(n_samples))

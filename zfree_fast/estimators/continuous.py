@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.memory import require_result
 from ..data.real import read_noise_std, real_rows
 from ..data.rows import Rows
 from ..engines.threads import Threads
@@ -233,7 +234,7 @@ class ContinuousModel(Denoiser, Density):
             In the data's units.
         """
         whole(1).check("n_samples", n_samples)
-        self._ready()
+        require_result((n_samples, len(self._ready().centre)), cell_bytes=32)
         rng = self._generator() if random_state is None else generator(random_state)
         with self._engine() as engine:
             return self._draw(int(n_samples), engine, rng)

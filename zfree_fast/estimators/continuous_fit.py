@@ -67,9 +67,14 @@ class ContinuousEstimator(ContinuousModel, methods.ManyMethods):
 
     l2: Any
     _steadiest = "score_matching"
+    _parameter_bytes = 56  # at the peak of a linear solve
 
     def _training(self, X: Any, sample_weight: ArrayLike | None) -> Training:
         table = self._table(X, width=None)
+        width = self.n_features_in_
+        count = int(getattr(self, "n_components", None) or width)
+        size = f"{count:,} x {width:,} parameters"
+        self._require_memory(self._parameter_bytes * count * width, size, "Use a smaller model.")
         rows = real_rows(table, sample_weight)
         moments = Moments(rows)
         if len(rows) > 2 and not moments.constant.all():  # first, since it explains the errors
@@ -108,6 +113,7 @@ class RidgeEstimator(ContinuousEstimator, methods.TwoSolvers):
     n_iter: int | str
     batch_size: int
     learning_rate: float | str
+    _parameter_bytes = 150
 
     def _objective(self, data: Training, frame: Frame, engine: Threads) -> BatchObjective:
         if self.method == "nce":

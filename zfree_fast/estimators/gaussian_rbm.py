@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from ..data.memory import require_memory
 from ..data.real import Frame, read_arrays
 from ..data.rows import Rows
 from ..engines.threads import Threads
@@ -331,6 +332,8 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
     def _hidden_marginal(self, device: Device, dtype: type[np.floating[Any]]) -> IsingModel:
         """Integrate out the visible units, which leaves an Ising model of the hidden ones."""
         weights, visible, hidden, scale = self._arrays()
+        work = f"Normalising or drawing from {len(hidden):,} hidden units"
+        require_memory(48 * len(hidden) ** 2, work, "Use fewer.")
         overlaps = weights * scale**2 @ weights.T
         own, pairs = overlaps.diagonal(), np.triu(overlaps, 1)
         return from_matrix(pairs + pairs.T, hidden + weights @ visible + own / 2, device, dtype)

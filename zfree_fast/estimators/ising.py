@@ -27,6 +27,7 @@ from .pairwise import Pairwise
 
 _AUTO_STEPS = 2000
 _AUTO_RATE = 0.1
+_PAIR_BYTES = 100  # at a fit's peak, for each entry of the couplings
 
 
 class Ising(Pairwise, BinaryEstimator):
@@ -257,6 +258,8 @@ class Ising(Pairwise, BinaryEstimator):
     def _read_graph(self, table: Table) -> Graph:
         width = self.n_features_in_
         if self.graph is None:
+            advice = "Use fewer columns, or pass a sparse graph."
+            self._require_memory(_PAIR_BYTES * width**2, f"{width:,} columns", advice)
             return CompleteGraph(width)
         return Graph(width, read_graph(self.graph, width, table.names))
 

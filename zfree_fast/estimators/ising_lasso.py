@@ -200,6 +200,8 @@ class IsingLasso(Pairwise):
     def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Table, Rows]:
         refuse_dask(X, "IsingLasso")
         table = self._table(X, width=None)
+        width = self.n_features_in_
+        self._require_memory(48 * width**2, f"{width:,} columns", "Use fewer columns.")
         rows = self._learn_levels(table, category_orders(X))
         return table, replace(rows, weights=read_weights(sample_weight, len(rows))).merged()
 

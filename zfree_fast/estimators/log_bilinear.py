@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.ids import Ids, canonical, read_contexts, read_items
+from ..data.memory import require_result
 from ..data.parameters import read_embeddings
 from ..data.tables import read_weights
 from ..engines.threads import cut
@@ -18,6 +19,7 @@ from ..kernels import devices
 from ..kernels.bilinear import ALL, OWN, SHARED, Pairs
 from ..kernels.layout import Array
 from ..kernels.nce_links import Contrast
+from ..kernels.simd import LANES, PANEL
 from ..models.bilinear import Bilinear, Embeddings
 from ..noise import AliasSampler
 from ..solvers.adagrad import AdagradSteps, Noise
@@ -215,10 +217,11 @@ class LogBilinear(ClassifierMixin, Estimator):
         """
         with self._fitting(afresh=True) as engine:
             pairs, weights = self._learn_ids(X, y, sample_weight)
+            size, n_epochs = self._schedule(len(weights))
+            self._require_room(size)
             counts = np.bincount(pairs.targets, weights, len(self.classes_))
             smoothed, rng = counts + min(1, weights.mean()) / 2, self._generator()
             start, noise = self._start(smoothed, rng), self._noise(counts, smoothed)
-            size, n_epochs = self._schedule(len(weights))
             steps = AdagradSteps(start, pairs, noise, size, engine)
             fraction = self.validation_fraction * self.early_stopping
             stopping = Stopping(n_epochs, fraction, self.n_iter_no_change)
@@ -268,8 +271,8 @@ class LogBilinear(ClassifierMixin, Estimator):
         """
         whole(1).check("k", k)
         model, contexts = self._fitted(X)
-        best = np.empty((len(contexts), min(k, len(self.classes_))), np.int64)
-        chances = np.empty(best.shape)
+        require_result(shape := (len(contexts), min(k, len(self.classes_))), cell_bytes=24)
+        best, chances = np.empty(shape, np.int64), np.empty(shape)
         self._in_blocks(model, contexts, lambda block, at: model.best(block, best[at], chances[at]))
         return TopItems(self.classes_[best], chances)
 
@@ -366,6 +369,14 @@ class LogBilinear(ClassifierMixin, Estimator):
         enough = max(_AUTO_EPOCHS, -(-_AUTO_STEPS * size // n_rows))
         return size, enough if isinstance(self.n_iter, str) else int(self.n_iter)
 
+    def _require_room(self, batch_size: int) -> None:
+        n_ids, width = len(self.classes_) + len(self.contexts_), int(self.n_components)
+        count = 0 if self.method == "softmax" else int(self.n_negatives)
+        size = f"{n_ids:,} ids of width {width:,} and {count:,} negatives"
+        drawn = count * (width + PANEL if self.shared_negatives else batch_size)
+        n_bytes = 20 * ((n_ids + batch_size) * (width + LANES) + drawn)
+        self._require_memory(n_bytes, size, "Lower n_components or n_negatives.")
+
     def _fitted(self, X: Any) -> tuple[Bilinear, Array]:
         check_is_fitted(self)
         self._check_arguments()
@@ -385,7 +396,8 @@ class LogBilinear(ClassifierMixin, Estimator):
 
     def _distributions(self, X: Any, *, as_logs: bool) -> Array:
         model, contexts = self._fitted(X)
-        out = np.empty((len(contexts), len(self.classes_)))
+        require_result(shape := (len(contexts), len(self.classes_)), cell_bytes=8)
+        out = np.empty(shape)
         self._in_blocks(
             model, contexts, lambda block, at: model.fill(block, out[at], as_logs=as_logs)
         )

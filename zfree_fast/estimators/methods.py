@@ -11,7 +11,7 @@ import numpy as np
 from ..data.rows import Rows
 from ..data.shards import refuse_dask
 from ..engines.threads import Threads
-from ..kernels.layout import Array
+from ..kernels.layout import Array, padded
 from ..models.protocols import Energy, Family
 from ..objectives.nce import Contrast, NoiseContrast, Side, WithOffset
 from ..objectives.row_loss import RowLoss
@@ -24,6 +24,7 @@ from .iterative import Iterative
 RULES = COMMON | {"n_negatives": whole(1), "noise": user_noise.RULE.or_else(None)}
 WITHOUT_A_LOSS = "cd", "sml", "self_contrastive"
 FEWEST_DRAWS = 1 << 12  # in a fixed sample, which a model could otherwise learn by heart
+_LBFGS_BYTES = 120  # for each parameter
 _JUDGING_CELLS = 1 << 26  # of the noise that settles NCE's constant after mini-batches
 
 Monitor = tuple[RowLoss[Any], Rows]
@@ -63,9 +64,17 @@ class ManyMethods(Iterative):
         penalty: Penalty,
         engine: Threads,
     ) -> Array:
+        size, advice = (
+            f"{len(start):,} parameters by L-BFGS",
+            "Use a smaller model, or mini-batches.",
+        )
+        self._require_memory(_LBFGS_BYTES * len(start), size, advice)
         if isinstance(objective, RowLoss):
             mean = partial(objective.mean, rows=rows.kept_on(engine.device), engine=engine)
             return self._minimise(family, mean, start, penalty, engine)
+        if not rows.is_sharded:  # each draw has a log q, and at times a log-odds
+            size = f"{objective.n_draws:,} draws of noise"
+            self._require_memory(16 * objective.n_draws, size, "Lower n_negatives.")
         sides = objective.sides(rows, max(objective.n_draws, FEWEST_DRAWS), engine.device)
         return self._contrast(objective, family, start, sides, penalty, engine)
 
@@ -128,6 +137,10 @@ class TwoSolvers(ManyMethods, ABC):
         engine: Threads,
     ) -> list[float]:
         """Return the loss after each epoch, on a fixed sample that is cheap beside an epoch."""
+        if self.method in ("nce", "self_contrastive"):
+            count = steps.batch_size * int(self.n_negatives)
+            size, advice = f"{count:,} draws of noise a step", "Lower n_negatives or batch_size."
+            self._require_memory(16 * count * padded(rows.width), size, advice)
         rng, losses = self._generator(), []
         values = rows.take(rows.shuffled(rng, int(np.clip(len(rows) // 100, 100, 1000))))
         shown, sample = self._monitor(objective, values, rng)

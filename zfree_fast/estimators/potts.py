@@ -192,7 +192,7 @@ class Potts(CategoricalModel, Iterative):
             texts = sequences.as_sequences(X)
             rows = self._learn_table(X) if texts is None else self._learn_sequences(X, texts)
             given, sites = read_weights(sample_weight, len(rows)), self._sites(engine.device)
-            self._require_memory(sites, len(rows))
+            self._require_room(sites, len(rows))
             self.sequence_weights_ = weights = self._reweight(rows.table)
             rows = replace(rows, weights=weights if given is None else weights * given)
             self._rates = sites.rates(rows)
@@ -289,7 +289,7 @@ class Potts(CategoricalModel, Iterative):
             self.positions_ = X.positions.copy()
         return self._gapped(sequences.encode(points, str(self.alphabet_)))
 
-    def _require_memory(self, sites: Sites, n_rows: int) -> None:
+    def _require_room(self, sites: Sites, n_rows: int) -> None:
         """Refuse a fit whose solver or whose result would not fit."""
         widest, size = int(sites.sizes.argmax()), point_size(sites)
         itemsize, n_states = np.dtype(arithmetics(self.tol)[0]).itemsize, int(sites.sizes[widest])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
+from ..data.memory import require_memory
 from ..data.rows import Rows, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
@@ -67,6 +68,8 @@ class Hamiltonian:
         return float(accepted.mean())
 
     def _start(self, n_chains: int) -> Array:
+        n_bytes = 64 * n_chains * (self._model.width + 1)
+        require_memory(n_bytes, f"Running {n_chains:,} chains", "Lower n_chains.")
         return self._scale * self._rng.standard_normal((n_chains, self._model.width))
 
     def draw(self, n_rows: int) -> Array:

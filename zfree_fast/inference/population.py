@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.special import logit, logsumexp, softmax
 
+from ..data.memory import require_memory
 from ..data.rows import Rows, slices
 from ..engines.threads import Threads, cut
 from ..kernels.layout import Array
@@ -62,7 +63,9 @@ class Population:
     ) -> None:
         self._model, self._engine, self._rng, self._beta = model, engine, rng, 0.0
         rows, free = clamps or (np.zeros((1, model.width)), np.ones((1, model.width), bool))
-        device = engine.device
+        device, count = engine.device, size * len(rows)
+        work = f"Running {count:,} chains"
+        require_memory(count * (12 * model.width + 32), work, "Lower n_chains.", device)
         self._base = device.put(base)
         self.states, self._free = (
             np.repeat(device.put(each), size, axis=0) for each in (rows.astype(np.float32), free)

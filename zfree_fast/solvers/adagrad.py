@@ -54,16 +54,9 @@ class AdagradSteps:
     def __init__(
         self, start: Embeddings, pairs: Pairs, noise: Noise, batch_size: int, engine: Threads
     ) -> None:
-        self._pairs, self._engine, self.batch_size, device = (
-            pairs,
-            engine,
-            batch_size,
-            engine.device,
-        )
-        self._noise, (self._n_items, self._width) = (
-            noise._replace(table=device.put(noise.table)),
-            start.items.shape,
-        )
+        self._pairs, self._engine, self.batch_size = pairs, engine, batch_size
+        (self._n_items, self._width), device = start.items.shape, engine.device
+        self._noise = noise._replace(table=device.put(noise.table))
         self._kept = None  # on a GPU that has room, a copy of the pairs
         if device.can_keep(pairs.contexts.nbytes + pairs.targets.nbytes):
             self._kept = Pairs(*map(device.put, pairs))

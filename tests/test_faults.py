@@ -1,0 +1,264 @@
+"""Forks, threads, caches, Ctrl-C, huge offsets and huge requests, for every estimator."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+
+import zfree_fast as zf
+from zfree_fast.engines.threads import Threads
+from zfree_fast.kernels import normal
+
+from .reference.ridges import normals
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+rng = np.random.default_rng(0)
+BITS = ((rng.random((3000, 40)) < 0.2) ^ (rng.random((3000, 1)) < 0.5)).astype(np.uint8)
+REALS = rng.laplace(size=(3000, 6))
+IDS = rng.integers(30, size=(3000, 2))
+SETTINGS = {"n_threads": 2, "random_state": 0}
+CASES = {
+    type(model).__name__: (model.set_params(**SETTINGS), *data)
+    for model, *data in [
+        (zf.Ising(), BITS),
+        (zf.IsingLasso(), BITS[:, :12]),
+        (zf.BernoulliRBM(8, n_iter=2), BITS),
+        (zf.Potts(), IDS % 5),
+        (zf.GaussianMRF(method="nce"), REALS),
+        (zf.GaussianRBM(3, max_iter=20), REALS),
+        (zf.ProductOfExperts(), REALS),
+        (zf.ExponentialFamily(np.square), REALS),
+        (zf.LogBilinear(4, n_iter=1), IDS, IDS[:, 0] // 2),
+    ]
+}
+every = pytest.mark.parametrize("name", CASES)
+posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork or signals")
+
+
+def score(name):
+    model, *data = CASES[name]
+    return clone(model).fit(*data).score(*data)
+
+
+@pytest.fixture(scope="module")
+def scores():
+    return list(map(score, CASES))
+
+
+def test_the_cases_cover_every_estimator():
+    assert set(CASES) == {name for name in zf.__all__ if hasattr(getattr(zf, name), "fit")}
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_fitting_after_a_fork(scores):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(score, CASES).get(timeout=200) == scores
+
+
+def test_fitting_from_several_threads(scores):
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(score, [*CASES] * 2)) == scores * 2
+
+
+@every
+def test_a_parallel_grid_search(scores, name):
+    model, *data = CASES[name]
+    grid = {"gamma" if name == "IsingLasso" else "l2": [0.5, 5]}
+    searches = (GridSearchCV(model, grid, cv=2, refit=False, n_jobs=n) for n in (1, 2))
+    serial, parallel = (each.fit(*data).cv_results_["mean_test_score"] for each in searches)
+    assert np.isfinite(serial).all()
+    np.testing.assert_allclose(parallel, serial, rtol=1e-6)
+
+
+LOSS = """
+import sys, numpy as np, zfree_fast
+from zfree_fast.kernels.nce import given_scores as kernel
+print("ready", flush=True), input()
+scores = np.zeros(1, sys.argv[1]), np.zeros((1, 3), sys.argv[1])
+print(round(zfree_fast.losses.ranking_nce_from_scores(*scores, *scores)[0], 4))
+print(len(kernel.stats.cache_misses))
+"""
+
+
+def losses_at_once(dtypes, folder, **environment):
+    """Return each process's loss, and how many times it compiled."""
+    options = {"cwd": folder, "env": os.environ | environment, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    children = [
+        subprocess.Popen([sys.executable, "-c", LOSS, x], **options, **pipes) for x in dtypes
+    ]
+    assert all(child.stdout.readline() == "ready\n" for child in children)
+    for child in children:
+        print(file=child.stdin, flush=True)
+    return [child.communicate()[0].split() for child in children]
+
+
+def test_processes_fill_a_cold_cache_together(tmp_path):
+    place = {"folder": Path(__file__).parents[1], "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert {loss for loss, _ in losses_at_once("fdf", **place)} == {"1.3863"}
+    assert losses_at_once("fd", **place) == [["1.3863", "0"]] * 2
+    # No index is shared by two versions, so there was nothing to race for.
+    assert len(list(tmp_path.rglob("*.nbi"))) == len(list(tmp_path.rglob("*.nbc"))) > 1
+
+
+def test_an_install_with_nowhere_to_write(tmp_path):
+    """Permissions do not stop root, so a file stands where each folder would be made."""
+    package = tmp_path / "zfree_fast"
+    shutil.copytree(Path(zf.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (blocked := package / "kernels" / "__pycache__").touch()
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked / "below"))
+    assert losses_at_once("d", tmp_path, **homes) == [["1.3863", "1"]]
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def long_work(name):
+    """Return an estimator, and data that would keep it busy for much longer than a second."""
+    rng, endless = np.random.default_rng(0), {"tol": 0, "max_iter": 10**6}
+    bits, ids = (
+        rng.integers(2, size=(3000, 1500), dtype=np.uint8),
+        rng.integers(20, size=(3000, 150)),
+    )
+    arguments, *data = {
+        "Ising": (endless | {"method": "sml", "n_gibbs_steps": 10**5}, bits),
+        "IsingLasso": ({}, bits),
+        "BernoulliRBM": ({"n_components": 1000, "n_iter": 10**6}, bits),
+        "Potts": (endless, ids),
+        "GaussianMRF": (endless | {"n_negatives": 300}, ids[:, :60]),
+        "GaussianRBM": (endless | {"n_components": 500, "solver": "lbfgs"}, ids),
+        "ProductOfExperts": (endless | {"n_components": 1000, "solver": "lbfgs"}, ids),
+        "ExponentialFamily": (endless | {"n_negatives": 200}, ids[:, :30]),
+        "LogBilinear": ({"n_iter": 10**6, "early_stopping": False}, ids, ids[:, 0]),
+    }[name]
+    return clone(CASES[name][0]).set_params(**arguments), data
+
+
+@posix
+@every
+def test_ctrl_c_is_answered_and_leaves_no_fit(scores, name):
+    """The delay is in processor time, so a busy machine cannot fail it."""
+    (model, data), sent = long_work(name), []
+
+    def press():
+        sent.append(time.process_time())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before, timer = set(vars(model)), threading.Timer(0.7, press)
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(*data)
+    finally:
+        timer.cancel()
+    assert time.process_time() - sent[0] < model.n_threads * 1.0
+    assert set(vars(model)) == before
+
+
+def test_ctrl_c_does_not_wait_for_a_helper_that_cannot_stop():
+    started, released = threading.Event(), threading.Event()
+
+    def work(home):
+        if home:
+            started.set()
+            released.wait()
+        else:
+            started.wait()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Threads(2) as engine:
+        engine.together(work, 2)
+    released.set()
+
+
+@every
+def test_a_fit_that_fails_late_changes_nothing(name, monkeypatch):
+    def fail(*_):
+        raise OSError
+
+    model, *data = CASES[name]
+    fitted, fresh = clone(model).fit(*data), clone(model)
+    before = fitted.score(*data)
+    with monkeypatch.context() as patch:
+        patch.setattr(Threads, "__exit__", fail)  # after every attribute has been set
+        for each in fitted, fresh:
+            with pytest.raises(OSError):  # noqa: PT011
+                each.fit(data[0][:999, :1], *(y[:999] for y in data[1:]))
+    assert fitted.score(*data) == before
+    with pytest.raises(NotFittedError):
+        fresh.score(*data)
+
+
+def test_rows_past_2_to_the_31_cells(rng):
+    """Pages of zeros that are never written take no memory."""
+    small = rng.integers(2, size=(50, 8192), dtype=np.uint8)
+    X, weights = np.zeros((2**18 + 50, 8192), np.uint8), np.zeros(2**18 + 50)
+    X[-50:], weights[-50:] = small, 1
+    fits = (zf.BernoulliRBM(2, n_iter=1, random_state=0) for _ in range(2))
+    far, near = next(fits).fit(X, sample_weight=weights), next(fits).fit(small, sample_weight=1)
+    np.testing.assert_allclose(far.components_, near.components_, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 5)], ids=["shared", "own"])
+def test_items_past_2_to_the_31_cells(rng, shape):
+    small, first = rng.standard_normal((9, 1024), np.float32) / 30, 2**21
+    table, zeros = np.zeros((first + 9, 1024), np.float32), np.zeros(first + 9, np.float32)
+    table[first:], queries, ids = small, small[:4], (np.arange(4), rng.integers(9, size=shape))
+    near = zf.losses.ranking_nce(queries, small, zeros[:9], *ids, zeros[:9], sparse=True)
+    far = zf.losses.ranking_nce(
+        queries, table, zeros, *(x + first for x in ids), zeros, sparse=True
+    )
+    assert far[0] == near[0]
+    np.testing.assert_array_equal(far[1][1][1], near[1][1][1])
+
+
+def test_draws_past_2_to_the_31():
+    expected = normals(7, 2**34, np.arange(1), np.arange(64))[0]
+    np.testing.assert_allclose(normal.stream(7, 2**40, 2**40 + 64), expected, atol=1e-12)
+
+
+WIDE = np.broadcast_to(np.uint8([[0], [1]]), (2, 10**6))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "X"),
+    [
+        *((name, {}, WIDE) for name in ("Ising", "IsingLasso", "GaussianMRF", "ProductOfExperts")),
+        *((name, {"n_components": 10**11}, None) for name in CASES if "RBM" in name),
+        ("LogBilinear", {"n_components": 10**11}, None),
+        ("LogBilinear", {"n_negatives": 10**11}, None),
+        ("BernoulliRBM", {"batch_size": 10**11}, None),
+        ("Ising", {"method": "nce", "n_negatives": 10**10}, None),
+        ("GaussianMRF", {"n_negatives": 10**10}, None),
+        ("ExponentialFamily", {"n_negatives": 10**10}, None),
+        ("Potts", {}, ["ACDEFGHIKL" * 5000] * 2),
+    ],
+)
+def test_a_fit_too_large_for_memory_is_refused_with_its_size(name, arguments, X):
+    model, *data = CASES[name]
+    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
+        clone(model).set_params(**arguments).fit(*data if X is None else [X])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if hasattr(CASES[name][0], "sample")])
+def test_too_many_draws_are_refused_with_their_size(name):
+    model, X = CASES[name]
+    with pytest.raises(MemoryError, match=r"shape \(1000000000000, \d+\) needs about"):
+        clone(model).fit(X).sample(10**12)
+
+
+def test_too_many_chains_are_refused_with_their_size():
+    for model in zf.Ising().fit(BITS), zf.ProductOfExperts(7, max_iter=9).fit(REALS):
+        with pytest.raises(MemoryError, match="1,000,000,000,000 chains needs about"):
+            model.log_partition(n_chains=10**12)
