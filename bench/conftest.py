@@ -1,14 +1,21 @@
-"""The `race` fixture, which times the project and a peer side by side, and the shared data."""
+"""The `race` fixture, which times the project and a peer side by side, and the shared data.
+
+A benchmark's ``row`` mark names it in the report. All that it measures goes into its ``extra_info``,
+and so into the JSON that `bench.report` reads.
+"""
 
 import statistics
 import time
+from importlib import metadata
 
 import numpy as np
 import pytest
 
 from tests import datasets
+from zfree_fast.engines.threads import available_threads
 
 RESULTS, REMARKS = [], []
+LIBRARIES = "numba", "numpy", "scikit-learn", "torch", "gensim", "dask"
 
 
 def seconds(call):
@@ -17,17 +24,33 @@ def seconds(call):
     return time.perf_counter() - start
 
 
+def pytest_benchmark_update_machine_info(machine_info):
+    installed = {each.name: each.version for each in metadata.distributions()}
+    machine_info["libraries"] = {name: installed[name] for name in LIBRARIES if name in installed}
+    machine_info["threads"] = available_threads()
+
+
 @pytest.fixture
-def race(benchmark, request):
+def info(benchmark, request):
+    """Return the benchmark's ``extra_info``, with its label."""
+    mark, spec = request.node.get_closest_marker("row"), getattr(request.node, "callspec", None)
+    label = mark.args[0].format(**spec.params if spec else {}) if mark else request.node.name
+    benchmark.extra_info["label"] = label
+    return benchmark.extra_info
+
+
+@pytest.fixture
+def race(benchmark, info, request):
     """Time ``ours`` against the fastest of ``peers``, which map a setting's name to a call.
 
     Every call runs first as a warm-up, and ``agree(our answer, theirs)`` asserts on each answer.
     The best of ``trials`` calls picks the peer's setting. The two sides then take turns, so that a
-    change in the machine's load reaches both.
+    change in the machine's load reaches both. ``work`` is the float32 ``operations`` that our method
+    needs, with a multiply-add as one, or the bytes of ``traffic`` to and from memory, or both.
     """
 
-    def run(ours, peers, agree, *, target=None, rounds=7, trials=3):
-        answer, tried, times = ours(), {}, []
+    def run(ours, peers, agree, *, target=None, rounds=7, trials=3, **work):
+        answer, tried, times, alone = ours(), {}, [], []
         for name, peer in peers.items():
             start, theirs = time.perf_counter(), peer()
             tried[name] = min([time.perf_counter() - start, *map(seconds, [peer] * (trials - 1))])
@@ -37,20 +60,30 @@ def race(benchmark, request):
         def peers_turn():
             times.append(seconds(peers[best]))
             time.sleep(0.3)  # the peer's idle threads spin for a while
-            ours()  # ours too starts with its data in cache
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("OMP_NUM_THREADS", "1")
+                ours()  # ours too starts with its data in cache
+                alone.append(seconds(ours))
+            ours()
 
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
         mine, theirs = benchmark.stats["median"], statistics.median(times)
-        benchmark.extra_info.update(peer=best, peer_median=theirs, target=target, tried=tried)
+        info.update(peer=best, peer_median=theirs, target=target, tried=tried, **work)
+        info.update(one_thread=statistics.median(alone))
         RESULTS.append((request.node.name, mine, theirs, target, best))
 
     return run
 
 
 @pytest.fixture
-def report(request):
-    """Add a line to the summary."""
-    return lambda text: REMARKS.append(f"{request.node.name:42} {text}")
+def report(info):
+    """Add a remark. The test must also time something with ``benchmark``."""
+
+    def add(text):
+        info.setdefault("remarks", []).append(text)
+        REMARKS.append(f"{info['label']}: {text}")
+
+    return add
 
 
 def pytest_terminal_summary(terminalreporter):

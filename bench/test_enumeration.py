@@ -36,6 +36,7 @@ def blocked_log_partition(part, convert, weights, visible, hidden, n_low):
     return logsumexp(parts + high @ hidden[n_low:])
 
 
+@pytest.mark.row("exact log Z, 112 x 23 RBM")
 def test_exact_log_partition(race):
     arrays = parameters(random_rbm(np.random.default_rng(0), 112, 23, 0.5))
     torch.compiler.reset()
@@ -71,6 +72,7 @@ def torch_blocks(sites, states, rows, couplings, fields):
     return torch.logsumexp(scores, dim=2).sum() - (bits * (outer + pull / 2)).sum()
 
 
+@pytest.mark.row("loss for 24 blocks of 8 bits, {dtype}")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_blocks_of_eight(race, dtype):
     """Loss and gradient on 8,192 rows of 100 spins, with 24 blocks that overlap by half."""

@@ -3,26 +3,39 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from .conftest import seconds
+
 SCRIPT = """
 import numpy as np
-from zfree_fast import BernoulliRBM, Ising
-{kind}(method={method!r}, random_state=0).fit(np.random.default_rng(0).random((200, 12)) < 0.3)
+from zfree_fast import *
+X = np.random.default_rng(0).laplace(size=(200, 12))
+bits, ids = X > 0.5, (X > 0) + 2 * (X > 1)
+{}
 """
+FITS = {
+    "the import alone": "",
+    "`Ising`": "Ising().fit(bits)",
+    "`Ising` by SML": "Ising(method='sml').fit(bits)",
+    "`IsingLasso`": "IsingLasso().fit(bits)",
+    "`BernoulliRBM`": "BernoulliRBM().fit(bits)",
+    "`BernoulliRBM` by pseudolikelihood": "BernoulliRBM(method='pseudolikelihood').fit(bits)",
+    "`Potts`": "Potts().fit(ids)",
+    "`GaussianRBM`": "GaussianRBM().fit(X)",
+    "`ProductOfExperts`": "ProductOfExperts().fit(X)",
+    "`LogBilinear`": "LogBilinear().fit(ids[:, 1:], ids[:, 0])",
+}
 
 
-@pytest.mark.parametrize("cache", ["cold", "cached"])
-@pytest.mark.parametrize("method", ["pseudolikelihood", "sml"])
-@pytest.mark.parametrize("kind", ["Ising", "BernoulliRBM"])
-def test_first_fit(benchmark, tmp_path, kind, method, cache):
-    command = [sys.executable, "-c", SCRIPT.format(kind=kind, method=method)]
-
-    def run():
-        subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
-
-    if cache == "cached":
-        run()
-    benchmark.pedantic(run, rounds=1 if cache == "cold" else 3)
-    assert any(tmp_path.rglob("*.nbi"))
+@pytest.mark.row("{name}")
+@pytest.mark.parametrize("name", FITS)
+def test_first_fit(benchmark, info, tmp_path, name):
+    command = [sys.executable, "-c", SCRIPT.format(FITS[name])]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    run = partial(subprocess.run, command, env=environment, check=True)
+    info["cold"] = seconds(run)
+    benchmark.pedantic(run, rounds=3)
+    assert any(tmp_path.rglob("*.nbi")) == bool(FITS[name])

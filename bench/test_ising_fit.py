@@ -1,16 +1,20 @@
-"""`Ising().fit` against node-wise logistic regression on one thread."""
+"""`Ising().fit` against node-wise logistic regression on one thread, and its loss against PyTorch."""
 
 from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from tests import datasets
-from zfree_fast import Ising
+from tests.cases import parameters, random_ising
+from zfree_fast import Ising, losses
+
+from .test_rbm_losses import torch_mean
 
 
 def nodewise(X, others, solver):
@@ -29,9 +33,9 @@ def digits():
     return X[:, X.sum(axis=0) >= 10]
 
 
-@pytest.mark.parametrize("n_threads", [None, 1])
+@pytest.mark.row("`Ising` fit, {name}")
 @pytest.mark.parametrize("name", ["epi", "news", "digits"])
-def test_ising_fit(race, name, n_threads):
+def test_ising_fit(race, name):
     X = (digits() if name == "digits" else datasets.load(name)).astype(np.float64)
     optimum = datasets.ISING_OPTIMA.get(name) or Ising(tol=1e-9).fit(X).loss_curve_[-1]
 
@@ -46,7 +50,32 @@ def test_ising_fit(race, name, n_threads):
         for solver in ("lbfgs", "liblinear", "newton-cholesky")
         for kind, others in inputs.items()
     }
-    target = 20 if name in datasets.ISING_OPTIMA and n_threads is None else None
-    race(
-        partial(Ising(n_threads=n_threads).fit, X), peers, agree, target=target, rounds=7, trials=1
-    )
+    target = 20 if name in datasets.ISING_OPTIMA else None
+    race(partial(Ising().fit, X), peers, agree, target=target, rounds=7, trials=1)
+
+
+def torch_sum(rows, couplings, fields):
+    logits = torch.addmm(fields, rows, couplings)
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, rows, reduction="sum")
+
+
+@pytest.mark.row("Ising pseudolikelihood, 100,000 x 100")
+def test_ising_loss(race):
+    rng = np.random.default_rng(0)
+    X, arrays = rng.random((100_000, 100)) < 0.5, parameters(random_ising(rng, 100, 0.1), "float32")
+    rows, tensors = torch.tensor(X).float(), [torch.tensor(x, requires_grad=True) for x in arrays]
+    torch.compiler.reset()
+    modes = {"eager": torch_sum, "compiled": torch.compile(torch_sum, dynamic=False)}
+    peers = {
+        f"PyTorch {mode}, {chunk} rows a call": partial(torch_mean, function, rows, tensors, chunk)
+        for mode, function in modes.items()
+        for chunk in (2000, 10_000)
+    }
+
+    def agree(ours, theirs):
+        assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
+        tied = theirs[1][0] + theirs[1][0].T
+        np.testing.assert_allclose(np.triu(ours[1][0], 1), np.triu(tied, 1), atol=1e-4)
+
+    ours = partial(losses.ising_pseudolikelihood, X, *arrays)
+    race(ours, peers, agree, rounds=15, operations=2 * X.size * X.shape[1])

@@ -1,6 +1,5 @@
 """`LogBilinear.fit` against gensim's CBOW, against its own softmax, and by vocabulary size."""
 
-import time
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tests import datasets
 from zfree_fast import AliasSampler, LogBilinear
 
+from .conftest import seconds
+
 N_WORDS, N_TOKENS = 50_000, 200_000
 
 
@@ -18,11 +19,12 @@ def zipf(n_items, size):
     return AliasSampler(1 / np.arange(1, n_items + 1)).sample(size, 0)
 
 
+@pytest.mark.row("`LogBilinear` fit, {count} {sharing} negatives")
 @pytest.mark.parametrize(
     ("sharing", "count"),
     [("own", 5), ("own", 64), ("own", 256), ("shared", 64), ("shared", 256), ("shared", 1024)],
 )
-def test_against_gensim(race, report, benchmark, sharing, count):
+def test_against_gensim(race, sharing, count):
     """Each side predicts every token from two words on either side.
 
     It takes gensim's usual five epochs, or fewer with many negatives.
@@ -40,7 +42,6 @@ def test_against_gensim(race, report, benchmark, sharing, count):
         shared_negatives=shared,
         n_iter=epochs,
         early_stopping=False,
-        n_threads=2,
     )
 
     def agree(ours, theirs):  # different losses, but the same work
@@ -48,11 +49,14 @@ def test_against_gensim(race, report, benchmark, sharing, count):
         assert len(ours.classes_) == len(peer.wv)
 
     peers = {"gensim CBOW": partial(peer.train, sentences, total_words=N_TOKENS, epochs=epochs)}
-    race(partial(model.fit, X, tokens), peers, agree, target=8 if shared else 2, rounds=3, trials=1)
-    rate = epochs * N_TOKENS * (count + 1) / benchmark.stats["median"]
-    report(f"{rate / 1e6:.0f} million candidates a second")
+    work = (
+        3 * epochs * N_TOKENS * (count + 1) * 128
+    )  # a score, and the gradients by its two factors
+    options = {"target": 8 if shared else 2, "rounds": 3, "trials": 1, "operations": work}
+    race(partial(model.fit, X, tokens), peers, agree, **options)
 
 
+@pytest.mark.row("`LogBilinear` fit, WikiText-2")
 def test_wikitext(race, report):
     X, y, *held_out = datasets.wikitext()
 
@@ -61,22 +65,27 @@ def test_wikitext(race, report):
         report(f"perplexity {sampled:.1f} by ranking NCE, {exact:.1f} by softmax")
         assert sampled < 1.05 * exact
 
-    peers = {"softmax": partial(LogBilinear(method="softmax", random_state=0).fit, X, y)}
+    peers = {
+        "its own full softmax": partial(LogBilinear(method="softmax", random_state=0).fit, X, y)
+    }
     race(
         partial(LogBilinear(random_state=0).fit, X, y), peers, agree, target=10, rounds=1, trials=1
     )
 
 
-@pytest.mark.parametrize("n_items", [10**4, 10**5, 10**6])
-@pytest.mark.parametrize("shared", [False, True], ids=["own", "shared"])
-def test_step_by_vocabulary(report, shared, n_items):
+@pytest.mark.row("`LogBilinear` step of 1,024 rows, 64 {sharing} negatives")
+@pytest.mark.parametrize("sharing", ["own", "shared"])
+def test_step_by_vocabulary(benchmark, report, sharing):
     """The extra time of four more epochs, so that setting up does not count."""
-    tokens, times = zipf(n_items, (N_TOKENS, 4)), {}
-    settings = {"n_negatives": 64, "shared_negatives": shared, "batch_size": 1024}
-    model = LogBilinear(128, classes=np.arange(n_items), early_stopping=False, **settings)
-    for n_iter in (1, 5) * 3:
-        start = time.perf_counter()
-        model.set_params(n_iter=n_iter).fit(tokens[:, 1:], tokens[:, 0])
-        times[n_iter] = min(times.get(n_iter, np.inf), time.perf_counter() - start)
-    assert model.n_iter_ == 5
-    report(f"{(times[5] - times[1]) / 4 / N_TOKENS * 1024 * 1e3:.2f} ms a step")
+    settings = {"n_negatives": 64, "shared_negatives": sharing == "shared", "batch_size": 1024}
+
+    def measure(n_items):
+        tokens, times = zipf(n_items, (N_TOKENS, 4)), {}
+        model = LogBilinear(128, classes=np.arange(n_items), early_stopping=False, **settings)
+        for n_iter in (1, 5) * 2:
+            fit = partial(model.set_params(n_iter=n_iter).fit, tokens[:, 1:], tokens[:, 0])
+            times[n_iter] = min(times.get(n_iter, np.inf), seconds(fit))
+        assert model.n_iter_ == 5
+        return f"{(times[5] - times[1]) / 4 / N_TOKENS * 1024e3:.1f} ms with {n_items:,} items"
+
+    report(benchmark.pedantic(lambda: ", ".join(measure(10**power) for power in (4, 5, 6))))

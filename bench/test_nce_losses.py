@@ -11,6 +11,8 @@ from torch.nn.functional import embedding
 
 from zfree_fast import AliasSampler, losses
 
+from .conftest import seconds
+
 N_ROWS, WIDTH = 4096, 128
 
 
@@ -71,24 +73,36 @@ def agree(ours, theirs):
         assert (torch.from_dlpack(mine) - other).norm() < 1e-4 * other.norm()
 
 
+def work(arrays):
+    """Count three products, a read of each item that is named, and a write of every gradient."""
+    queries, items, _, positives, negatives, _ = arrays
+    named = len(np.union1d(positives, negatives))
+    return {
+        "operations": 3 * queries.size * (negatives.shape[-1] + 1),
+        "traffic": items[0].nbytes * (named + len(items)),
+    }
+
+
+@pytest.mark.row("ranking NCE, {count} own negatives")
 @pytest.mark.parametrize("count", [64, 256])
 def test_own_negatives(race, count):
     arrays = problem(50_000, (N_ROWS, count))
-    race(
-        partial(losses.ranking_nce, *arrays), torch_peers(OWN, arrays), agree, target=10, rounds=11
-    )
+    ours, peers = partial(losses.ranking_nce, *arrays), torch_peers(OWN, arrays)
+    race(ours, peers, agree, target=10, rounds=11, **work(arrays))
 
 
+@pytest.mark.row("ranking NCE, 1,024 shared negatives")
 def test_shared_negatives(race):
     arrays = problem(50_000, 1024)
     peers = torch_peers({"matrix product": shared_loss}, arrays)
-    race(partial(losses.ranking_nce, *arrays), peers, agree, target=1, rounds=11)
+    race(partial(losses.ranking_nce, *arrays), peers, agree, target=1, rounds=11, **work(arrays))
 
 
-def test_extra_memory(report):
+@pytest.mark.row("ranking NCE, 256 own negatives: memory beyond the gradients")
+def test_extra_memory(benchmark, report):
     """The peak of live allocations, less the gradients that every version returns."""
     arrays = problem(50_000, (N_ROWS, 256))
-    outputs = sum(each.nbytes for each in losses.ranking_nce(*arrays)[1])
+    outputs = sum(each.nbytes for each in benchmark(losses.ranking_nce, *arrays)[1])
     tracemalloc.start()
     losses.ranking_nce(*arrays)
     peaks = {"ours": tracemalloc.get_traced_memory()[1]}
@@ -101,15 +115,20 @@ def test_extra_memory(report):
         peaks[name] = max(
             accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns()))
         )
-    for name, peak in peaks.items():
-        assert peak >= outputs
-        report(f"{name}: {(peak - outputs) / 1e6:.0f} MB beyond the gradients")
+    assert min(peaks.values()) >= outputs
+    ours, least = peaks.pop("ours") - outputs, min(peaks.values()) - outputs
+    report(f"{ours / 1e6:.0f} MB, against PyTorch's least of {least / 1e6:.0f} MB")
 
 
-@pytest.mark.parametrize("n_items", [10**4, 10**5, 10**6])
-@pytest.mark.parametrize("shape", [(N_ROWS, 64), 1024], ids=["own", "shared"])
-def test_sparse_loss_by_vocabulary(benchmark, report, shape, n_items):
-    arrays = problem(n_items, shape)
-    _, (_, (rows, _), _) = benchmark(losses.ranking_nce, *arrays, sparse=True)
-    assert np.isin(arrays[3], rows).all()
-    report(f"{benchmark.stats['median'] * 1e3:.1f} ms, {len(rows)} items touched")
+@pytest.mark.row("ranking NCE with sparse gradients, {sharing} negatives")
+@pytest.mark.parametrize(("sharing", "shape"), [("64 own", (N_ROWS, 64)), ("1,024 shared", 1024)])
+def test_sparse_loss_by_vocabulary(benchmark, report, sharing, shape):
+    def measure(n_items):
+        arrays = problem(n_items, shape)
+        loss = partial(losses.ranking_nce, *arrays, sparse=True)
+        assert np.isin(arrays[3], loss()[1][1][0]).all()
+        return (
+            f"{np.median([seconds(loss) for _ in range(15)]) * 1e3:.1f} ms with {n_items:,} items"
+        )
+
+    report(benchmark.pedantic(lambda: ", ".join(measure(10**power) for power in (4, 5, 6))))

@@ -15,6 +15,7 @@ def peer_fit(X, batch_size, threads):
         return neural_network.BernoulliRBM(batch_size=batch_size, random_state=0).fit(X)
 
 
+@pytest.mark.row("`BernoulliRBM` fit, {values} {dtype}, batches of {batch_size}")
 @pytest.mark.parametrize(
     ("values", "dtype", "batch_size", "target"),
     [

@@ -35,6 +35,7 @@ def agree(ours, theirs):
         assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
 
 
+@pytest.mark.row("RBM {method}, 1,024 x 784 x 256")
 @pytest.mark.parametrize("method", LINKS)
 def test_rbm_loss(race, binary_mnist, method):
     X, rng = binary_mnist[:1024].astype(np.float32), np.random.default_rng(0)
@@ -51,4 +52,5 @@ def test_rbm_loss(race, binary_mnist, method):
         for chunk in (8, 16, 32)
     }
     ours = partial(getattr(losses, f"rbm_{method}"), X, arrays[0].T, *arrays[1:])
-    race(ours, peers, agree, target=25, rounds=15)
+    work = 7 * X.size * 256  # for each pair of hidden units, four forward and ten backward
+    race(ours, peers, agree, target=25, rounds=15, operations=work)

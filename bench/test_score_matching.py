@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import softplus
 
 from zfree_fast.data.rows import Rows
-from zfree_fast.engines.threads import Threads
+from zfree_fast.engines.threads import Threads, available_threads
 from zfree_fast.models.ridges import HIDDEN_UNIT, RidgeModel
 from zfree_fast.objectives.score_matching import ScoreMatching
 
@@ -75,7 +75,8 @@ def agree(ours, theirs):
         assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
 
 
-@pytest.mark.parametrize("laplacian", ["autograd", "closed_form"])
+@pytest.mark.row("score matching, 20,000 x 64 x 128, {laplacian} Laplacian")
+@pytest.mark.parametrize("laplacian", ["autograd", "closed-form"])
 def test_score_matching(race, laplacian):
     X, arrays = problem()
     tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
@@ -94,5 +95,9 @@ def test_score_matching(race, laplacian):
     }
     slow = laplacian == "autograd"
     options = {"target": 20, "trials": 1} if slow else {"target": 2, "rounds": 15}
-    with Threads() as engine:
-        race(partial(our_mean, Rows(X), arrays, engine), peers, agree, **options)
+    with Threads() as pool, Threads(1) as single:  # a fit keeps its threads between iterations
+
+        def ours():
+            return our_mean(Rows(X), arrays, pool if available_threads() > 1 else single)
+
+        race(ours, peers, agree, operations=5 * X.size * RIDGES, **options)
