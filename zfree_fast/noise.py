@@ -50,14 +50,19 @@ class AliasSampler:
 
     def __init__(self, q: ArrayLike) -> None:
         weights = _read_masses(q, "q")
-        shares, size = weights / weights.max(), len(weights)
-        masses = np.zeros(1 << (size - 1).bit_length(), np.int64)
-        masses[:size] = np.maximum(shares * (2.0**MASS_BITS / shares.sum()), weights > 0)
+        shares = weights / weights.max()
+        masses = np.maximum(shares * (2.0**MASS_BITS / shares.sum()), weights > 0).astype(np.int64)
         masses[masses.argmax()] += (1 << MASS_BITS) - masses.sum()
+        self._spread(masses)
+
+    def _spread(self, masses: Array) -> None:
+        """Build the table from each item's whole share of ``2 ** MASS_BITS``."""
+        self._masses = masses
         with np.errstate(divide="ignore"):
-            self._log_q = np.log(masses[:size] / 2.0**MASS_BITS)
-        self._table = np.empty_like(masses)
-        fill_table(masses, np.empty_like(masses), self._table)
+            self._log_q = np.log(masses / 2.0**MASS_BITS)
+        padded = np.pad(masses, (0, (1 << (len(masses) - 1).bit_length()) - len(masses)))
+        self._table = np.empty_like(padded)
+        fill_table(padded, np.empty_like(padded), self._table)
 
     @classmethod
     def uniform(cls, n_items: int) -> Self:
