@@ -12,6 +12,7 @@ from .estimators.gaussian_mrf import GaussianMRF
 from .estimators.gaussian_rbm import GaussianRBM
 from .estimators.ising import Ising
 from .estimators.ising_lasso import IsingLasso
+from .estimators.loading import load
 from .estimators.log_bilinear import LogBilinear
 from .estimators.potts import Potts
 from .estimators.product_of_experts import ProductOfExperts
@@ -30,6 +31,7 @@ __all__ = [
     "Potts",
     "ProductOfExperts",
     "image_windows",
+    "load",
     "losses",
     "read_alignment",
 ]

@@ -13,6 +13,8 @@ from ..data.memory import require_memory
 from ..data.tables import Table, read_table
 from ..engines.threads import Threads
 from ..kernels import devices
+from ..saving.archive import FilePath
+from . import storing
 from .arguments import Rule
 
 
@@ -40,6 +42,19 @@ class Estimator(BaseEstimator):
     n_threads: int | None
     random_state: Any
     verbose: int
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one ``.npz`` file, for `zfree_fast.load` in any later release.
+
+        The file has no pickle. If saving fails, an earlier file of that name is left as it was.
+        Arguments that are code, such as ``statistics``, are left out: pass them again to `load`.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file's name, to which no suffix is added.
+        """
+        storing.save(self, path)
 
     def _check_arguments(self) -> None:
         for name, rule in self._rules.items():

@@ -19,6 +19,10 @@ class Known(NamedTuple):
     parameters: bytes
     settings: bytes
 
+    def is_of(self, arrays: tuple[Array, ...]) -> bool:
+        """Return whether it is still the partition function of some parameters."""
+        return self.parameters == digest(*arrays)
+
 
 def digest(*values: Any) -> bytes:
     """Return a hash of some numbers and arrays."""

@@ -1,0 +1,83 @@
+"""An ``.npz`` file of arrays and a JSON header: written atomically, and read with checks."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..kernels.layout import Array
+
+FORMAT = "zfree_fast"
+# Raise this for anything that an earlier release would not read whole, and go on reading every
+# earlier version: tests/saved/ has files of each.
+VERSION = 1
+KINDS = "biufSUmM"  # of dtype: booleans, numbers, text and times
+
+FilePath = str | os.PathLike[str]
+
+
+def write(path: FilePath, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Replace a file in one step, so that a reader or a crash finds the old one or the new."""
+    text = json.dumps({"format": FORMAT, "version": VERSION, **header}, allow_nan=False)
+    entries: dict[str, Any] = {"header": np.bytes_(text), **arrays}
+    target = Path(os.path.realpath(path))  # a link stays a link
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{os.fspath(path)} is not a regular file. Give the file's own name.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            np.savez(file, **entries)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:  # it would name the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+class Archive:
+    """An open file whose header is of a version that this release reads."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        try:
+            self._zip = ZipFile(file)
+        except BadZipFile as error:
+            raise ValueError("It is cut off, or is not an .npz file.") from error
+        header = None
+        if "header.npy" in self._zip.namelist() and (text := self.array("header")).ndim == 0:
+            header = json.loads(text.item()) if text.dtype.kind == "S" else None
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError("It is not a model that zfree_fast saved.")
+        if type(version := header["version"]) is not int or version < 1:
+            raise ValueError(f"Its format version is {version!r}, which does not exist.")
+        if version > VERSION:
+            raise ValueError(
+                f"Its format version is {version}, and this release reads up to {VERSION}. "
+                "Upgrade zfree_fast."
+            )
+        self.header: dict[str, Any] = header
+
+    def array(self, name: str) -> Array:
+        """Return an entry in this machine's byte order, after checking its size and checksum."""
+        info = self._zip.getinfo(f"{name}.npy")
+        with self._zip.open(info) as entry:
+            npy.read_magic(entry)
+            shape, _, dtype = npy.read_array_header_1_0(entry)
+            # Before any allocation. It also makes the read end where zipfile tests the checksum.
+            size = entry.tell() + math.prod(shape) * dtype.itemsize
+            if dtype.kind not in KINDS or not dtype.itemsize or size != info.file_size:
+                raise ValueError(f"Its entry {name} is damaged, or is not a plain array.")
+            entry.seek(0)
+            array = npy.read_array(entry, allow_pickle=False)
+        return array.astype(dtype.newbyteorder("="), copy=False)

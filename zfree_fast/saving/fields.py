@@ -1,0 +1,239 @@
+"""What a file holds for each fitted estimator, and the checks that those parts fit together."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..data.categories import MISSING
+from ..data.levels import check_levels
+from ..data.parameters import numbers
+from ..kernels.layout import Array
+from .values import Record
+
+Sizes = dict[str, int]  # each dimension has a letter, whose first use fixes its size
+Reader = Callable[[str, Any, Sizes], Any]
+
+_MAY_BE_ZERO = "c"  # contexts, if every one was padding
+_ROUNDING = 1e-3  # by which a mean of bits may leave [0, 1]
+
+
+class Field(NamedTuple):
+    """One part of a fitted estimator."""
+
+    read: Reader
+    required: bool = True
+
+
+Fields = dict[str, Field]
+
+
+def read_fields(fields: Fields, values: dict[str, Any], sizes: Sizes, prefix: str = "") -> Record:
+    """Return some values after checking each, and that none is missing or unknown."""
+    if unknown := sorted(values.keys() - fields.keys()):
+        raise ValueError(f"{prefix}{unknown[0]} is no part of such a model.")
+    checked = Record()
+    for name, field in fields.items():
+        if name in values:
+            checked[name] = field.read(prefix + name, values[name], sizes)
+        elif field.required:
+            raise ValueError(f"{prefix}{name} is missing.")
+    return checked
+
+
+def _fit(name: str, shape: tuple[int, ...], letters: str, sizes: Sizes) -> None:
+    if len(shape) != len(letters):
+        raise ValueError(f"{name} must have {len(letters)} dimension(s), but its shape is {shape}.")
+    if shape != (wanted := tuple(map(sizes.setdefault, letters, shape))):
+        raise ValueError(f"{name} has shape {shape}, but the rest of the model needs {wanted}.")
+    if not all(sizes[letter] or letter in _MAY_BE_ZERO for letter in letters):
+        raise ValueError(f"{name} is empty.")
+
+
+def _optional(field: Field) -> Field:
+    return field._replace(required=False)
+
+
+def _or_none(field: Field) -> Field:
+    return Field(
+        lambda name, value, sizes: None if value is None else field.read(name, value, sizes)
+    )
+
+
+def _record(**fields: Field) -> Field:
+    return Field(lambda name, value, sizes: read_fields(fields, value, sizes, f"{name}."))
+
+
+def _plain(passes: Callable[[Any], bool], wanted: str) -> Field:
+    def read(name: str, value: Any, _sizes: Sizes) -> Any:
+        if not passes(value):
+            raise ValueError(f"{name} must be {wanted}, not {value!r:.80}.")
+        return value
+
+    return Field(read)
+
+
+def _list_of(kind: type, wanted: str) -> Field:
+    return _plain(
+        lambda value: isinstance(value, list) and all(isinstance(each, kind) for each in value),
+        f"a list of {wanted}",
+    )
+
+
+def _reals(letters: str, least: float = -np.inf, most: float = np.inf) -> Field:
+    def read(name: str, value: Any, sizes: Sizes) -> Array:
+        array = numbers(value, name, len(letters))
+        _fit(name, array.shape, letters, sizes)
+        for extreme in (array.min(), array.max()) if array.size else ():
+            if not least < extreme < most:
+                raise ValueError(f"{name} holds {extreme}, which is out of range.")
+        return array
+
+    return Field(read)
+
+
+def _rates(letters: str) -> Field:
+    return _reals(letters, -_ROUNDING, 1 + _ROUNDING)
+
+
+def _labels(letter: str) -> Field:
+    def read(name: str, value: Any, sizes: Sizes) -> Array:
+        _fit(name, np.shape(value), letter, sizes)
+        return np.asarray(value)
+
+    return Field(read)
+
+
+def _width(name: str, value: Any, sizes: Sizes) -> int:
+    _fit(name, (_COUNT.read(name, value, sizes),), "d", sizes)
+    return value
+
+
+def _couplings(name: str, value: Any, sizes: Sizes) -> Any:
+    if not sparse.issparse(value):
+        return _reals("dd").read(name, value, sizes)
+    _fit(name, value.shape, "dd", sizes)
+    return value
+
+
+def _bits(name: str, value: Any, sizes: Sizes) -> Array:
+    return _rates("rd").read(name, value, sizes).astype(bool, copy=False)
+
+
+def _column_numbers(name: str, value: Any, sizes: Sizes) -> list[int]:
+    if _list_of(int, "integers").read(name, value, sizes):
+        _fit(name, (len(value),), "d", sizes)
+    return value
+
+
+def _categories(name: str, value: Any, sizes: Sizes) -> list[Array]:
+    _fit(name, (len(value),), "d", sizes)
+    states = [_labels("q").read(name, each, {}) for each in value]
+    sizes["q"], sizes["s"] = max(map(len, states)), sum(map(len, states))
+    if sizes["q"] > MISSING:
+        raise ValueError(f"{name} gives a column more than {MISSING} states.")
+    return states
+
+
+_COUNT = _plain(lambda value: isinstance(value, Integral) and int(value) >= 0, "a count")
+_NUMBER = _plain(lambda value: isinstance(value, Real), "a number")
+_WEIGHT = _plain(lambda value: isinstance(value, Real) and 0 < float(value) < np.inf, "above 0")
+_TEXT = _plain(lambda value: isinstance(value, str), "a string")
+_CURVE = _list_of(Real, "numbers")
+_STREAM = _plain(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
+
+_EVERY = {
+    "n_features_in_": Field(_width),
+    "feature_names_in_": _optional(_labels("d")),
+    "n_iter_": _optional(_COUNT),
+    "random_state_": _optional(_STREAM),
+}
+_SOLVED = {"solver_": _optional(_TEXT), "loss_curve_": _optional(_CURVE)}
+_NCE = _SOLVED | {"nce_log_partition_": _optional(_NUMBER)}
+_DENSITY = _EVERY | {
+    "log_partition": _optional(_record(value=_NUMBER, stderr=_NUMBER, method=_TEXT))
+}
+_TRANSFORMER = {"transform_output": _optional(_TEXT)}
+_PAIRWISE = _DENSITY | {
+    "fields_": _reals("d"),
+    "couplings_": Field(_couplings),
+    "levels_": Field(lambda _name, value, _sizes: check_levels(value)),
+    "coding_": _plain(lambda value: value in ("binary", "spin"), "'binary' or 'spin'"),
+    "column_numbers": Field(_column_numbers, required=False),
+    "training_rates": _optional(_rates("d")),
+}
+_LAYERS = _TRANSFORMER | {
+    "components_": _reals("md"),
+    "intercept_visible_": _reals("d"),
+    "intercept_hidden_": _reals("m"),
+}
+_NOISE_STD = {"noise_std_": _optional(_reals("d", 0))}
+_CONTINUOUS = _DENSITY | _NCE | _NOISE_STD
+_SEEN = _record(
+    weight=_WEIGHT,
+    n_rows=_COUNT,
+    visible_means=_rates("d"),
+    hidden_means=_rates("m"),
+    chains=_or_none(Field(_bits)),
+)
+_GAUSSIAN = _record(
+    location=_reals("d"), scales=_reals("d", 0), spreads=_reals("d", 0), axes=_reals("dd")
+)
+
+FIELDS: dict[str, Fields] = {
+    "Ising": _PAIRWISE | _NCE,
+    "IsingLasso": {**_PAIRWISE, "nodewise_couplings_": _reals("dd"), "lambdas_": _reals("d")},
+    "BernoulliRBM": {
+        **_DENSITY,
+        **_NCE,
+        **_LAYERS,
+        "n_features_in_": Field(_width, required=False),  # if the weights were set by hand
+        "h_samples_": _optional(_rates("bm")),
+        "seen": _optional(_SEEN),
+    },
+    "Potts": {
+        **_DENSITY,
+        **_SOLVED,
+        "categories_": Field(_categories),
+        "alphabet_": _or_none(_TEXT),
+        "positions_": _reals("d"),
+        "fields_": _reals("dq"),
+        "couplings_": _reals("ddqq"),
+        "sequence_weights_": _optional(_reals("n")),
+        "training_rates": _optional(_rates("s")),
+    },
+    "GaussianMRF": {**_CONTINUOUS, "location_": _reals("d"), "precision_": _reals("dd")},
+    "GaussianRBM": {
+        **_CONTINUOUS,
+        **_LAYERS,
+        "scale_": _reals("d", 0),
+        "training_rates": _optional(_rates("m")),
+    },
+    "ProductOfExperts": {
+        **_CONTINUOUS,
+        **_TRANSFORMER,
+        "components_": _reals("md"),
+        "location_": _reals("d"),
+    },
+    "ExponentialFamily": {
+        **_EVERY,
+        **_NCE,
+        **_NOISE_STD,
+        "coef_": _reals("m"),
+        "noise_seed": _COUNT,
+        "gaussian_noise": _or_none(_GAUSSIAN),
+    },
+    "LogBilinear": {
+        **_EVERY,
+        "classes_": _labels("v"),
+        "contexts_": _labels("c"),
+        "item_embeddings_": _reals("vm"),
+        "intercept_": _reals("v"),
+        "context_embeddings_": _reals("cm"),
+        "position_weights_": _reals("dm"),
+        "loss_curve_": _optional(_CURVE),
+        "validation_loss_curve_": _optional(_CURVE),
+    },
+}
