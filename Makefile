@@ -9,7 +9,7 @@ demo: .venvs/plot/ready
 	.venvs/plot/bin/python examples/demo.py
 
 test: .venvs/test/ready
-	.venvs/test/bin/python -m pytest $(ARGS)
+	.venvs/test/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 # The CUDA kernels in Numba's simulator: with narrow blocks, then a few at their real size.
 simulate: export NUMBA_ENABLE_CUDASIM = 1
@@ -30,8 +30,11 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff format --check .
 	.venvs/lint/bin/mypy
 
+# Only a whole run rewrites docs/performance.md.
 bench: .venvs/bench/ready
-	.venvs/bench/bin/python -m pytest bench -W default $(ARGS)
+	mkdir -p build
+	.venvs/bench/bin/python -m pytest bench -W default --benchmark-json build/bench.json $(ARGS)
+	$(if $(ARGS),,.venvs/bench/bin/python -m bench.report build/bench.json)
 
 # Builds the sdist and a wheel from it, then uses that wheel away from the checkout.
 wheel-check: .venvs/lint/ready

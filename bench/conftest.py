@@ -1,6 +1,6 @@
 """The `race` fixture, which times the project and a peer side by side, and the shared data.
 
-A benchmark's ``row`` mark names it in the report. All that it measures goes into its ``extra_info``,
+A benchmark's ``row`` mark names it in the report. What it measures goes into its ``extra_info``,
 and so into the JSON that `bench.report` reads.
 """
 
@@ -45,7 +45,7 @@ def race(benchmark, info, request):
 
     Every call runs first as a warm-up, and ``agree(our answer, theirs)`` asserts on each answer.
     The best of ``trials`` calls picks the peer's setting. The two sides then take turns, so that a
-    change in the machine's load reaches both. ``work`` is the float32 ``operations`` that our method
+    change in the machine's load reaches both. ``work`` is the float32 ``operations`` that ours
     needs, with a multiply-add as one, or the bytes of ``traffic`` to and from memory, or both.
     """
 

@@ -1,4 +1,4 @@
-"""`Ising().fit` against node-wise logistic regression on one thread, and its loss against PyTorch."""
+"""`Ising().fit` against node-wise logistic regression on one thread; its loss against PyTorch."""
 
 from functools import partial
 

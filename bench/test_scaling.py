@@ -1,4 +1,4 @@
-"""Time and peak memory for one pass of each estimator, at a usual size and at ten times the rows."""
+"""Time and peak memory for one pass of each estimator, at a usual size and ten times that."""
 
 import statistics
 import tracemalloc

@@ -16,15 +16,18 @@ SIDE, NOISE_STD = 6, 25.0
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--patches", type=int, default=40_000)
+parser.add_argument("--epochs", type=int, default=20)
+options = parser.parse_args()
+
 train = load_sample_image("china.jpg").mean(axis=2)
-patches = extract_patches_2d(
-    train, (SIDE, SIDE), max_patches=parser.parse_args().patches, random_state=0
-).reshape(-1, SIDE**2)
+patches = extract_patches_2d(train, (SIDE, SIDE), max_patches=options.patches, random_state=0)
+patches = patches.reshape(-1, SIDE**2)
 clean = load_sample_image("flower.jpg").mean(axis=2)[100:330, 200:430]
 noisy = clean + np.random.default_rng(0).normal(0, NOISE_STD, clean.shape)
 
 settings = {"method": "denoising_score_matching", "noise_std": NOISE_STD, "random_state": 0}
 experts = ProductOfExperts(2 * SIDE**2, expert="student", solver="minibatch", **settings)
+experts.set_params(n_iter=options.epochs)
 images = {"noisy": noisy}
 for name, model in {"Gaussian": GaussianMRF(**settings), "Student experts": experts}.items():
     rows = model.fit(patches).denoise(extract_patches_2d(noisy, (SIDE, SIDE)).reshape(-1, SIDE**2))

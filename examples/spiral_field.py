@@ -5,13 +5,17 @@ gives a sharp field that is right only beside the data. Much noise gives a smoot
 towards the data from anywhere.
 """
 
+import argparse
+
 import numpy as np
 from matplotlib import pyplot
 
 from zfree_fast import ExponentialFamily, plot
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rows", type=int, default=8000)
 rng = np.random.default_rng(0)
-angles = 3 * np.pi * np.sqrt(rng.uniform(0.03, 1, 8000))
+angles = 3 * np.pi * np.sqrt(rng.uniform(0.03, 1, parser.parse_args().rows))
 X = angles[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
 X += rng.normal(0, 0.3, X.shape)
 CENTRES = X[:200]

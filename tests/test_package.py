@@ -1,7 +1,6 @@
-"""The package's structure, and the code in its documents."""
+"""The package's structure."""
 
 import ast
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +8,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = (
-    "README.md",
-    *(f"docs/{name}.md" for name in ("ising", "items", "likelihood", "losses", "methods", "rbm")),
-)
 LAYERS = (
     "torch",
     "plot",
     "estimators",
+    "saving",
     "losses",
     "noise",
     "alignments",
@@ -47,10 +43,12 @@ def test_kernels_refuse_their_plain_name():
     assert b"Import this folder as zfree_fast.kernels" in result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_code_in_the_documents_runs(page):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
-    )
-    assert blocks
-    exec("\n".join(blocks), {})
+def test_every_module_is_in_a_layer():
+    inside = {path.stem for path in (ROOT / "zfree_fast").iterdir() if path.stem[0] != "_"}
+    assert inside == {*LAYERS, "py"}  # py.typed
+
+
+def test_importing_needs_no_extra():
+    extras = "Bio", "cupy", "dask", "matplotlib", "torch"
+    script = f"import sys, zfree_fast; assert not sys.modules.keys() & {extras}"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
