@@ -7,16 +7,26 @@ from hypothesis import strategies as st
 from scipy import optimize
 from scipy.special import expit
 
-from zfree_fast.kernels import quasi_newton
+from zfree_fast.engines.threads import Threads
+from zfree_fast.models.protocols import Blocking
+from zfree_fast.solvers import vectors
 from zfree_fast.solvers.lbfgs import lbfgs
 
 from .cases import assert_close, dtypes, rngs, sizes
 
 
-def solve(function, start, l1=()):
-    for count, iterate in enumerate(lbfgs(function, start, np.array(l1), 1e-15)):
-        if iterate.residual < 1e-9 or count == 2000:
-            break
+@pytest.fixture(params=["whole", "in pieces"])
+def pieces(request, monkeypatch):
+    if request.param == "in pieces":
+        monkeypatch.setattr(vectors, "_PIECES", Blocking(least=64, most=64, multiple=64))
+
+
+def solve(function, start, l1=(), n_threads=1):
+    with Threads(n_threads) as engine:
+        iterates = lbfgs(function, start, np.array(l1), 1e-15, vectors.Vectors(len(start), engine))
+        for count, iterate in enumerate(iterates):
+            if iterate.residual < 1e-9 or count == 2000:
+                break
     return iterate
 
 
@@ -49,23 +59,37 @@ def test_rosenbrock():
 
 
 def test_stops_when_no_step_helps():
-    wrong_gradient = lbfgs(lambda x: (x @ x, -x), np.ones(3), np.empty(0), 1e-30)
+    kernels = vectors.Vectors(3, Threads(1))
+    wrong_gradient = lbfgs(lambda x: (x @ x, -x), np.ones(3), np.empty(0), 1e-30, kernels)
     assert len(list(wrong_gradient)) == 1
 
 
-@given(rngs, dtypes, sizes(70))
-def test_vector_kernels(rng, dtype, size):
-    vectors = rng.normal(size=(5, size + 2)).astype(dtype)
-    (old, new, before, after, slope), exact = vectors, np.float64(vectors)
-    step, out = exact[1] - exact[0], np.empty(size + 2, np.float32)
-    products = quasi_newton.along_step((old, new), (before, after), slope)
+@given(rngs, dtypes, sizes(200), st.sampled_from([2, 70]))
+def test_vector_kernels(pieces, rng, dtype, size, n_free):
+    rows = rng.normal(size=(5, size + n_free)).astype(dtype)
+    (old, new, before, after, slope), exact = rows, np.float64(rows)
+    kernels = vectors.Vectors(len(old), Threads(1))
+    assert kernels.largest(old) == abs(old).max()
+    step, out = exact[1] - exact[0], np.empty(len(old), np.float32)
+    products = kernels.along_step(old, new, before, after, slope)
     assert_close(products, [exact[4], exact[3] - exact[2], step] @ step, np.float64)
-    quasi_newton.combine(0.5, new, -1.0, old, out)
+    kernels.combine(0.5, new, -1.0, old, out)
     assert_close(out, step / 2, np.float32)
-    scales, gradient = np.r_[exact[4, :size], 0, 0], exact[2].copy()
-    ridge = quasi_newton.add_ridge(3.0, slope[:size], old, before)
+    scales, gradient = np.r_[exact[4, :size], np.zeros(n_free)], exact[2].copy()
+    ridge = kernels.add_ridge(3.0, slope[:size], old, before)
     assert_close(ridge, 1.5 * ((scales * exact[0]) ** 2).sum(), dtype)
     assert_close(before, gradient + 3 * scales**2 * exact[0], dtype)
+
+
+def test_any_thread_count_gives_the_same_bits(pieces, rng):
+    curvatures, best = rng.uniform(1, 50, 300), rng.normal(size=300)
+
+    def bowl(x):
+        return curvatures @ (x - best) ** 2 / 2, curvatures * (x - best)
+
+    alone, shared = (solve(bowl, np.zeros(300), n_threads=count).point for count in (1, 3))
+    np.testing.assert_array_equal(alone, shared)
+    np.testing.assert_allclose(alone, best, atol=1e-9)
 
 
 def test_float32_points_stay_float32():

@@ -1,4 +1,4 @@
-"""The vector work of L-BFGS. The two-loop recursion keeps its inner products on the device."""
+"""The vector work of L-BFGS."""
 
 import numpy as np
 
@@ -15,11 +15,11 @@ def combine(scale: float, vector: Array, amount: float, term: Array, out: Array)
 
 
 def along_step(
-    points: tuple[Array, Array], gradients: tuple[Array, Array], slope: Array
+    start: Array, end: Array, before: Array, after: Array, slope: Array
 ) -> tuple[float, float, float]:
     """Return the step's inner products with ``slope``, the change in gradient, and itself."""
-    step = points[1] - points[0]
-    return _dot(step, slope), _dot(step, gradients[1] - gradients[0]), _dot(step, step)
+    step = end - start
+    return _dot(step, slope), _dot(step, after - before), _dot(step, step)
 
 
 def add_ridge(l2: float, scales: Array, point: Array, gradient: Array) -> float:
@@ -29,14 +29,11 @@ def add_ridge(l2: float, scales: Array, point: Array, gradient: Array) -> float:
     return l2 / 2 * _dot(weights, weights)
 
 
-def two_loops(
-    pairs: tuple[Array, Array, Array], rows: Array, amounts: Array, vector: Array
-) -> None:
-    """Multiply ``vector`` by the inverse Hessian that some steps and gradient changes imply."""
-    (steps, changes, agreements), order, kept = pairs, rows.tolist(), []
-    for row in reversed(order):
-        kept.append(steps[row] @ vector / float(agreements[row]))
-        vector -= kept[-1] * changes[row]
-    vector *= float(agreements[order[-1]]) / (changes[order[-1]] @ changes[order[-1]])
-    for row in order:
-        vector += (kept.pop() - changes[row] @ vector / float(agreements[row])) * steps[row]
+def add_and_dot(vector: Array, scale: float, amount: float, term: Array, other: Array) -> float:
+    """Do ``vector = scale * (vector + amount * term)``, and return ``vector @ other``.
+
+    The result stays on the device, and may come back as a factor, so that the host never waits.
+    """
+    vector += amount * term
+    vector *= scale
+    return vector @ other

@@ -28,7 +28,7 @@ class Iterative(Estimator):
         limits: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
         with feedback.progress(self.verbose, type(self).__name__, self.max_iter, "it") as report:
             solution = minimise(
-                family, mean, start, penalty, device=engine.device, report=report, **limits
+                family, mean, start, penalty, engine=engine, report=report, **limits
             )
         self._check_solution(solution)
         self._record("lbfgs", solution.losses)

@@ -12,7 +12,7 @@ from ..kernels.simd import LANES
 from .potts import PottsModel, Sites
 from .protocols import Gradients
 
-_TASK_TILES = 512
+_TASK_CELLS = 1 << 18
 _PSEUDOCOUNT = 0.1  # about the weight that the usual penalty leaves to a state that never occurs
 
 
@@ -75,7 +75,12 @@ class PottsFamily:
         sites, device = self._sites, self._sites.device
         matrix = device.empty(sites.side, sites.side, dtype, LANES)
         self._by_tiles(lambda *part: device.potts.spread(*part, matrix), point)
-        pulls = np.einsum("ij,j->i", matrix, self._means[: sites.side].astype(dtype))
+        means, pulls = self._means[: sites.side].astype(dtype), device.xp.empty(sites.side, dtype)
+
+        def pull(rows: slice) -> None:
+            pulls[rows] = np.einsum("ij,j->i", matrix[rows], means)
+
+        self._run([partial(pull, rows) for rows in self._tasks(sites.side, sites.side)])
         fields = self._field_scales * device.get(point[len(self.scales) :])
         fields = self._centred(fields - device.get(pulls[: sites.n_features]))
         return PottsModel(sites, matrix, device.pad(fields, dtype))
@@ -96,9 +101,12 @@ class PottsFamily:
     def _centred(self, values: Array) -> Array:
         return values - self._sites.sums(values) / self._sites.sizes[self._sites.owners]
 
+    def _tasks(self, count: int, cells_each: int) -> list[slice]:
+        return slices(count, count if self._sites.device.is_gpu else -(-_TASK_CELLS // cells_each))
+
     def _by_tiles(self, function: Callable[[Array, Array, Array], None], vector: Array) -> None:
         """Call a function with some tiles' corners, scales and part of a vector, for all tiles."""
         scales = self.scales.astype(vector.dtype, copy=False).reshape(-1, LANES, LANES)
         tiles = vector[: scales.size].reshape(scales.shape)
-        tasks = slices(len(tiles), len(tiles) if self._sites.device.is_gpu else _TASK_TILES)
+        tasks = self._tasks(len(tiles), LANES**2)
         self._run([partial(function, self._corners[k], scales[k], tiles[k]) for k in tasks])

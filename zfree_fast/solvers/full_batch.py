@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import Family, Sums
 from .lbfgs import lbfgs
+from .vectors import Vectors
 
 M = TypeVar("M")
 
@@ -43,7 +44,7 @@ def minimise(
     start: Array,
     penalty: Penalty,
     *,
-    device: Device,
+    engine: Threads,
     max_iter: int,
     tol: float,
     report: Callable[[float], None],
@@ -53,19 +54,20 @@ def minimise(
     If ``start`` is float32, so are the points until then.
     """
     l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
+    kernels = Vectors(len(start), engine)
 
     def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
         loss, gradients = mean(family.model(point, dtype))
         gradient = family.pull_back(gradients).astype(point.dtype, copy=False)
         scales = family.scales.astype(point.dtype, copy=False)
-        ridge = device.quasi_newton.add_ridge(float(penalty.l2), scales, point, gradient)
+        ridge = kernels.add_ridge(float(penalty.l2), scales, point, gradient)
         return loss + ridge, gradient
 
     losses: list[float] = []
     for dtype in arithmetics(tol):
         start = start.astype(np.promote_types(start.dtype, dtype), copy=False)
         iterates = lbfgs(
-            partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps), device
+            partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps), kernels
         )
         here = next(iterates)
         while here.residual > tol and len(losses) < max_iter and (there := next(iterates, None)):

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from ..models.precision import largest
+from .vectors import Vectors
 
 _TRIALS = 20
 _DECREASE, _FLATTENING = 1e-4, 0.1  # the Wolfe conditions
@@ -53,13 +52,14 @@ def working_bytes(size: int, itemsize: int) -> int:
 class _Curvature:
     """The last few steps and gradient changes. They only steer, so float32 is enough."""
 
-    def __init__(self, size: int, n_l1: int, device: Device) -> None:
-        self._kernels, self._memory = device.quasi_newton, _memory(size)
+    def __init__(self, kernels: Vectors, n_l1: int) -> None:
+        size = kernels.size
+        self._kernels, self._memory = kernels, _memory(size)
         self._size, self._n_l1, self.count = size, n_l1, 0  # pair k lies in row k % memory
-        vectors = device.empty(2 * self._memory + 1, size, np.float32)
+        vectors = kernels.device.empty(2 * self._memory + 1, size, np.float32)
         vectors[:, size:] = 0
         self._steps, self._changes = vectors[: self._memory], vectors[self._memory : -1]
-        self._agreements, self._vector = np.empty(self._memory), vectors[-1]
+        self._agreements, self._vector = [0.0] * self._memory, vectors[-1]
 
     def add(self, start: Iterate, step: _Step) -> None:
         if step.square and (agreement := step.bend / step.square) > 1e-12:
@@ -77,10 +77,23 @@ class _Curvature:
         self._kernels.combine(1 / here.residual, here.slope, 0.0, here.slope, vector)
         if not self.count:
             return -min(here.residual, dot(vector, vector) ** -0.5), vector
-        rows = np.arange(max(0, self.count - self._memory), self.count) % self._memory
-        pairs = self._steps, self._changes, self._agreements
-        self._kernels.two_loops(pairs, rows, np.empty(self._memory), self._vector)
+        self._two_loops()
         return -here.residual, vector
+
+    def _two_loops(self) -> None:
+        """Apply the inverse Hessian. Each pass makes one correction and measures the next."""
+        rows = [k % self._memory for k in range(max(0, self.count - self._memory), self.count)]
+        pairs = [(self._steps[k], self._changes[k], self._agreements[k]) for k in rows]
+        add_and_dot, vector, amounts = self._kernels.add_and_dot, self._vector, []
+        amount, (_, term, agreement) = 0.0, pairs[-1]
+        scale = agreement / add_and_dot(term, 1.0, 0.0, term, term)
+        for step, change, agreement in reversed(pairs):
+            amounts.append(add_and_dot(vector, 1.0, amount, term, step) / agreement)
+            amount, term = -amounts[-1], change
+        for step, change, agreement in pairs:
+            overlap = add_and_dot(vector, scale, amount, term, change) / agreement
+            scale, amount, term = 1.0, amounts.pop() - overlap, step
+        add_and_dot(vector, 1.0, amount, term, term)
 
 
 def _search(
@@ -89,10 +102,10 @@ def _search(
     descent: tuple[float, Array],
     n_l1: int,
     noise: float,
-    device: Device,
+    kernels: Vectors,
 ) -> _Step | None:
     """Return a step to a lower point, at which the slope has flattened if possible."""
-    kernels, (factor, direction) = device.quasi_newton, descent
+    factor, direction = descent
     orthant = np.sign(np.where(here.point[:n_l1] != 0, here.point[:n_l1], -here.slope[:n_l1]))
     best, size, low, high = None, 1.0, 0.0, np.inf
     for _ in range(_TRIALS):
@@ -101,7 +114,7 @@ def _search(
         point[:n_l1][point[:n_l1] * orthant <= 0] = 0  # no weight crosses zero in one step
         there = visit(point)
         gradients = here.gradient, there.gradient
-        expected, bend, square = kernels.along_step((here.point, point), gradients, here.slope)
+        expected, bend, square = kernels.along_step(here.point, point, *gradients, here.slope)
         change = there.loss - here.loss
         if abs(change) <= noise * abs(here.loss):  # rounding hides it, but the gradients know
             change = expected + bend / 2
@@ -123,14 +136,14 @@ def lbfgs(
     start: Array,
     l1: Array,
     noise: float,
-    device: Device = CPU,
+    kernels: Vectors,
 ) -> Iterator[Iterate]:
     """Yield the start and then ever lower points, until no step makes progress.
 
     The loss is ``function(x)[0] + l1 @ abs(x[:len(l1)])``, with relative rounding error ``noise``.
     Points and gradients are contiguous, and have the dtype of ``start``.
     """
-    n_l1, curvature = len(l1), _Curvature(len(start), len(l1), device)
+    n_l1, curvature = len(l1), _Curvature(kernels, len(l1))
 
     def visit(point: Array) -> Iterate:
         loss, gradient = function(point)
@@ -141,12 +154,12 @@ def lbfgs(
                 weights != 0, l1 * np.sign(weights), -np.clip(gradient[:n_l1], -l1, l1)
             )
             loss += dot(l1, np.abs(weights))
-        return Iterate(point, loss, gradient, slope, largest(slope))
+        return Iterate(point, loss, gradient, slope, kernels.largest(slope))
 
     here = visit(start)
     yield here
     while here.residual > 0:
-        step = _search(visit, here, curvature.descent(here), n_l1, noise, device)
+        step = _search(visit, here, curvature.descent(here), n_l1, noise, kernels)
         if step is None:
             if not curvature.count:
                 return
