@@ -14,6 +14,7 @@ from .protocols import Gradients
 
 _TASK_CELLS = 1 << 18
 _PSEUDOCOUNT = 0.1  # about the weight that the usual penalty leaves to a state that never occurs
+_UNEXPLAINED = 0.4  # a guess at a feature's variance given the other sites, over its whole variance
 
 
 def point_size(sites: Sites) -> int:
@@ -44,7 +45,7 @@ class PottsFamily:
         smoothed = means + _PSEUDOCOUNT / np.clip(total_weight, 10, 1e6)
         self._rates = smoothed / sites.sums(smoothed)
         variances = np.where(sites.sizes[sites.owners] > 1, self._rates * (1 - self._rates), 1)
-        self._field_scales = (variances + penalties[1]) ** -0.5
+        self._field_scales = (_UNEXPLAINED * variances + penalties[1]) ** -0.5
         tiles = device.put(np.column_stack(np.triu_indices(sites.side // LANES)))
         self._corners = LANES * device.read_only(tiles, np.int64)
 
@@ -57,7 +58,8 @@ class PottsFamily:
             )
             return rows[tiles[:, 0], :, None], columns[tiles[:, 1], None, :]
 
-        scales = np.multiply(*by_tile((2**0.5 * variances).astype(dtype), (1, 1)))
+        scales = np.multiply(*by_tile(variances.astype(dtype), (1, 1)))
+        scales *= 2 * _UNEXPLAINED  # a coupling is in two conditionals
         scales += max(penalties[0], float(np.finfo(np.float32).tiny))
         np.sqrt(scales, out=scales)
         np.divide(np.less(*by_tile(sites.owners, (len(sites), -1))), scales, out=scales)
