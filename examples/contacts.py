@@ -44,7 +44,7 @@ def main():
         plot.contact_map(model, min_separation=SEPARATION, contacts=contacts, ax=figure.subplots())
     except (MemoryError, OSError, ValueError) as error:
         parser.exit(1, f"{error}\n")
-    figure.savefig(PICTURE, dpi=130)
+    figure.savefig(PICTURE, dpi=130, bbox_inches="tight")
 
     print(f"{model.sequence_weights_.sum():.1f} effective sequences. The strongest pairs:")
     scores, positions = model.contact_scores(), model.positions_

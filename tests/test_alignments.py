@@ -1,6 +1,7 @@
 """Reading alignments, as tools and people write them."""
 
 import gzip
+import re
 import subprocess
 import sys
 
@@ -42,6 +43,8 @@ CLEAN = {
     "windows": "\ufeff" + FASTA.replace("\n", "\r\n"),
     "old mac": FASTA.replace("\n", "\r"),
     "blank lines": "\n\n" + FASTA.replace("\n", " \n\n"),
+    "indented": FASTA.replace("\n", "\n  \t").replace("L", "\tL"),
+    "comments": ";made today\n" + FASTA.replace("TWO", "TWO\n; reviewed"),
     "lower case": FASTA.lower(),
     "one in lower case": FASTA.replace("MRALIE", "mralie"),
     "masked": FASTA.replace("MRA", "Mra"),
@@ -56,6 +59,7 @@ CLEAN = {
     "stockholm": STOCKHOLM,
     "stockholm with tabs": STOCKHOLM.replace("   ", "\t").replace("\n", "\r\n"),
     "stockholm with RF": MARKED,
+    "stockholm with stops": re.sub(r"(?m)([ED][.K]|xxx\.)$", r"\1*", MARKED),
 }
 
 
@@ -122,6 +126,7 @@ def test_ambiguous_letters_are_gaps_and_are_counted(read):
         (STOCKHOLM.replace("L-D", "LD"), {}, "'three' .* has 8 columns"),
         (STOCKHOLM * 2, {}, "several alignments"),
         (STOCKHOLM + "four MK", {}, "not valid Stockholm"),
+        (STOCKHOLM.replace("//", "#=GR three PP 99\n//"), {}, "not valid Stockholm.*annotation"),
         ("# STOCKHOLM 1.0\n//\n", {}, "no sequences"),
         (FASTA, {"focus": "four"}, "focus='four' is neither .* 'three'"),
         (FASTA, {"focus": 3}, "focus=3 is neither"),

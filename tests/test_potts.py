@@ -116,6 +116,17 @@ def test_every_container_has_the_same_penalties(rng):
         assert (Potts().fit(X).sequence_weights_ == 1).all()
 
 
+def test_numbers_are_places_in_an_alphabet(rng):
+    codes = rng.integers(21, size=(50, 6))
+    model, texts = Potts(alphabet="protein").fit(codes), spelled(codes)
+    np.testing.assert_array_equal(model.contact_scores(), Potts().fit(texts).contact_scores())
+    np.testing.assert_array_equal(model.energy(codes), model.energy(texts))
+    filled = model.impute([[np.nan, *codes[0, 1:]]])
+    assert spelled(np.intp(filled)) == model.impute(["X" + texts[0][1:]]).tolist()
+    digits = Potts(alphabet="10", reweight=None).fit([[1], [1], [0]])  # these are themselves
+    assert digits.fields_.argmax() == 0
+
+
 def test_columns_keep_their_own_levels():
     frame = pd.DataFrame(
         {
@@ -153,6 +164,8 @@ def test_doubtful_columns_are_named(rng):
         Potts().fit(pd.DataFrame({"answer": ["yes", "Yes", "no"]}))
     with pytest.warns(UserWarning, match="Column 0 of X has the 30 states .* bins"):
         Potts().fit(rng.random((30, 2)))
+    with pytest.warns(UserWarning, match="'sequence' of X .* pass the column alone"):
+        Potts().fit(pd.DataFrame({"sequence": spelled(rng.integers(21, size=(30, 5)))}))
     assert Potts(categories=[["AA", "aa"]]).fit([["AA"], ["aa"]]).fields_.shape == (1, 2)
 
 
@@ -235,6 +248,10 @@ def test_progress_convergence_and_search(capsys, table):
         ({}, ["ACD", "A1D"], "Sequence 1 has '1' at position 2"),
         ({}, ["", ""], "sequences are empty"),
         ({}, [], "no rows"),
+        ({}, {"cat": "ACD", "rat": "ACE"}, r"list\(X.values\(\)\)"),
+        ({}, iter(["ACD"]), r"iterator.*list\(X\)"),
+        ({"alphabet": "HP"}, [[0, 2]], r"holds 2 .* states are \[0, 1\]"),
+        ({"reweight": True}, ["ACD"], "reweight must be a fraction"),
         ({}, "family.fasta", "read_alignment"),
         ({}, [["a", "b"], ["a", " "]], "Column 1 of X has a missing value"),
         ({"alphabet": "HP"}, ["HPX"], "'X' at position 3"),

@@ -1,5 +1,7 @@
 """The Potts kernels, against the slow reference."""
 
+import mmap
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -84,6 +86,24 @@ def test_scores_of_rows(rng, dtype, counts, n_rows):
     X = rows_for(rng, model, n_rows)
     assert_close(fast(model, dtype).site_losses(X), model.losses(X), dtype)
     assert_close(fast(model, dtype).energy(X), -model.log_p(X), dtype)
+
+
+def test_offsets_pass_32_bits():
+    """Only the last strip of the matrix is touched, and its gradient overwrites it."""
+    sites, last = Sites(np.full(2300, 21)), slice(2299, 2300)
+    try:
+        memory = mmap.mmap(-1, 4 * sites.side**2)
+    except OSError:
+        pytest.skip("this machine does not grant 9 GB of addresses")
+    couplings = by_coupling = np.ndarray((sites.side,) * 2, np.float32, memory)
+    fields, by_field = np.zeros((2, sites.side), np.float32)
+    row, column = sites.starts[-3:-1] + 1
+    assert row * sites.side > 2**31
+    couplings[row, column] = np.log(20)  # which gives that state half of the probability
+    index, scores = sites.index(np.ones((1, 2300))), np.zeros((2, 64))
+    weights, gradients = np.eye(64, dtype=np.float32)[0], (by_coupling, by_field)
+    kernels.conditionals((couplings, fields), sites.starts, index, weights, last, scores, gradients)
+    assert (scores[0, 0], by_coupling[row, column]) == pytest.approx((np.log(2), -0.5))
 
 
 def test_blocks_and_short_calls_add_up_to_the_whole(rng, monkeypatch):

@@ -63,12 +63,14 @@ class Alignment(Sequence[str]):
 
 
 def _text(path: Path) -> str:
+    """Return a file's text without indents, tabs or FASTA's comments, which Biopython keeps."""
     data = path.read_bytes()
     try:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (EOFError, OSError, zlib.error) as error:
         raise ValueError(f"The compressed file is damaged or cut short ({error}).") from error
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace")
+    text = "".join(line.lstrip(" \t") for line in lines if line[0] != ";").replace("\t", " ")
     return text.strip(string.whitespace + "\0")  # MMseqs2 ends its A3M files with a zero byte
 
 
@@ -98,10 +100,10 @@ def _stockholm(text: str) -> tuple[list[str], list[str], str | None]:
 
     if len(re.findall("^# STOCKHOLM", text, re.MULTILINE)) > 1:
         raise ValueError("The file holds several alignments. Split it at each '//' line.")
-    parser = StockholmIterator(io.StringIO(text.expandtabs(1)))
+    parser = StockholmIterator(io.StringIO(text))
     try:
         found = next(parser, None)
-    except (AssertionError, ValueError) as error:
+    except (AssertionError, TypeError, ValueError) as error:
         if rows := getattr(parser, "sequences", None):  # its own message names no sequence
             coding.check_lengths(list(rows.values()), list(rows))
         reason = str(error) or "there is text after the '//' line"
@@ -131,7 +133,7 @@ def _as_a3m(sequences: list[str], reference: str | None, kind: str, notes: list[
         return sequences
     inserted = None
     if reference is not None:
-        inserted = np.array([mark in ".-_~" for mark in reference])
+        inserted = np.array([mark in ".-_~" for mark in reference[: len(sequences[0])]])
     elif cased:
         inserted = _inserted_columns(coding.letters(sequences), kind == "stockholm")
     if inserted is None and cased and kind == ".a2m":
@@ -176,13 +178,13 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None) -> Alignmen
     if not text:
         raise ValueError("The file is empty.")
     if text.startswith("# STOCKHOLM"):
-        kind, (names, given, reference) = "stockholm", _stockholm(text)
+        kind, (names, found, reference) = "stockholm", _stockholm(text)
     else:
         kind, reference = Path(path.name.lower().removesuffix(".gz")).suffix, None
         names, found = _fasta(text, notes)
-        given = coding.without_stops(found)
-        if count := sum(a != b for a, b in zip(given, found, strict=True)):
-            notes.append(f"Removed the trailing * of {count} sequence(s).")
+    given = coding.without_stops(found)
+    if count := sum(a != b for a, b in zip(given, found, strict=True)):
+        notes.append(f"Removed the trailing * of {count} sequence(s).")
     whole = _as_a3m(given, reference, kind, notes)
     points = coding.letters([each.translate(_INSERTIONS) for each in whole], names)
     if count := sum(len(each) - each.count(".") for each in whole) - points.size:
@@ -195,11 +197,12 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None) -> Alignmen
         if not points.size:
             raise ValueError(f"The focus sequence {names[row]!r} has only gaps.")
         positions = positions[positions >= 0]
-        notes.append(f"Focused on {names[row]}, and dropped the {gaps} column(s) of its gaps.")
+        dropped = f", and dropped the {gaps} column(s) of its gaps" if gaps else ""
+        notes.append(f"Focused on {names[row]}{dropped}.")
     alphabet = alphabet or coding.recognise(points)
     coded = coding.encode(points, alphabet, names)
     spelled = coding.spell(coded.gapped(alphabet), alphabet)
-    if count := np.count_nonzero(_between(spelled, "TU") & (spelled != points)):
+    if count := int((_between(spelled, "TU") & (spelled != points)).sum()):
         notes.append(f"Read T and U as one base, which changed {count} letter(s).")
     if coded.ambiguous:
         notes.append(coded.note())

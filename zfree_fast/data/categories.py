@@ -92,7 +92,7 @@ def find_categories(X: Any, table: Table) -> list[Array]:
         unnamed = table.names is None and values.dtype != bool
         if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
             return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
-    dtypes = X.dtypes if hasattr(X, "iloc") else [None] * values.shape[1]
+    dtypes: Any = X.dtypes if hasattr(X, "iloc") else [None] * values.shape[1]
     return [
         _as_array(list(dtype.categories))
         if hasattr(dtype, "categories")
@@ -102,7 +102,7 @@ def find_categories(X: Any, table: Table) -> list[Array]:
 
 
 def doubts(table: Table, categories: list[Array]) -> list[str]:
-    """Return warnings for the first column that looks measured, and the first that is mistyped."""
+    """Return a warning for the first column with each sign that it holds no tidy categories."""
     found: dict[str, str] = {}
     for column, states in enumerate(categories):
         start = f"Column {table.name(column)} of X has the {len(states)} states {_some(states)}"
@@ -110,6 +110,10 @@ def doubts(table: Table, categories: list[Array]) -> list[str]:
             found.setdefault("measured", f"{start}. If they are measurements, put them in bins.")
         if states.dtype.kind == "U" and len(set(np.strings.lower(states))) < len(states):
             found.setdefault("mistyped", f"{start}, some of which differ only in case.")
+        if states.dtype.kind == "U" and len(states) > 20 and len(categories) == 1:
+            found["sequences"] = (
+                f"{start}. If they are sequences, pass the column alone, as a list."
+            )
     return [f"{each} To keep them all with no warning, set categories=." for each in found.values()]
 
 

@@ -3,10 +3,11 @@
 import os
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ..kernels.layout import Array
 from .categories import MISSING
@@ -44,7 +45,14 @@ def as_sequences(X: Any) -> list[str] | None:
             "X is one string, but it must be a list of aligned sequences, or a table. "
             "For a file, pass zfree_fast.read_alignment(path)."
         )
-    if getattr(X, "ndim", 1) != 1 or not np.iterable(X) or not hasattr(X, "__len__"):
+    if isinstance(X, Mapping) and not sparse.issparse(X):  # its keys would pass for sequences
+        raise ValueError(
+            "X is a mapping. Pass list(X.values()) if it holds sequences, or a DataFrame of it if "
+            "it holds columns."
+        )
+    if isinstance(X, Iterator):
+        raise ValueError("X is an iterator, which can be read only once. Pass list(X).")
+    if getattr(X, "ndim", 1) != 1 or not isinstance(X, Sized) or not np.iterable(X):
         return None
     if not len(X):
         raise ValueError("X has no rows: found 0 sample(s). Pass at least one sequence or row.")

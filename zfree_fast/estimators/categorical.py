@@ -13,6 +13,7 @@ from ..data import categories, sequences
 from ..data.missing import fill_like
 from ..data.parameters import read_potts
 from ..data.rows import Rows
+from ..data.tables import Table
 from ..engines.threads import Threads
 from ..inference import annealing
 from ..inference.exact import PottsEnumeration
@@ -210,7 +211,7 @@ class CategoricalModel(Density):
             exact, quick, texts = self._model(), self._model(np.float32), sequences.as_sequences(X)
             if texts is None:
                 table = self._table(X, exact.width, needs_names=False)
-                codes = categories.encode(table, self.categories_)
+                codes = categories.encode(table, self._states_in(table))
             else:
                 codes = self._coded(texts).codes
             missing = sparse.csr_array(codes == categories.MISSING)
@@ -219,7 +220,7 @@ class CategoricalModel(Density):
             rates = partial(self._base_rates, quick, engine, rng)
             filled = Imputer(exact, quick, rates, how, engine, rng).fill(Rows(codes), missing)
         if texts is None:
-            values = categories.decode(filled, missing.indices, self.categories_)
+            values = categories.decode(filled, missing.indices, self._states_in(table))
             return fill_like(X, table, missing, values)
         codes[missing.nonzero()] = filled
         return self._values(codes)
@@ -288,7 +289,13 @@ class CategoricalModel(Density):
         if (texts := sequences.as_sequences(X)) is not None:
             return self._gapped(self._coded(texts))
         table = self._table(X, len(self.categories_), needs_names)
-        return Rows(categories.encode_complete(table, self.categories_))
+        return Rows(categories.encode_complete(table, self._states_in(table)))
+
+    def _states_in(self, table: Table) -> list[Array]:
+        """Return the states as a table writes them: numbers stand for places in an alphabet."""
+        if self.alphabet_ and table.is_numeric and not any(map(str.isdigit, self.alphabet_)):
+            return [np.arange(len(self.alphabet_))] * len(self.categories_)
+        return self.categories_
 
     def _gapped(self, coded: sequences.Coded) -> Rows:
         if coded.ambiguous:

@@ -28,7 +28,10 @@ from .iterative import Iterative
 
 _L2_PER_NEIGHBOUR = 0.4
 _IDENTITY = 0.8
-_FRACTION = Rule(lambda value: POSITIVE.passes(value) and value <= 1, "a fraction above 0, up to 1")
+_FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
+    lambda value: POSITIVE.passes(value) and value <= 1 and value is not True,
+    "a fraction above 0, up to 1",
+)
 
 
 class Potts(CategoricalModel, Iterative):
@@ -55,7 +58,7 @@ class Potts(CategoricalModel, Iterative):
     alphabet : str, optional
         For sequences: ``"protein"``, ``"rna"``, ``"dna"``, or the letters in order. The default is
         recognised from the data. If it has the gap ``-``, other letters, such as X, are read as
-        gaps and counted in a warning.
+        gaps and counted in a warning. A table of numbers holds places in it.
     categories : list of lists, optional
         For tables: each column's states, in order. By default, an array of whole numbers from 0 to
         under 256 holds codes, and each column has them all. In any other table, a column has its
@@ -276,7 +279,7 @@ class Potts(CategoricalModel, Iterative):
             self._set_states(coding.find_categories(X, table))
             for doubt in coding.doubts(table, self.categories_):
                 feedback.warn(doubt)
-        return Rows(coding.encode_complete(table, self.categories_))
+        return Rows(coding.encode_complete(table, self._states_in(table)))
 
     def _learn_sequences(self, X: Any, texts: list[str]) -> Rows:
         if self.categories is not None:

@@ -112,7 +112,7 @@ class PottsModel:
     def __init__(self, sites: Sites, couplings: Array, fields: Array) -> None:
         self.sites, self.couplings, self.fields = sites, couplings, fields
         self.width, self.device, self.dtype = len(sites), sites.device, couplings.dtype
-        self.row_work = 2 * (self.width + 16) * int(layout.padded(sites.sizes, 32).sum())
+        self.row_work = 2 * (self.width + 16) * sum(layout.padded(int(q), 32) for q in sites.sizes)
         most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 4096))
         blocking = Blocking(max(64, (1 << 23) // self.row_work), most, PANEL)
         self.blocking = blocking.on(self.device, 8 * self.width, self.row_work)
@@ -176,7 +176,8 @@ class PottsModel:
         starts, totals = self.sites.starts, layout.zeros(2, len(block), np.float64)
         features = np.ascontiguousarray(starts[:-1] + block, np.uint32)
         pulls = layout.zeros(PANEL, self.sites.sizes.max(), self.dtype)
-        work = pulls, *(layout.empty(pulls.shape[1], PANEL, self.dtype) for _ in range(2))
+        excess = layout.empty(pulls.shape[1], PANEL, self.dtype)
+        work = pulls, excess, layout.empty(len(excess), PANEL, self.dtype)
         chains = features, layout.read_only(free, bool), totals
         path = path._replace(base=path.base.astype(self.dtype))
         potts_path((self.couplings, self.fields), starts, chains, path, work)

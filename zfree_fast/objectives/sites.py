@@ -40,10 +40,12 @@ class SiteConditionals:
     def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
         """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient."""
         add = self._engine.sum if len(self._parts) == 1 else in_turn
-        loss, (by_coupling, by_field) = self._engine.sum(
-            lambda number: model.site_sums(*self._parts[number.start], add),
-            slices(len(self._parts), 1),
-        )
+
+        def part(number: slice) -> Sums:
+            index, weights = self._parts[number.start]
+            return model.site_sums(index, weights, add)
+
+        loss, (by_coupling, by_field) = self._engine.sum(part, slices(len(self._parts), 1))
         by_field += l2_fields * model.fields
         squares = float((model.fields.astype(np.float64) ** 2).sum())
         return loss + l2_fields / 2 * squares, (by_coupling, by_field)

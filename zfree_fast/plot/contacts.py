@@ -69,7 +69,11 @@ def contact_map(
         square = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) / 2
         cells = positions[np.argwhere(known)][:, None] + square
         ax.add_collection(PolyCollection(list(cells), facecolors=_GREY, antialiased=False))
-        keys = (_GREY, "s", "known"), (_BLUE, "o", "predicted, known"), (_ORANGE, "o", "not known")
+        keys = (
+            (_GREY, "s", "contact"),
+            (_BLUE, "o", "predicted, true"),
+            (_ORANGE, "o", "predicted, false"),
+        )
         marks = [Line2D([], [], color=c, marker=m, linestyle="", label=text) for c, m, text in keys]
         ax.legend(handles=marks, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for colour, some in groups.items():
