@@ -46,21 +46,38 @@ def reaches(goal):
     return agree
 
 
-def plmc(path, n_iterations):
-    """Return the objective after each iteration."""
+def plmc(path, n_iterations, *more):
+    """Return the objective that it prints after each iteration."""
     options = {"-le": L2 / 2, "-lh": L2_FIELDS / 2, "-m": n_iterations, "-n": available_threads()}
-    command = ["plmc", *(str(word) for option in options.items() for word in option), path]
+    command = ["plmc", *(str(word) for option in options.items() for word in option), *more, path]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     rows = [line.split("\t") for line in log.splitlines()]
     return [float(row[3]) for row in rows if len(row) > 3 and row[0].isdigit()]
 
 
+def saved_objective(file, model, alignment):
+    """Return the objective of plmc's parameters, which end its file after two kinds of rates."""
+    upper, couplings = np.triu_indices(len(model.fields_), 1), np.zeros_like(model.couplings_)
+    size = len(upper[0]) * STATES**2
+    tail = np.frombuffer(file.read_bytes()[-4 * (model.fields_.size + 2 * size) :], np.float32)
+    fields, _, pairs = np.split(tail.astype(float), [-2 * size, -size])
+    couplings[upper] = pairs.reshape(-1, STATES, STATES)
+    couplings = couplings + couplings.transpose(1, 0, 3, 2)
+    theirs = Potts.from_parameters(couplings, fields.reshape(-1, STATES), alphabet="protein")
+    penalty = L2 / 2 * pairs @ pairs + L2_FIELDS / 2 * fields @ fields
+    return penalty - model.sequence_weights_ @ theirs.score_samples(alignment)
+
+
 @pytest.mark.skipif(not shutil.which("plmc"), reason="plmc is not on the PATH")
-def test_potts_fit_plmc(race, family):
+def test_potts_fit_plmc(race, report, family, tmp_path):
+    """Stop plmc when it prints the goal. That favours it, since its float32 sums come out low."""
     path, goal = family
-    needed = 1 + next(k for k, value in enumerate(plmc(path, 60)) if value <= goal)
+    needed = 1 + next(k for k, value in enumerate(plmc(path, 100)) if value <= goal)
     peers = {f"plmc, {needed} iterations": lambda: plmc(path, needed)[-1]}
     race(partial(fit_file, path), peers, reaches(goal), target=10, rounds=3, trials=1)
+    printed, ours = plmc(path, needed, "-o", tmp_path / "model")[-1], fit_file(path)
+    exact = saved_objective(tmp_path / "model", ours, read_alignment(path))
+    report(f"ours {objective(ours):,.1f}; plmc prints {printed:,.1f}, and is at {exact:,.1f}")
 
 
 def one_hot_loss(hot, codes, weights, matrix, fields):
