@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from zfree_fast.engines.threads import Threads
 from zfree_fast.kernels import normal
 
 from .reference.ridges import normals
+from .test_estimators import peak_megabytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 rng = np.random.default_rng(0)
@@ -262,3 +264,33 @@ def test_too_many_chains_are_refused_with_their_size():
     for model in zf.Ising().fit(BITS), zf.ProductOfExperts(7, max_iter=9).fit(REALS):
         with pytest.raises(MemoryError, match="1,000,000,000,000 chains needs about"):
             model.log_partition(n_chains=10**12)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in ("IsingLasso", "LogBilinear")]
+)
+def test_a_mapped_file_streams(name, tmp_path, monkeypatch):
+    """With no room to hold rows, the fit is the same, and more rows take little more room."""
+    model, X = CASES[name]
+    model = clone(model).set_params(max_iter=2, n_threads=1)
+    if name == "ExponentialFamily":
+        model.set_params(method="denoising_score_matching", jacobian=squares_jacobian)
+    elif name == "GaussianMRF":
+        model.set_params(method="score_matching")
+    elif name == "BernoulliRBM":
+        model.set_params(method="pseudolikelihood", solver="lbfgs")
+    X = np.random.default_rng(0).permuted(np.tile(X, 10), axis=0) if name == "Potts" else X
+    held = clone(model).fit(X).energy(X)
+    for place in "data.rows.HELD_BYTES", "objectives.sites.HELD_BYTES":
+        monkeypatch.setattr(f"zfree_fast.{place}", 0)
+    monkeypatch.setattr("zfree_fast.data.rows._MERGED_ROWS", 1000)
+    np.testing.assert_allclose(clone(model).fit(X).energy(X), held, rtol=1e-3, atol=1e-3)
+    peaks = []
+    for copies in 44, 88:
+        np.save(path := tmp_path / f"{copies}.npy", np.tile(X, (copies, 1)))
+        peaks.append(peak_megabytes(partial(model.fit, np.load(path, mmap_mode="r"))))
+    assert peaks[1] - peaks[0] < 44 * len(X) * 24 / 1e6  # a decoded row has at least 40 bytes
+
+
+def squares_jacobian(X):
+    return 2 * X[:, None] * np.eye(X.shape[1])

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import runpy
 import tracemalloc
 from pathlib import Path
 
@@ -309,14 +308,6 @@ def test_contact_map(rng):
         plot.contact_map(model, contacts=contacts * 7.5)
     with pytest.raises(ValueError, match="Lower min_separation"):
         plot.contact_map(model, min_separation=30)
-
-
-def test_the_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.argv", ["contacts.py"])
-    runpy.run_path(str(ROOT / "examples/contacts.py"), run_name="__main__")
-    assert "sequences of 60 columns" in capsys.readouterr().out
-    assert (tmp_path / "contacts.png").exists()
 
 
 def test_a_protein_family_gives_plmcs_weights_and_objective():

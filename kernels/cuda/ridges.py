@@ -118,7 +118,7 @@ def add_score_matching(
 
 
 @kernel
-def _draw_hidden(fields: Array, offsets: Array, key: int, step: int, first: int) -> None:
+def _draw_bits(fields: Array, offsets: Array, key: int, step: int, first: int) -> None:
     for k in range(cuda.grid(1), fields.size, cuda.gridsize(1)):
         row, j = k // len(offsets), k % len(offsets)
         on = uniform(key, step, j, first + row) < sigmoid(fields[row, j] + offsets[j])
@@ -126,7 +126,7 @@ def _draw_hidden(fields: Array, offsets: Array, key: int, step: int, first: int)
 
 
 @kernel
-def _draw_visible(pulls: Array, stiffness: Array, key: int, step: int, first: int) -> None:
+def _draw_reals(pulls: Array, stiffness: Array, key: int, step: int, first: int) -> None:
     for k in range(cuda.grid(1), pulls.size, cuda.gridsize(1)):
         row, i = k // len(stiffness), k % len(stiffness)
         noise = math.sqrt(stiffness[i]) * normal(key, step, i, first + row)
@@ -159,10 +159,10 @@ def gibbs_steps(ridges: Ridges, rows: Array, work: None, run: Run, out: Array) -
     weights, offsets, stiffness = ridges.weights, ridges.offsets, ridges.stiffness
     for step in range(3 * run.start, 3 * run.stop, 3):
         hidden = rows @ weights.T
-        on_threads(_draw_hidden, hidden.size, hidden, offsets, run.key, step, run.first)
+        on_threads(_draw_bits, hidden.size, hidden, offsets, run.key, step, run.first)
         rows = hidden @ weights + ridges.linear
         if run.hops:
             clock = run.key, step + 1, run.first
             on_warps(_hop, len(rows), weights, offsets, stiffness, hidden, rows, clock)
-        on_threads(_draw_visible, rows.size, rows, stiffness, run.key, step + 2, run.first)
+        on_threads(_draw_reals, rows.size, rows, stiffness, run.key, step + 2, run.first)
     out[: len(rows), : rows.shape[1]] = rows

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..kernels.layout import Array
-from .rows import dense
+from .rows import Rows, dense
+from .shards import is_dask
 from .tables import Cell, Table, meaning
 
 MISSING = np.iinfo(np.uint16).max  # the code of a blank cell, and so the most states of a column
@@ -76,8 +78,8 @@ def _seen(table: Table, column: int, cells: Array) -> Array:
     spellings.pop(None, None)
     if len(spellings) > MISSING:
         raise ValueError(
-            f"Column {table.name(column)} of X has {len(spellings)} different values, and at most "
-            f"{MISSING} can be states. Drop the column, or group its values."
+            f"Column {table.name(column)} of X has more than {MISSING} different values, which is "
+            "the most states. Drop the column, or group its values."
         )
     order = sorted(spellings, key=lambda label: (type(label).__name__, label))
     values = [spellings[label] for label in order]
@@ -86,19 +88,32 @@ def _seen(table: Table, column: int, cells: Array) -> Array:
 
 def find_categories(X: Any, table: Table) -> list[Array]:
     """Return each column's states: those declared, all the codes, or else those that occur."""
-    values = dense(table.values, slice(None))
+    values = table.values
     if table.is_numeric:
         least, greatest = table.finite_range()
         unnamed = table.names is None and values.dtype != bool
         if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
             return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
-    dtypes: Any = X.dtypes if hasattr(X, "iloc") else [None] * values.shape[1]
+        columns = Rows(values).reduce(_numbers_by_column, combine=_unions)
+    else:
+        columns = list(values.T)
+    dtypes: Any = X.dtypes if hasattr(X, "iloc") and not is_dask(X) else [None] * len(columns)
     return [
         _as_array(list(dtype.categories))
         if hasattr(dtype, "categories")
-        else _seen(table, column, values[:, column])
+        else _seen(table, column, columns[column])
         for column, dtype in enumerate(dtypes)
     ]
+
+
+def _unions(first: list[Array], second: list[Array]) -> list[Array]:
+    """Return each column's distinct numbers, or just too many of them."""
+    return [np.union1d(*pair)[: MISSING + 1] for pair in zip(first, second, strict=True)]
+
+
+def _numbers_by_column(rows: Rows) -> list[Array]:
+    blocks = (list(rows.take(index).T) for index in rows.chunks())
+    return reduce(_unions, blocks, list(rows.take(slice(1)).T))
 
 
 def doubts(table: Table, categories: list[Array]) -> list[str]:
@@ -133,6 +148,31 @@ def read_codes(table: Table, n_states: int) -> Array:
     return dense(table.values, slice(None)).astype(np.uint16, order="C")
 
 
+def _refuse(table: Table, cell: Cell, states: Array) -> NoReturn:
+    raise ValueError(
+        f"{table.describe(cell)}, but that column's states are {_some(states)}. Correct "
+        "the value, or list every state with categories= before fitting."
+    )
+
+
+class _NumberCodes:
+    """Does `encode` for a block of finite numbers, with `MISSING` for one that is no state."""
+
+    def __init__(self, categories: list[Array]) -> None:
+        self._columns = []
+        for states in categories:
+            labels = enumerate(map(_label, states.tolist()))
+            pairs = sorted((label, code) for code, label in labels if isinstance(label, float))
+            self._columns.append(np.array([*pairs, (np.inf, MISSING)]).T)
+
+    def __call__(self, block: Array) -> Array:
+        out = np.empty(block.shape, np.uint16)
+        for column, (numbers, codes) in enumerate(self._columns):
+            places = np.searchsorted(numbers, values := block[:, column])
+            out[:, column] = np.where(numbers[places] == values, codes[places], MISSING)
+        return out
+
+
 def encode(table: Table, categories: list[Array]) -> Array:
     """Return each cell's place among its column's states, or `MISSING`."""
     values, codes = dense(table.values, slice(None)), np.empty(table.values.shape, np.uint16)
@@ -143,22 +183,33 @@ def encode(table: Table, categories: list[Array]) -> Array:
         own = np.array([code_of.get(_label(value), -1) for value in distinct])[places]
         if own.min() < 0:
             cell = Cell(row := int(own.argmin()), column, values.item(row, column))
-            raise ValueError(
-                f"{table.describe(cell)}, but that column's states are {_some(states)}. Correct "
-                "the value, or list every state with categories= before fitting."
-            )
+            _refuse(table, cell, states)
         codes[:, column] = own
     return codes
 
 
-def encode_complete(table: Table, categories: list[Array]) -> Array:
-    """Do `encode`, and raise the usual error if a cell is blank or infinite."""
-    if table.is_numeric:
-        table.finite_range()
-    codes = encode(table, categories)
-    if codes.max() == MISSING:
-        replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()
-    return codes
+def encode_complete(table: Table, categories: list[Array]) -> Rows:
+    """Do `encode`, and raise the usual error if a cell is blank or infinite.
+
+    A large table of numbers is left where it is, and encoded a block at a time.
+    """
+    if not table.is_numeric:
+        codes = encode(table, categories)
+        if codes.max() == MISSING:
+            replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()
+        return Rows(codes)
+    least, greatest = table.finite_range()
+    plain = table.values.dtype.kind != "f" and least >= 0
+    if plain and all(_begins_with_codes(states, greatest) for states in categories):
+        return Rows(table.values, decode=partial(np.asarray, dtype=np.uint16)).held()
+    to_codes = _NumberCodes(categories)
+    if cell := table.find(lambda block: to_codes(block) == MISSING):
+        _refuse(table, cell, categories[cell.column])
+    return Rows(table.values, decode=to_codes).held()
+
+
+def _begins_with_codes(states: Array, greatest: int) -> bool:
+    return greatest < len(states) and states[: greatest + 1].tolist() == [*range(greatest + 1)]
 
 
 def decode(codes: Array, columns: Array, categories: list[Array]) -> Array:

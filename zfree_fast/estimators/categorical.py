@@ -10,9 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data import categories, sequences
+from ..data.memory import require_result
 from ..data.missing import fill_like
 from ..data.parameters import read_potts
 from ..data.rows import Rows
+from ..data.shards import refuse_dask
 from ..data.tables import Table
 from ..engines.threads import Threads
 from ..inference import annealing
@@ -155,6 +157,7 @@ class CategoricalModel(Density):
         """
         whole(1).check("n_samples", n_samples)
         with self._checked_engine(on_cpu=True) as engine:
+            require_result((n_samples, len(self.categories_)), cell_bytes=24)
             rng = self._generator() if random_state is None else generator(random_state)
             if PottsEnumeration.suits(self._sites()):
                 return self._values(PottsEnumeration(self._model()).draw(int(n_samples), rng))
@@ -180,7 +183,7 @@ class CategoricalModel(Density):
         whole(0).check("n_steps", n_steps)
         with self._checked_engine(on_cpu=True) as engine:
             model, rows = self._model(np.float32), self._rows(X, needs_names=False)
-            key, out = new_key(self._generator()), np.empty_like(rows.table)
+            key, out = new_key(self._generator()), np.empty((len(rows), rows.width), np.uint16)
 
             def part(block: Array, first: int) -> Array:
                 return model.gibbs(block, key, int(n_steps), first)
@@ -207,6 +210,7 @@ class CategoricalModel(Density):
             A copy of the table in which only the missing values differ, or an array of strings.
         """
         one_of("mode", "sample").check("how", how)
+        refuse_dask(X, "impute")
         with self._checked_engine(on_cpu=True) as engine:
             exact, quick, texts = self._model(), self._model(np.float32), sequences.as_sequences(X)
             if texts is None:
@@ -289,7 +293,7 @@ class CategoricalModel(Density):
         if (texts := sequences.as_sequences(X)) is not None:
             return self._gapped(self._coded(texts))
         table = self._table(X, len(self.categories_), needs_names)
-        return Rows(categories.encode_complete(table, self._states_in(table)))
+        return categories.encode_complete(table, self._states_in(table))
 
     def _states_in(self, table: Table) -> list[Array]:
         """Return the states as a table writes them: numbers stand for places in an alphabet."""

@@ -332,10 +332,10 @@ def _regressors(
 
     def part(block: Array) -> Array:
         values = functions.call("statistics", block)
-        inside = np.isfinite(values).all(axis=1)
-        whitened = frame.inward(np.where(inside[:, None], values, frame.location))
+        inside = np.isfinite(values).all(axis=1, keepdims=True)
+        whitened = frame.inward(np.where(inside, values, frame.location))
         log_q = log_q_of(source.log_q, Rows(block), CPU)
-        return np.column_stack([whitened, np.where(inside, log_q, HUGE)])
+        return np.column_stack([whitened, np.where(inside, log_q[:, None], HUGE)])
 
     both = Rows(rows.map(partial(functions.each, part)))
     table = Rows(both.map(lambda own: own.table[:, :-1]), rows.weights)

@@ -13,12 +13,13 @@ from ..data import sequences
 from ..data.memory import require_memory
 from ..data.parameters import read_potts
 from ..data.rows import Rows
+from ..data.shards import refuse_dask
 from ..data.tables import read_weights
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.potts import Sites
 from ..models.potts_family import PottsFamily, point_size
-from ..objectives.sites import SiteConditionals, identity_weights
+from ..objectives.sites import SiteConditionals, identity_weights, most_indexed
 from ..solvers.full_batch import Penalty, arithmetics
 from ..solvers.lbfgs import working_bytes
 from . import feedback
@@ -196,7 +197,7 @@ class Potts(CategoricalModel, Iterative):
             rows = self._learn_table(X) if texts is None else self._learn_sequences(X, texts)
             given, sites = read_weights(sample_weight, len(rows)), self._sites(engine.device)
             self._require_room(sites, len(rows))
-            self.sequence_weights_ = weights = self._reweight(rows.table)
+            self.sequence_weights_ = weights = self._reweight(rows)
             rows = replace(rows, weights=weights if given is None else weights * given)
             self._rates = sites.rates(rows)
             self.couplings_, self.fields_ = self._solve(sites, rows, engine)
@@ -279,7 +280,7 @@ class Potts(CategoricalModel, Iterative):
             self._set_states(coding.find_categories(X, table))
             for doubt in coding.doubts(table, self.categories_):
                 feedback.warn(doubt)
-        return Rows(coding.encode_complete(table, self._states_in(table)))
+        return coding.encode_complete(table, self._states_in(table))
 
     def _learn_sequences(self, X: Any, texts: list[str]) -> Rows:
         if self.categories is not None:
@@ -298,7 +299,7 @@ class Potts(CategoricalModel, Iterative):
         itemsize, n_states = np.dtype(arithmetics(self.tol)[0]).itemsize, int(sites.sizes[widest])
         matrix, result = itemsize * sites.side**2, 8 * (len(sites) * n_states) ** 2
         vectors = working_bytes(size, itemsize) + 2 * size * itemsize  # and the scales and start
-        solver = vectors + 2 * matrix + 8 * n_rows * len(sites)
+        solver = vectors + 2 * matrix + min(8 * n_rows * len(sites), most_indexed(sites))
         work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
         advice = "Memory grows with the square of each, so use fewer columns"
         if self.alphabet_ is None:
@@ -306,14 +307,15 @@ class Potts(CategoricalModel, Iterative):
         require_memory(max(solver, result + 2 * matrix), work, advice + ".", sites.device)
         require_memory(result, work, advice + ".")
 
-    def _reweight(self, codes: Array) -> Array:
+    def _reweight(self, rows: Rows) -> Array:
         identity = self.reweight
         if isinstance(identity, str):
             identity = None if self.alphabet_ is None else _IDENTITY
         if identity is None:
-            return np.ones(len(codes))
+            return np.ones(len(rows))
+        refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
         with Threads(self.n_threads) as engine:
-            return identity_weights(codes, float(identity), engine)
+            return identity_weights(rows.take(slice(None)), float(identity), engine)
 
     def _solve(self, sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, ...]:
         l2 = _L2_PER_NEIGHBOUR * (len(sites) - 1) if self.l2 is None else self.l2

@@ -63,9 +63,15 @@ class Sites:
 
     def rates(self, rows: Rows) -> Array:
         """Return each feature's share of the weight of some rows of codes, on the host."""
-        columns = zip(rows.table.T, self.sizes, strict=True)
-        counts = [np.bincount(each.astype(np.intp), rows.weights, size) for each, size in columns]
-        return np.concatenate(counts) / rows.total_weight
+        firsts, count = self.starts[:-1], self.n_features
+
+        def totals(own: Rows) -> Any:
+            blocks = (
+                (firsts + own.take(at).astype(int), own.shares(at, 1.0)) for at in own.chunks()
+            )
+            return sum(np.bincount(x.ravel(), w.repeat(len(firsts)), count) for x, w in blocks)
+
+        return rows.reduce(totals) / rows.total_weight
 
     def new_matrix(self, dtype: DTypeLike) -> Array:
         """Allocate a matrix of features, and clear its padding alone."""

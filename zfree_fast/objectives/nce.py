@@ -159,11 +159,13 @@ def _reach(rows: Rows, odds: Array) -> float:
 
 def _log_mistakes(sign: float, shift: float, rows: Rows, odds: Array) -> float:
     """Return the log of the weight that the classifier gives to the wrong side."""
-    with np.errstate(divide="ignore"):
-        terms = [
-            logsumexp(log_expit(sign * (odds[index] + shift)) + np.log(rows.shares(index, 1.0)))
-            for index in slices(len(rows), POOL_CELLS // 8)
-        ]
+    terms = []
+    for index in slices(len(rows), POOL_CELLS // 8):
+        logs = log_expit(sign * (odds[index] + shift))
+        with np.errstate(divide="ignore"):
+            terms.append(
+                logsumexp(logs + (0 if rows.weights is None else np.log(rows.weights[index])))
+            )
     return float(np.logaddexp.reduce(terms))
 
 

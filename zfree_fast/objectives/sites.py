@@ -1,10 +1,11 @@
 """Pseudolikelihood for sites with any number of states, and weights that discount near repeats."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from ..data.rows import Rows, slices
+from ..data.rows import HELD_BYTES, Rows, slices
 from ..engines.threads import Threads, cut
 from ..kernels.devices import CPU
 from ..kernels.identity import count_neighbours
@@ -22,8 +23,13 @@ def block_sums(model: PottsModel, block: Array, weights: Array) -> Sums:
     return model.site_sums(model.sites.index(block), weights)
 
 
+def most_indexed(sites: Sites) -> int:
+    """Return the bytes that an index of the rows may take, at 8 a cell."""
+    return max(HELD_BYTES, 4 * sites.side**2)
+
+
 class SiteConditionals:
-    """The weighted mean of `block_sums` over some rows, which are indexed once.
+    """The weighted mean of `block_sums` over some rows, which are indexed once if there is room.
 
     A large model's gradient is too large to make one for each block, so threads split its sites.
     """
@@ -32,20 +38,29 @@ class SiteConditionals:
         device, total = engine.device, rows.total_weight
         narrow = sites.n_features <= _FEW_FEATURES and not device.is_gpu
         blocks = cut(len(rows), _NARROW) if narrow else [slice(0, len(rows))]
+        if rows.is_sharded or 8 * len(rows) * len(sites) > most_indexed(sites):
+            blocks = []
         self._parts = [
             (sites.index(rows.take(each)), device.put(rows.shares(each, total))) for each in blocks
         ]
-        self._engine = engine
+        self._rows, self._engine = rows, engine
 
-    def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
-        """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient."""
+    def _indexed_mean(self, model: PottsModel) -> Sums:
         add = self._engine.sum if len(self._parts) == 1 else in_turn
 
         def part(number: slice) -> Sums:
             index, weights = self._parts[number.start]
             return model.site_sums(index, weights, add)
 
-        loss, (by_coupling, by_field) = self._engine.sum(part, slices(len(self._parts), 1))
+        return self._engine.sum(part, slices(len(self._parts), 1))
+
+    def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
+        """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient."""
+        if self._parts:
+            loss, gradients = self._indexed_mean(model)
+        else:
+            loss, gradients = self._engine.mean(partial(block_sums, model), self._rows, _NARROW)
+        by_coupling, by_field = (each.astype(model.dtype, copy=False) for each in gradients)
         by_field += l2_fields * model.fields
         squares = float((model.fields.astype(np.float64) ** 2).sum())
         return loss + l2_fields / 2 * squares, (by_coupling, by_field)
