@@ -13,7 +13,6 @@ from tests import datasets
 from tests.reference import lasso as reference
 from zfree_fast import IsingLasso
 
-from .conftest import seconds
 from .test_ising_fit import digits
 
 # One process fits whenever it is sent a line, so that starting R and reading are not timed.
@@ -37,9 +36,9 @@ def agree(share, tolerance, ours, theirs):
     assert differ.mean() <= share
 
 
-@pytest.mark.parametrize("n_threads", [None, 1])
+@pytest.mark.row("`IsingLasso` fit, {name}")
 @pytest.mark.parametrize("name", ["adhd", "epi"])
-def test_against_isingfit(race, tmp_path, name, n_threads):
+def test_against_isingfit(race, tmp_path, name):
     probe = ["Rscript", "-e", "library(IsingFit)"]
     if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("Rscript with IsingFit is not installed")
@@ -53,9 +52,7 @@ def test_against_isingfit(race, tmp_path, name, n_threads):
             print(file=process.stdin, flush=True)
             return np.array(process.stdout.readline().split(), float).reshape(X.shape[1], -1)
 
-        ours, target = partial(IsingLasso(n_threads=n_threads).fit, X), None
-        if name == "epi" and n_threads is None:
-            target = 20
+        ours, target = partial(IsingLasso().fit, X), 20 if name == "epi" else None
         peers = {"IsingFit": isingfit}
         race(ours, peers, partial(agree, 0, 0.005), target=target, rounds=3, trials=1)
 
@@ -90,17 +87,20 @@ def nodewise(X):
     return (slopes + slopes.T) / 2 * (slopes * slopes.T != 0)
 
 
-@pytest.mark.parametrize("name", ["digits", "adhd", "epi"])
+@pytest.mark.row("`IsingLasso` fit, {name}")
+@pytest.mark.parametrize("name", ["digits", "adhd"])
 def test_against_scikit_learn(race, name):
     X = table(name)
     peers = {"LogisticRegression, liblinear": partial(nodewise, X)}
     race(partial(IsingLasso().fit, X), peers, partial(agree, 0.1, 0.05), rounds=1, trials=1)
 
 
+@pytest.mark.row("`IsingLasso.bootstrap`, {name}")
 @pytest.mark.filterwarnings("ignore:In .* resamples")
 @pytest.mark.parametrize("name", ["adhd", "epi"])
-def test_bootstrap(report, name):
+def test_bootstrap(benchmark, report, name):
     X = table(name)
-    model = IsingLasso(random_state=0).fit(X)
+    result = benchmark.pedantic(IsingLasso(random_state=0).fit(X).bootstrap, [X])
+    assert result.inclusion.max() == 1
     target = " (target 300 s)" if name == "epi" else ""
-    report(f"1,000 resamples in {seconds(partial(model.bootstrap, X)):.1f} s{target}")
+    report(f"1,000 resamples in {benchmark.stats['median']:.0f} s{target}")

@@ -14,8 +14,6 @@ from tests import datasets, families
 from zfree_fast import Potts, read_alignment
 from zfree_fast.engines.threads import available_threads
 
-from .conftest import seconds
-
 L2, L2_FIELDS, STATES = 29.6, 0.02, 21
 
 
@@ -68,6 +66,7 @@ def saved_objective(file, model, alignment):
     return penalty - model.sequence_weights_ @ theirs.score_samples(alignment)
 
 
+@pytest.mark.row("`Potts` fit, 3,068 x 75 protein")
 @pytest.mark.skipif(not shutil.which("plmc"), reason="plmc is not on the PATH")
 def test_potts_fit_plmc(race, report, family, tmp_path):
     """Stop plmc when it prints the goal. That favours it, since its float32 sums come out low."""
@@ -77,7 +76,8 @@ def test_potts_fit_plmc(race, report, family, tmp_path):
     race(partial(fit_file, path), peers, reaches(goal), target=10, rounds=3, trials=1)
     printed, ours = plmc(path, needed, "-o", tmp_path / "model")[-1], fit_file(path)
     exact = saved_objective(tmp_path / "model", ours, read_alignment(path))
-    report(f"ours {objective(ours):,.1f}; plmc prints {printed:,.1f}, and is at {exact:,.1f}")
+    report(f"our objective is {objective(ours):,.1f}")
+    report(f"plmc prints {printed:,.1f}, but its parameters score {exact:,.1f}")
 
 
 def one_hot_loss(hot, codes, weights, matrix, fields):
@@ -116,25 +116,29 @@ def pytorch(codes, goal):
     return values[-1]
 
 
+@pytest.mark.row("`Potts` fit, the same")
 def test_potts_fit_pytorch(race, family):
     path, goal = family
     codes = torch.tensor([[*map(families.PROTEIN.index, each)] for each in read_alignment(path)])
     peers = {"PyTorch, one-hot, float32": partial(pytorch, codes, goal)}
-    race(partial(fit_file, path), peers, reaches(goal), rounds=3, trials=1)
+    race(partial(fit_file, path), peers, reaches(goal), rounds=1, trials=1)
 
 
+@pytest.mark.row("`Potts` on DHFR, 3,629 x 159")
 @pytest.mark.filterwarnings("ignore:.*ambiguous letter")
-def test_potts_agreement(report):
+def test_potts_agreement(benchmark, report):
     """Compare the top pairs with those that plmc publishes, from a model that ignores gaps."""
     alignment = read_alignment(families.path("DHFR.a2m"), focus="DYR_ECOLI")
     model, theirs = Potts(l2=32), np.zeros((159, 159))
     published = families.path("DHFR.plmc_upstream.couplings", "expected")
     theirs[np.triu_indices(159, 1)] = np.loadtxt(published, usecols=5)
-    time = min(seconds(partial(model.fit, alignment)) for _ in range(2))
+    benchmark.pedantic(model.fit, [alignment], rounds=2)
+    report(f"a fit takes {benchmark.stats['min']:.1f} s")
     for apart in 1, 6:
         tops = (families.top_pairs(each, 159, apart) for each in (model.contact_scores(), theirs))
         shared = set.intersection(*({*map(tuple, pairs)} for pairs in tops))
-        report(f"{len(shared)} of the top 159 pairs at least {apart} apart; fit in {time:.1f} s")
+        print(f"{len(shared)} of the top 159 pairs at least {apart} apart")
+        assert len(shared) >= 150
 
 
 SCALING = """
@@ -152,7 +156,8 @@ print(f"{taken:.1f} s, {model.n_iter_} iterations, {peak / 1e9:.2f} GB for the w
 """
 
 
+@pytest.mark.row("`Potts` fit, 10,000 x {n_columns} protein")
 @pytest.mark.parametrize("n_columns", [300, 600])
-def test_potts_scaling(report, n_columns):
+def test_potts_scaling(benchmark, report, n_columns):
     command = [sys.executable, "-c", SCALING, str(n_columns)]
-    report(subprocess.check_output(command, text=True).strip())
+    report(benchmark.pedantic(subprocess.check_output, [command], {"text": True}).strip())

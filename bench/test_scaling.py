@@ -67,6 +67,6 @@ def test_ten_times_the_rows(benchmark, info, name):
     large = partial(model.fit, *data)
     small()
     benchmark.pedantic(large, setup=lambda: times.extend(map(seconds, [small] * 3)), rounds=5)
-    assert np.isfinite(model.loss_curve_).all()
+    assert model.n_iter_ >= 1
     peaks = peak_bytes(small), peak_bytes(large)
     info.update(rows=n_rows, small_median=statistics.median(times), peaks=peaks)

@@ -6,6 +6,7 @@ A graph is ``(indptr, neighbours, couplings)`` as in CSR, with each edge in both
 
 import numpy as np
 
+from .dense import add_dense_product
 from .jit import ZERO, inline, kernel
 from .layout import Array
 from .links import apply_link
@@ -13,6 +14,8 @@ from .philox import bernoulli, uniforms
 from .products import add_transposed_product, affine
 from .simd import LANES, PANEL, full, load, store, total, widen
 from .vector import Lanes
+
+_DENSE = 1 / 3  # the share of bits on from which a product does better not to skip the others
 
 Adjacency = tuple[Array, Array, Array]
 
@@ -34,13 +37,25 @@ def complete_flips(
     (couplings, fields), width = parameters, bits.shape[1]
     for top in range(0, len(bits), len(tiles[0])):
         states, odds = tiles[0][: len(bits) - top], tiles[1][: len(bits) - top]
+        count = 0
         for row in range(len(states)):
-            source, target = bits[top + row], states[row]
+            source, target, ones = bits[top + row], states[row], np.int32(0)
             for column in range(width):
-                target[column] = source[column]
-        affine(states, ZERO, couplings, fields, odds)
+                target[column], ones = source[column], np.int32(ones + source[column])
+            count += ones
+        dense = count > _DENSE * width * len(states)
+        if dense:
+            for row in range(len(odds)):
+                for column in range(0, odds.shape[1], PANEL):
+                    store(odds, (row, column), load(fields, column, PANEL))
+            add_dense_product(states, couplings, odds, width)
+        else:
+            affine(states, ZERO, couplings, fields, odds)
         apply_link(link, width, states, weights[top:], odds, losses[top:], gradients[1])
-        add_transposed_product(states, ZERO, odds, gradients[0])
+        if dense:
+            add_dense_product(states.T, odds, gradients[0], width)
+        else:
+            add_transposed_product(states, ZERO, odds, gradients[0])
 
 
 @kernel

@@ -31,6 +31,8 @@ def zeros(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> A
 
 def read_only(values: Array, dtype: DTypeLike) -> Array:
     """Return a C-ordered, unwritable view or copy. Numba compiles again for each other kind."""
+    if np.dtype(dtype) == np.uint8 and getattr(values, "dtype", None) == np.bool_:
+        values = values.view(np.uint8)
     view = np.require(values, dtype, ("C", "A", "E")).view()
     view.flags.writeable = False
     return view

@@ -85,13 +85,18 @@ def _neither(pair: tuple[Any, ...], block: Array) -> Array:
     return (block != pair[0]) & (block != pair[1])
 
 
+def _as_bits(block: Array) -> Array:
+    return block.view(bool)
+
+
 def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
     extremes = list(dict.fromkeys(table.finite_range()))
     pair = levels or _order(extremes, [])
     if any(isinstance(meaning(level), str) for level in pair):
         _refuse(table, Cell(0, 0, dense(table.values, slice(1)).item(0)), pair)
     numbers = tuple(meaning(level) if isinstance(level, str) else level for level in pair)
-    cell = table.find(partial(_neither, numbers))
+    whole = table.values.dtype.kind != "f" and extremes[-1] - extremes[0] <= 1  # nothing between
+    cell = None if whole and {*extremes} <= {*numbers} else table.find(partial(_neither, numbers))
     if cell and levels is None:  # the stray value may be one of the extremes
         values, counts = np.unique(table.near(cell), return_counts=True)
         if len(values) > 1:
@@ -99,7 +104,8 @@ def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
         cell = table.find(partial(_neither, pair))
     if cell:
         _refuse(table, cell, pair)
-    return Rows(table.values, decode=partial(np.equal, numbers[1])), pair
+    are_bits = numbers == (0, 1) and table.values.dtype.itemsize == 1
+    return Rows(table.values, decode=_as_bits if are_bits else partial(np.equal, numbers[1])), pair
 
 
 def _read_text(table: Table, levels: Levels | None, orders: list[list[Any]]) -> tuple[Rows, Levels]:

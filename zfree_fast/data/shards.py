@@ -7,7 +7,7 @@ block is the result of a task, so a cluster can compute it again if its worker i
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -80,27 +80,49 @@ class Shards:
     def spread(self, make: Callable[[slice], Any], n_rows: int) -> "Shards":
         """Return another table with as many parts, each of which is made from its place."""
         ends = np.linspace(0, n_rows, len(self.parts) + 1).astype(int).tolist()
-        return _collect(_task(partial(make, slice(*each))) for each in pairwise(ends))
+        return _collect(_dealt((partial(make, slice(*each)),) for each in pairwise(ends)))
 
     def _tasks(self, function: Callable[..., Any], others: Sequence["Shards"]) -> Iterator[Any]:
         shared = _literal([function])  # one copy, with the parameters in it, for all the tasks
-        for k, place in enumerate(self.places):
-            yield _task(_call, shared, place.start, *(each.parts[k] for each in (self, *others)))
+        parts = zip(self.places, self.parts, *(each.parts for each in others), strict=True)
+        return _dealt((_call, shared, place.start, *own) for place, *own in parts)
 
 
 def read_shards(X: Any, read: Callable[[Any], Any]) -> Shards:
     """Return a two-dimensional Dask array's blocks of whole rows, each passed through ``read``."""
-    from dask.base import get_scheduler
-
     if X.numblocks[1] > 1:
         X = X.rechunk({1: -1})
     rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
     if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
         X = X.rechunk({0: int(rows) + 1})
     # Workers can spill to disk. This process cannot, so it reads a large array again on each pass.
-    on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
-    keep = on_cluster or X.nbytes < available_bytes() / 2
-    return _collect((_task(read, block) for block in X.to_delayed().ravel()), keep)
+    keep = bool(_worker_threads()) or X.nbytes < available_bytes() / 2
+    return _collect(_dealt((read, block) for block in X.to_delayed().ravel()), keep)
+
+
+def _worker_threads() -> list[str]:
+    """Return the worker of each thread in the cluster, or nothing for a local scheduler."""
+    from dask.base import get_scheduler
+
+    client: Any = getattr(get_scheduler(), "__self__", None)
+    counts = client.nthreads() if hasattr(client, "nthreads") else {}
+    return [
+        name for k in range(max(counts.values(), default=0)) for name in counts if k < counts[name]
+    ]
+
+
+def _dealt(calls: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
+    """Yield tasks that go to the workers in turn, unless one is lost or falls behind.
+
+    Left alone, the scheduler drifts to an uneven deal, and then every pass waits for one worker.
+    """
+    import dask
+
+    places = [{"workers": [name], "allow_other_workers": True} for name in _worker_threads()]
+    for call, place in zip(calls, cycle(places or [{}]), strict=False):
+        with dask.annotate(**place):
+            task = _task(*call)
+        yield task
 
 
 def _collect(tasks: Iterator[Any], keep: bool = True) -> Shards:

@@ -58,7 +58,12 @@ class Statistics:
 
     def each(self, function: Callable[[Array], Array], rows: Rows) -> Array:
         """Return a function's results for every block of one part of some rows."""
-        return np.concatenate([function(block) for _, block in self.blocks(rows)])
+        out = np.empty(0)
+        for index, block in self.blocks(rows):
+            part = function(block)
+            out = out if index.start else np.empty((len(rows), *part.shape[1:]))
+            out[index] = part
+        return out
 
     def of(self, rows: Rows) -> Rows:
         """Return the statistics of rows that must lie in the support."""

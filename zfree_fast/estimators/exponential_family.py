@@ -279,7 +279,7 @@ class ExponentialFamily(Denoiser, ManyMethods):
     ) -> None:
         (source, draws), frame = self._noise_for(rows, names), _whitened(moments)
         if not rows.is_sharded:
-            size = 24 * (len(rows) + len(draws)) * (len(moments.mean) + 1)
+            size = 8 * (len(rows) + len(draws)) * (len(moments.mean) + 2)
             advice = "Lower n_negatives, or pass fewer rows or a Dask array."
             require_memory(size, "Keeping the statistics of the rows and the noise", advice)
         device = engine.device

@@ -1,6 +1,7 @@
 """The `Ising` estimator."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.graphs import CompleteGraph, Graph
 from ..models.ising_family import IsingFamily
+from ..objectives.bit_flips import PSEUDOLIKELIHOOD
 from ..objectives.nce import NoiseContrast
 from ..objectives.row_loss import RowLoss
 from ..solvers.adaptive import AdaptiveSteps
@@ -243,7 +245,7 @@ class Ising(Pairwise, BinaryEstimator):
                 objective = self._objective(table, given, means, subsets, engine)
                 family = IsingFamily(graph.within(varying, engine.device), means[varying])
                 solved = varying[graph.edges].all(axis=1)
-                joint = _joint_rates(family, rows, engine)
+                joint = family.joint_rates(partial(PSEUDOLIKELIHOOD.mean, rows=rows, engine=engine))
                 feedback.check_copies(table, graph.edges[solved], means, engine.device.get(joint))
                 point = self._solve(objective, family, joint, rows, engine)
                 couplings[solved], fields[varying] = map(
@@ -292,12 +294,3 @@ class Ising(Pairwise, BinaryEstimator):
             self.couplings_.eliminate_zeros()
         else:
             self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()
-
-
-def _joint_rates(family: IsingFamily, rows: Rows, engine: Threads) -> Array:
-    """Return how often each edge's two bits are on together: the energy's gradient, negated."""
-    model = family.model(family.start(), np.float32)
-    _, gradients = engine.mean(
-        lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
-    )
-    return -family.by_edge(gradients[0])

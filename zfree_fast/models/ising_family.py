@@ -1,12 +1,16 @@
 """Coordinates in which an Ising model is quick to fit."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels.layout import Array
 from .graphs import CompleteGraph, Graph
 from .ising import DenseIsing, GraphIsing, IsingModel
-from .protocols import Gradients
+from .protocols import Gradients, Sums
+
+_SURELY_OFF = -100.0  # log-odds
 
 
 class IsingFamily:
@@ -19,6 +23,15 @@ class IsingFamily:
         self.graph, self.means, xp = graph, graph.device.put(means), graph.device.xp
         self.scales, self._field_scales = xp.ones(len(graph.edges)), xp.ones(len(means))
         self._ends = self.means[graph.ends[:, 0]], self.means[graph.ends[:, 1]]
+
+    def joint_rates(self, pseudolikelihood: Callable[[IsingModel], Sums]) -> Array:
+        """Return how often each edge's two bits are on together, from one pass of that loss.
+
+        If every bit is surely off, the slope by its log-odds is minus the bit.
+        """
+        couplings, fields = np.zeros_like(self.scales), np.full_like(self.means, _SURELY_OFF)
+        _, gradients = pseudolikelihood(self._model(couplings, fields, np.float32))
+        return -self._by_edge(gradients[0]) / 2
 
     def precondition(self, joint: Array, l2: float, power: int) -> None:
         """Scale by the loss's curvature, as estimated from each pair's own 2 x 2 table.
@@ -50,12 +63,14 @@ class IsingFamily:
 
     def model(self, point: Array, dtype: DTypeLike) -> IsingModel:
         """Return the model at a point."""
-        couplings, fields = self.parameters(point)
+        return self._model(*self.parameters(point), dtype)
+
+    def _model(self, couplings: Array, fields: Array, dtype: DTypeLike) -> IsingModel:
         if isinstance(self.graph, CompleteGraph):
             return DenseIsing(self.graph.to_dense(couplings, dtype), fields, self.graph.device)
         return GraphIsing(self.graph, couplings.astype(dtype), fields)
 
-    def by_edge(self, by_coupling: Array) -> Array:
+    def _by_edge(self, by_coupling: Array) -> Array:
         """Return a model's gradient by the couplings as one value an edge."""
         return self.graph.tie(by_coupling) if by_coupling.ndim == 2 else by_coupling[:-1]
 
@@ -63,5 +78,5 @@ class IsingFamily:
         """Return a model's gradient in these coordinates."""
         by_field, (first, second) = gradients[1][: len(self.means)], self.graph.ends.T
         shifted = by_field[first] * self._ends[1] + by_field[second] * self._ends[0]
-        by_coupling = self.by_edge(gradients[0]) - shifted
+        by_coupling = self._by_edge(gradients[0]) - shifted
         return np.concatenate([self.scales * by_coupling, self._field_scales * by_field])
