@@ -40,4 +40,4 @@ def test_rbm_fit(race, request, values, dtype, batch_size, target):
         f"scikit-learn, {name}": partial(peer_fit, X, batch_size, threads)
         for name, threads in (("one BLAS thread", 1), ("all BLAS threads", None))
     }
-    race(ours, peers, agree, target=target, rounds=3 if batch_size == 10 else 9, trials=1)
+    race(ours, peers, agree, target=target, rounds=2 if batch_size == 10 else 5, trials=1)

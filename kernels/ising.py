@@ -42,7 +42,7 @@ def complete_flips(
             source, target, ones = bits[top + row], states[row], np.int32(0)
             for column in range(width):
                 target[column], ones = source[column], np.int32(ones + source[column])
-            count += ones
+            count += int(ones)
         dense = count > _DENSE * width * len(states)
         if dense:
             for row in range(len(odds)):

@@ -188,6 +188,11 @@ def test_noise_std_is_matched_by_name(X):
     noise_std = pd.Series({"b": 0.001, "a": 20})
     model = GaussianMRF(noise_std=noise_std).fit(pd.DataFrame(X, columns=["a", "b"]))
     assert model.noise_std_.tolist() == [20, 0.001]
+    numbered, model = pd.DataFrame(X, columns=[7, 3]), GaussianMRF().fit(X)
+    by_name = model.denoise(numbered, pd.Series({3: 0.001, 7: 20}))
+    np.testing.assert_array_equal(by_name, model.denoise(X, [20, 0.001]))
+    with pytest.raises(ValueError, match="same columns: 3, 4"):
+        model.denoise(numbered, pd.Series({4: 0.001, 7: 20}))
 
 
 @pytest.mark.parametrize("name", ["rbm", "logistic"])

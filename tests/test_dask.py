@@ -5,7 +5,9 @@ import signal
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from scipy import sparse
@@ -131,6 +133,37 @@ def test_an_array_too_large_to_keep_is_read_on_each_pass(monkeypatch):
     monkeypatch.setattr(shards, "available_bytes", lambda: 0)
     np.testing.assert_array_equal(zf.Ising().fit(X).couplings_, kept.couplings_)
     assert len(reads) > kept.n_iter_
+
+
+@pytest.mark.parametrize(
+    "model",
+    [zf.GaussianMRF(), zf.ProductOfExperts(method=DENOISING, tol=9), quadratic(method=DENOISING)],
+    ids=["weights", "noisy copies", "statistics"],
+)
+def test_nothing_else_keeps_such_an_array(model, monkeypatch):
+    sizes, collect = [], shards._collect
+
+    def record(tasks, keep=True):
+        result = collect(tasks, keep)
+        sizes.append(len(result.shape) * keep)
+        return result
+
+    monkeypatch.setattr(shards, "_collect", record)
+    monkeypatch.setattr(shards, "available_bytes", lambda: 0)
+    monkeypatch.setattr("zfree_fast.data.rows.HELD_BYTES", 0)
+    model.fit(chunked(REALS), sample_weight=WEIGHTS)
+    assert max(sizes) == 1  # the weights
+
+
+def test_a_dataframe_keeps_its_names_and_is_read_once():
+    frame, reads = pd.DataFrame(BITS[:, :3], columns=list("abc")), []
+    frame = frame.astype({"a": bool, "b": "Float64", "c": "category"})
+    X = dd.from_pandas(frame, 3).map_partitions(lambda x: reads.append(1) or x, meta=frame[:0])
+    model = zf.Ising().fit(X)
+    assert (list(model.feature_names_in_), len(reads)) == (list("abc"), 4)  # one to judge the size
+    np.testing.assert_allclose(model.couplings_, zf.Ising().fit(frame).couplings_, atol=1e-4)
+    with pytest.raises(ValueError, match="same order"):
+        model.score(X[list("cba")])
 
 
 def test_chains_in_different_blocks_differ():

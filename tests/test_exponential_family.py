@@ -120,3 +120,10 @@ def test_redundant_statistics_get_a_warning(X):
     with pytest.warns(UserWarning, match="only 5 combinations of the 7"):
         model = ExponentialFamily(padded, random_state=0).fit(X)
     assert np.std(model.energy(X) - quadratic().fit(X).energy(X)) < 0.01
+
+
+def test_an_outlier_does_not_fail_the_spot_check(rng):
+    X = np.append(1e8, rng.standard_cauchy(5000))[:, None]
+    settings = {"jacobian": lambda X: (2 * X / (1 + X**2))[:, None], "noise_std": 0.1}
+    model = ExponentialFamily(lambda X: np.log1p(X**2), method=DENOISING, random_state=0)
+    assert model.set_params(**settings).fit(X).coef_ == pytest.approx([-1], abs=0.2)

@@ -19,6 +19,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 import zfree_fast as zf
+from zfree_fast.data import memory
 from zfree_fast.engines.threads import Threads
 from zfree_fast.kernels import normal
 
@@ -294,3 +295,11 @@ def test_a_mapped_file_streams(name, tmp_path, monkeypatch):
 
 def squares_jacobian(X):
     return 2 * X[:, None] * np.eye(X.shape[1])
+
+
+def test_what_is_in_use_counts_against_a_limit(tmp_path, monkeypatch):
+    (tmp_path / "max").write_text("5000\n")
+    (tmp_path / "stat").write_text("anon 3000\nfile 1500\ninactive_anon 7\n")
+    (_, limit), (_, used) = memory._LIMITS[2]
+    monkeypatch.setattr(memory, "_LIMITS", [((tmp_path / "max", limit), (tmp_path / "stat", used))])
+    assert memory.available_bytes() == 2000

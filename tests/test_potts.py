@@ -325,3 +325,16 @@ def test_a_focus_gives_plmcs_columns():
     pairs = np.loadtxt(families.path("DHFR.plmc_upstream.couplings", "expected"), str)
     assert alignment[alignment.focus] == "".join([pairs[0, 1], *pairs[pairs[:, 0] == "1", 3]])
     assert alignment.positions.tolist() == list(range(1, 160))
+
+
+def test_states_that_look_like_one_number_are_never_merged_silently():
+    ids = 10**17 + np.arange(8).reshape(4, 2)
+    for X in ids, ids.astype(str):
+        model = Potts().fit(X)
+        np.testing.assert_array_equal(model.categories_, X.T)
+        assert (model.gibbs(X, n_steps=0) == X).all()
+    versions = pd.DataFrame({"version": ["1.1", "1.10", "1.2"], "other": list("abb")})
+    with pytest.warns(UserWarning, match="'1.1' and '1.10' are one state"):
+        Potts().fit(versions)
+    with pytest.raises(ValueError, match=r"'version' must have.*no two alike"):
+        Potts().fit(versions.astype("category"))

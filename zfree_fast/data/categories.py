@@ -14,6 +14,8 @@ from .shards import is_dask
 from .tables import Cell, Table, meaning
 
 MISSING = np.iinfo(np.uint16).max  # the code of a blank cell, and so the most states of a column
+_AS_NUMBERS = "Text that spells a number is that number, so add a letter to tell 1.1 from 1.10."
+_EXACT = 2**53
 _MOST_CODES = 256  # a table with greater numbers is more likely to hold years or ids than codes
 
 
@@ -30,6 +32,12 @@ def _label(value: Any) -> Any:
         if isinstance(value, Hashable):  # such as a pandas interval
             return value
         raise
+    if (
+        isinstance(value, str | int | np.integer)
+        and not isinstance(said, str)
+        and abs(said) >= _EXACT
+    ):
+        return str(value).strip()  # a long id, which a float would confuse with its neighbours
     return value.strip() if isinstance(said, str) else None if math.isnan(said) else said
 
 
@@ -57,14 +65,16 @@ def check_categories(categories: Any, width: int) -> list[Array]:
     """Return a list of each column's states, which a user gave, as arrays."""
     if len(categories) != width or any(np.ndim(each) != 1 for each in categories):
         raise ValueError(f"categories must hold a list of states for each of the {width} columns.")
-    for column, states in enumerate(categories):
-        labels = set(map(_label, states)) - {None}
-        if not 0 < len(labels) == len(states) <= MISSING:
-            raise ValueError(
-                f"Column {column} must have from 1 to {MISSING} states, none blank and no two "
-                f"alike, but it has {_some(states)}."
-            )
-    return [_as_array(list(states)) for states in categories]
+    return [_checked(list(states), column) for column, states in enumerate(categories)]
+
+
+def _checked(states: list[Any], column: int | str) -> Array:
+    if not 0 < len(set(map(_label, states)) - {None}) == len(states) <= MISSING:
+        raise ValueError(
+            f"Column {column} must have from 1 to {MISSING} states, none blank and no two "
+            f"alike, but it has {_some(states)}. {_AS_NUMBERS}"
+        )
+    return _as_array(states)
 
 
 def _some(states: Any) -> str:
@@ -99,7 +109,7 @@ def find_categories(X: Any, table: Table) -> list[Array]:
         columns = list(values.T)
     dtypes: Any = X.dtypes if hasattr(X, "iloc") and not is_dask(X) else [None] * len(columns)
     return [
-        _as_array(list(dtype.categories))
+        _checked(list(dtype.categories), table.name(column))
         if hasattr(dtype, "categories")
         else _seen(table, column, columns[column])
         for column, dtype in enumerate(dtypes)
@@ -129,7 +139,20 @@ def doubts(table: Table, categories: list[Array]) -> list[str]:
             found["sequences"] = (
                 f"{start}. If they are sequences, pass the column alone, as a list."
             )
-    return [f"{each} To keep them all with no warning, set categories=." for each in found.values()]
+    remedy = "To keep them all with no warning, set categories=."
+    return [f"{each} {remedy}" for each in found.values()] + _respelled(table)
+
+
+def _respelled(table: Table) -> list[str]:
+    """Return a warning for the first column in which two texts spell one number."""
+    for column, cells in enumerate(() if table.is_numeric else table.values.T):
+        first: dict[Any, str] = {}
+        for text in (each.strip() for each in _distinct(cells)[0] if isinstance(each, str)):
+            label = _label(text)
+            if label is not None and first.setdefault(label, text).lower() != text.lower():
+                both = f"{first[label]!r} and {text!r}"
+                return [f"In column {table.name(column)} of X, {both} are one state. {_AS_NUMBERS}"]
+    return []
 
 
 def _is_fractional(block: Array) -> Array:
@@ -193,12 +216,12 @@ def encode_complete(table: Table, categories: list[Array]) -> Rows:
 
     A large table of numbers is left where it is, and encoded a block at a time.
     """
-    if not table.is_numeric:
+    least, greatest = table.finite_range() if table.is_numeric else (0, 0)
+    if not table.is_numeric or max(-least, greatest) >= _EXACT:
         codes = encode(table, categories)
         if codes.max() == MISSING:
             replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()
         return Rows(codes)
-    least, greatest = table.finite_range()
     plain = table.values.dtype.kind != "f" and least >= 0
     if plain and all(_begins_with_codes(states, greatest) for states in categories):
         return Rows(table.values, decode=partial(np.asarray, dtype=np.uint16)).held()

@@ -10,22 +10,35 @@ from ..kernels.devices import CPU, Device
 
 _TRIFLING = 1 << 26  # bytes that are not worth the time to ask about
 
-# Where Linux states a limit: the file, the figure's pattern, and its unit in bytes.
+# Where Linux states a limit, and then what is in use of it: a file, and the pattern of a figure.
 _LIMITS = (
-    ("/proc/meminfo", r"(?:MemAvailable|SwapFree): *(\d+)", 1024),
-    ("/proc/self/limits", r"Max address space *(\d+)", 1),
-    ("/sys/fs/cgroup/memory.max", r"\d+", 1),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"\d+", 1),
+    (("/proc/meminfo", r"(?:MemAvailable|SwapFree): *(\d+)( kB)"), None),
+    (
+        ("/proc/self/limits", r"Max address space *(\d+)()"),
+        ("/proc/self/status", r"VmSize:\s*(\d+)( kB)"),
+    ),
+    (("/sys/fs/cgroup/memory.max", r"(\d+)()"), ("/sys/fs/cgroup/memory.stat", r"\banon (\d+)()")),
+    (
+        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)()"),
+        ("/sys/fs/cgroup/memory/memory.stat", r"\btotal_rss (\d+)()"),
+    ),
 )
+
+
+def _stated(path: str, pattern: str) -> list[int]:
+    with suppress(OSError):
+        figures = re.findall(pattern, Path(path).read_text())
+        return [int(figure) * (1024 if unit else 1) for figure, unit in figures]
+    return []
 
 
 def available_bytes() -> float:
     """Return the most that this process could allocate and use, or infinity if that is unknown."""
-    limits = []
-    for path, pattern, unit in _LIMITS:
-        with suppress(OSError):
-            if figures := re.findall(pattern, Path(path).read_text()):
-                limits.append(unit * sum(map(int, figures)))
+    limits = [
+        sum(figures) - (sum(_stated(*used)) if used else 0)
+        for limit, used in _LIMITS
+        if (figures := _stated(*limit))
+    ]
     with suppress(AttributeError, ValueError):  # Windows has no sysconf, and never overcommits
         limits = limits or [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     return min(limits, default=math.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from ..kernels.layout import Array
 from .parameters import numbers
 from .rows import Rows
-from .tables import Table, read_weights
+from .tables import Table, listing, read_weights
 
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 _MOST = 1e100  # of a value or a reciprocal scale, so that squares and precisions stay in range
@@ -53,8 +53,14 @@ def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
 
 def read_noise_std(noise_std: Any, width: int, names: Any = None) -> Array:
     """Return one positive value a feature. A pandas Series is matched to the columns by name."""
-    if names is not None and hasattr(noise_std, "loc") and set(noise_std.index) == set(names):
-        noise_std = noise_std.loc[list(names)]
+    if names is not None and hasattr(noise_std, "loc"):
+        if set(noise_std.index) == set(names):
+            noise_std = noise_std.loc[list(names)]
+        elif list(noise_std.index) != list(range(width)):
+            strays = sorted(map(repr, set(noise_std.index) ^ set(names)))
+            raise ValueError(
+                f"noise_std and X do not name the same columns: {listing(strays[:5], len(strays))}."
+            )
     values = np.asarray(noise_std)
     if values.dtype.kind not in "iuf" or values.shape not in ((), (width,)):
         raise ValueError(

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
-from .shards import Shards
+from .shards import Shards, on_cluster
 
 T = TypeVar("T")
 
@@ -117,6 +117,11 @@ class Rows:
         """Whether the rows are with Dask."""
         return isinstance(self.table, Shards)
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether what is computed from them takes a cluster's memory, and not this process's."""
+        return self.is_sharded and on_cluster()
+
     def reduce(
         self, function: Callable[..., T], *columns: Any, combine: Callable[[T, T], T] = added
     ) -> T:
@@ -130,6 +135,12 @@ class Rows:
         if not self.is_sharded:
             return function(self, *columns)
         return self.table.map(self._on_part(function), [*columns, *self._sent])
+
+    def view(self, function: Callable[["Rows"], Any]) -> Any:
+        """Do `map` for a table that holds on to its rows, and so is kept only if they are."""
+        if not self.is_sharded:
+            return function(self)
+        return self.table.map(self._on_part(function), self._sent, view=True)
 
     def gather(self, function: Callable[["Rows"], Array]) -> Array:
         """Return a function's value for each row, here."""
@@ -155,7 +166,7 @@ class Rows:
         """Return the rows of positive weight."""
         if self.weights is None or self.weights.all():
             return self
-        table = self.map(lambda own: Picked(own.table, np.flatnonzero(own.weights)))
+        table = self.view(lambda own: Picked(own.table, np.flatnonzero(np.asarray(own.weights))))
         return replace(self, table=table, weights=self.weights[self.weights > 0])
 
     def take(self, index: slice | Array) -> Array:

@@ -4,6 +4,7 @@ This is the only module that imports Dask, and it does so only once it is given 
 block is the result of a task, so a cluster can compute it again if its worker is lost.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -24,7 +25,7 @@ _BLOCK_BYTES = 1 << 26
 
 def is_dask(values: Any) -> bool:
     """Return whether some values are a Dask collection."""
-    return hasattr(values, "__dask_graph__")
+    return type(values).__module__.startswith("dask.")
 
 
 def refuse_dask(values: Any, what: str) -> None:
@@ -44,6 +45,7 @@ class Shards:
     places: list[slice]
     shape: tuple[int, ...]
     dtype: Any
+    kept: bool  # or else computed again whenever they are needed
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A task must be given its own part of a Dask array, not the whole.")
@@ -68,9 +70,11 @@ class Shards:
             level = [_task(partial(_fold, combine), *group) for group in groups]
         return _compute(*level)[0]
 
-    def map(self, function: Callable[..., Any], others: Sequence["Shards"] = ()) -> "Shards":
-        """Return the same calls' results, which are left where they are computed."""
-        return _collect(self._tasks(function, others))
+    def map(
+        self, function: Callable[..., Any], others: Sequence["Shards"] = (), view: bool = False
+    ) -> "Shards":
+        """Return the same calls' results, left where they are. A ``view`` refers to its part."""
+        return _collect(self._tasks(function, others), keep=self.kept or not view)
 
     def split(self, values: Array) -> "Shards":
         """Send out a value for each row."""
@@ -89,15 +93,25 @@ class Shards:
 
 
 def read_shards(X: Any, read: Callable[[Any], Any]) -> Shards:
-    """Return a two-dimensional Dask array's blocks of whole rows, each passed through ``read``."""
-    if X.numblocks[1] > 1:
-        X = X.rechunk({1: -1})
-    rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
-    if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
-        X = X.rechunk({0: int(rows) + 1})
-    # Workers can spill to disk. This process cannot, so it reads a large array again on each pass.
-    keep = bool(_worker_threads()) or X.nbytes < available_bytes() / 2
-    return _collect(_dealt((read, block) for block in X.to_delayed().ravel()), keep)
+    """Return a Dask table's blocks of whole rows, each passed through ``read``."""
+    if hasattr(X, "chunks"):
+        X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+        rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
+        if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
+            X = X.rechunk({0: int(rows) + 1})
+    blocks = list(X.to_delayed().ravel() if hasattr(X, "chunks") else X.to_delayed())
+    tasks = _dealt((read, block) for block in blocks)
+    if on_cluster():  # workers can spill to disk, but this process must read a large table again
+        return _collect(tasks)
+    size = X.nbytes if hasattr(X, "chunks") else math.nan
+    if math.isnan(size):
+        size = 8 * len(blocks) * math.prod(_compute(_task(_describe, blocks[0]))[0][0])
+    return _collect(tasks, keep=size < available_bytes() / 2)
+
+
+def on_cluster() -> bool:
+    """Return whether Dask's tasks run in other processes' memory."""
+    return bool(_worker_threads())
 
 
 def _worker_threads() -> list[str]:
@@ -133,7 +147,7 @@ def _collect(tasks: Iterator[Any], keep: bool = True) -> Shards:
     ends = [0, *accumulate(shape[0] for shape in shapes)]
     full = [k for k, shape in enumerate(shapes) if shape[0]]
     places = [slice(ends[k], ends[k + 1]) for k in full]
-    return Shards([parts[k] for k in full], places, (ends[-1], *shapes[0][1:]), dtypes[0])
+    return Shards([parts[k] for k in full], places, (ends[-1], *shapes[0][1:]), dtypes[0], keep)
 
 
 def _task(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ Function = Callable[[Array], Any]
 
 _CELLS = 1 << 21  # in one result
 _SPOT_ROWS = 8
-_STEP = 1e-4  # of a column's standard deviation
+_STEP = 1e-4  # of a column's spread
 _TOLERANCE = 1e-3
 
 
@@ -72,7 +72,7 @@ class Statistics:
         def lazily(own: Rows) -> Generated:
             return Generated((len(own), count), lambda at: self.finite("statistics", own.take(at)))
 
-        return Rows(rows.map(lazily), rows.weights).held()
+        return Rows(rows.view(lazily), rows.weights).held()
 
     def finite(self, name: str, block: Array) -> Array:
         """Do `call` for rows that must lie in the support."""
@@ -88,7 +88,8 @@ class Statistics:
     def spot_check(self, rows: Rows, scales: Array) -> None:
         """Compare the derivatives with central differences, on a few rows."""
         spots = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SPOT_ROWS).astype(int)))
-        steps = _STEP * scales
+        typical = np.median(abs(spots - np.median(spots, axis=0)), axis=0)  # whatever the outliers
+        steps = _STEP * np.where(typical > 0, np.minimum(typical, scales), scales)
 
         def slopes(name: str, column: int) -> Array:
             """Return differences over a step and over half of it, whose gap bounds their error."""

@@ -15,6 +15,7 @@ from ..kernels.layout import Array
 from .rows import Rows, dense, scan
 from .shards import is_dask, read_shards
 
+_NUMBERS_ONLY = "A Dask array or DataFrame must be a table of numbers or booleans"
 _NEAR_CELLS = 1 << 20
 
 
@@ -174,20 +175,24 @@ def _values(X: Any) -> Any:
     return values.astype(np.float64) if values.dtype == np.longdouble else values
 
 
+def _numbers(block: Any) -> Any:
+    try:
+        return Table(_values(block), None).numeric().values
+    except ValueError as error:  # it would number the rows from the block's first
+        raise ValueError(f"{_NUMBERS_ONLY}. Recode any text.") from error
+
+
 def _dask_values(X: Any) -> Any:
-    X = X.to_dask_array() if hasattr(X, "to_dask_array") else X
-    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
-        raise ValueError(
-            "A Dask array must be a table of numbers or booleans, but X has shape "
-            f"{X.shape} and dtype {X.dtype}. Recode any text, and convert it with astype."
-        )
-    return read_shards(X, _values)
+    if X.ndim != 2 or not X.shape[1]:
+        raise ValueError(f"{_NUMBERS_ONLY}, with rows and at least one column.")
+    return read_shards(X, _numbers)
 
 
 def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
     refuse_gpu_array(X, "X")
     names = list(X.columns) if hasattr(X, "columns") else None
+    X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
     values = _dask_values(X) if is_dask(X) else _values(X)
     if values.shape[0] == 0:
         raise ValueError(

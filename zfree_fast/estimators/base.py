@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from ..data.memory import require_memory
+from ..data.shards import is_dask
 from ..data.tables import Table, read_table
 from ..engines.threads import Threads
 from ..kernels import devices
@@ -72,6 +73,7 @@ class Estimator(BaseEstimator):
         self, X: Any, width: int, expected: int | None, check_names: bool = True
     ) -> None:
         """Record the width and names of ``X``, or compare them if a width is ``expected``."""
+        X = X._meta if is_dask(X) else X  # an empty table with the same columns
         if check_names:  # ensure_2d=False leaves the width to the lines below
             validate_data(self, X, reset=expected is None, skip_check_array=True, ensure_2d=False)
         if expected is None:

@@ -73,10 +73,10 @@ class Denoiser(Estimator):
         noise_std = getattr(self, "noise_std_", self.noise_std) if noise_std is None else noise_std
         if noise_std is None:
             raise ValueError("This model has no level of noise of its own. Pass noise_std.")
-        names = getattr(self, "feature_names_in_", None)
+        table = self._table(X, scores.shape[1], needs_names=False)
+        names = table.names or getattr(self, "feature_names_in_", None)
         variances = read_noise_std(noise_std, scores.shape[1], names) ** 2
-        rows = real_rows(self._table(X, scores.shape[1], needs_names=False))
-        return rows.take(slice(None)) + variances * scores
+        return real_rows(table).take(slice(None)) + variances * scores
 
 
 class ContinuousModel(Denoiser, Density):

@@ -74,7 +74,9 @@ class ContinuousEstimator(ContinuousModel, methods.ManyMethods):
         width = self.n_features_in_
         count = int(getattr(self, "n_components", None) or width)
         size = f"{count:,} x {width:,} parameters"
-        self._require_memory(self._parameter_bytes * count * width, size, "Use a smaller model.")
+        correlations = 24 * width**2 * (table.values.shape[0] > width)
+        n_bytes = max(self._parameter_bytes * count * width, correlations)
+        self._require_memory(n_bytes, size, "Use a smaller model.")
         rows = real_rows(table, sample_weight)
         moments = Moments(rows)
         if len(rows) > 2 and not moments.constant.all():  # first, since it explains the errors

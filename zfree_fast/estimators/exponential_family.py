@@ -278,9 +278,9 @@ class ExponentialFamily(Denoiser, ManyMethods):
         self, functions: Statistics, rows: Rows, moments: Moments, names: Any, engine: Threads
     ) -> None:
         (source, draws), frame = self._noise_for(rows, names), _whitened(moments)
-        if not rows.is_sharded:
+        if not rows.is_remote:
             size = 8 * (len(rows) + len(draws)) * (len(moments.mean) + 2)
-            advice = "Lower n_negatives, or pass fewer rows or a Dask array."
+            advice = "Lower n_negatives, pass fewer rows, or use a Dask cluster."
             require_memory(size, "Keeping the statistics of the rows and the noise", advice)
         device = engine.device
         data = Side(*_regressors(functions, frame, source, rows, device), -1.0, 1.0)

@@ -162,7 +162,8 @@ class GaussianMRF(ContinuousEstimator):
         covariance = moments.smoothed(self.noise_std_ if self.method == DENOISING else 0.0)
         try:
             if edges is None:
-                precision = precision_matrix.on_all_pairs(covariance, l2)
+                spectrum = None if self.method == DENOISING else moments.spectrum
+                precision = precision_matrix.on_all_pairs(covariance, l2, spectrum)
             else:
                 precision = precision_matrix.on_graph(covariance, l2, Graph(len(covariance), edges))
         except linalg.LinAlgError as error:

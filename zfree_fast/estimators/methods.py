@@ -72,7 +72,7 @@ class ManyMethods(Iterative):
         if isinstance(objective, RowLoss):
             mean = partial(objective.mean, rows=rows.kept_on(engine.device), engine=engine)
             return self._minimise(family, mean, start, penalty, engine)
-        if not rows.is_sharded:  # each draw has a log q, and at times a log-odds
+        if not rows.is_remote:  # each draw has a log q, and at times a log-odds
             size = f"{objective.n_draws:,} draws of noise"
             self._require_memory(16 * objective.n_draws, size, "Lower n_negatives.")
         sides = objective.sides(rows, max(objective.n_draws, FEWEST_DRAWS), engine.device)

@@ -28,6 +28,7 @@ from .categorical import CategoricalModel
 from .iterative import Iterative
 
 _L2_PER_NEIGHBOUR = 0.4
+_STREAMED = 8  # gradients in hand, when the rows are too many to index once
 _IDENTITY = 0.8
 _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
     lambda value: POSITIVE.passes(value) and value <= 1 and value is not True,
@@ -299,7 +300,10 @@ class Potts(CategoricalModel, Iterative):
         itemsize, n_states = np.dtype(arithmetics(self.tol)[0]).itemsize, int(sites.sizes[widest])
         matrix, result = itemsize * sites.side**2, 8 * (len(sites) * n_states) ** 2
         vectors = working_bytes(size, itemsize) + 2 * size * itemsize  # and the scales and start
-        solver = vectors + 2 * matrix + min(8 * n_rows * len(sites), most_indexed(sites))
+        index = 8 * n_rows * len(sites)
+        solver = (
+            vectors + 2 * matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)
+        )
         work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
         advice = "Memory grows with the square of each, so use fewer columns"
         if self.alphabet_ is None:

@@ -55,9 +55,12 @@ def check_cover(log_q: Callable[[Array], Array], rows: Rows, draws: Array) -> No
         return []
 
     if found := rows.reduce(impossible):
+        among = (
+            "" if rows.weights is None or not rows.weights.all() else "'s rows of positive weight"
+        )
         raise ValueError(
-            f"noise gives zero probability to row {found[0]} of X, and NCE needs noise wherever "
-            "there are data. Smooth the noise, or use the default."
+            f"noise gives zero probability to row {found[0]} of X{among}, and NCE needs noise "
+            "wherever there are data. Smooth the noise, or use the default."
         )
     if np.isinf(log_q(draws)).any():
         raise ValueError("noise.log_likelihood gives zero probability to one of its own draws.")

@@ -57,7 +57,7 @@ def copied(rows: Rows) -> Rows:
 
         return Generated((count * len(own), own.width), make)
 
-    return Rows(rows.map(copies), None if rows.weights is None else np.repeat(rows.weights, count))
+    return Rows(rows.view(copies), None if rows.weights is None else np.repeat(rows.weights, count))
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Denoising(ScoreMatching):
             return Generated((len(own), own.width), make)
 
         clean = copied(rows)
-        return Rows(clean.map(with_noise), clean.weights).held()
+        return Rows(clean.view(with_noise), clean.weights).held()
 
     def batch_gradient(
         self, model: ScoreMatched, batch: Array, key: int, engine: Threads

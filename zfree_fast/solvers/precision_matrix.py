@@ -28,9 +28,11 @@ def _iterate(operator: LinearOperator, target: Array) -> Array:
     return solution
 
 
-def on_all_pairs(covariance: Array, l2: float) -> Array:
+def on_all_pairs(
+    covariance: Array, l2: float, spectrum: tuple[Array, Array] | None = None
+) -> Array:
     """Solve C P + P C + l2 P = diag(2 + l2 P_ii), which is diagonal in C's eigenvectors."""
-    variances, axes = np.linalg.eigh(covariance)
+    variances, axes = spectrum or np.linalg.eigh(covariance)
     divisors, size = variances[:, None] + variances + l2, len(variances)
 
     def solve(diagonal: Array) -> Array:
