@@ -2,8 +2,9 @@
 
     python -m bench.report FILE...
 
-A benchmark in a later file replaces the same one in an earlier file. Each table fills the page's
-lines between ``<!-- name -->`` and ``<!-- end -->``, and the prose around them is left alone.
+A benchmark in a later file replaces the same one in an earlier file, but a limit is the best seen.
+Each table fills the page's lines between ``<!-- name -->`` and ``<!-- end -->``, and the prose
+around them is left alone.
 """
 
 import json
@@ -121,12 +122,14 @@ def chart(results, path):
 def write(files, page=PAGE):
     runs = [json.loads(Path(file).read_text(encoding="utf-8")) for file in files]
     latest = {each["fullname"]: each for run in runs for each in run["benchmarks"]}
-    results = [each["extra_info"] | {"median": each["stats"]["median"]} for each in latest.values()]
+    ordered = sorted(latest.values(), key=lambda each: each["fullname"].split("::")[0])
+    results = [each["extra_info"] | {"median": each["stats"]["median"]} for each in ordered]
 
     def having(key):
         return [each for each in results if key in each]
 
-    limits = {key: each[f"{key}_limit"] for key in KINDS for each in having(f"{key}_limit")}
+    every = [each["extra_info"] for run in runs for each in run["benchmarks"]]
+    limits = {key: max(each.get(f"{key}_limit", 0) for each in every) for key in KINDS}
     starts = ([x["label"], duration(x["cold"]), duration(x["median"])] for x in having("cold"))
     remarks = ([each["label"], "; ".join(each["remarks"])] for each in having("remarks"))
     parts = {

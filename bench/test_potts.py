@@ -116,7 +116,7 @@ def pytorch(codes, goal):
     return values[-1]
 
 
-@pytest.mark.row("`Potts` fit, the same")
+@pytest.mark.row("`Potts` fit, 3,068 x 75 protein")
 def test_potts_fit_pytorch(race, family):
     path, goal = family
     codes = torch.tensor([[*map(families.PROTEIN.index, each)] for each in read_alignment(path)])
