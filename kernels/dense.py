@@ -1,10 +1,10 @@
-"""The product of two small dense matrices, near the processor's peak."""
+"""The product of two small dense matrices, near the processor's peak, and the transpose of one."""
 
 import numpy as np
 
 from .jit import subroutine
 from .layout import Array
-from .simd import TWO_REGISTERS, load, store
+from .simd import LANES, TWO_REGISTERS, load, store, transpose_tile
 
 _DEPTH = 128  # rows of the right factor in one pass, so that they stay in the first-level cache
 
@@ -36,3 +36,11 @@ def add_dense_product(left: Array, right: Array, out: Array, columns: int) -> No
                 store(out, (n3, j), s3)
                 store(out, (n4, j), s4)
                 store(out, (n5, j), s5)
+
+
+@subroutine
+def transpose(source: Array, height: int, width: int, target: Array) -> None:
+    """Write the transpose of ``source[:height, :width]``, rounded up to whole tiles."""
+    for row in range(0, height, LANES):
+        for column in range(0, width, LANES):
+            transpose_tile(source, (row, column), target, (column, row))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .dense import add_dense_product
+from .dense import add_dense_product, transpose
 from .gather import add_row, copy_row, dot, dots, fetch_row, weighted_sum
 from .jit import ZERO, inline, kernel, subroutine
 from .layout import Array, zeros
@@ -24,7 +24,6 @@ from .simd import (
     store,
     store_before,
     total,
-    transpose_tile,
     where,
 )
 
@@ -118,18 +117,11 @@ def _clear(matrix: Array) -> None:
 
 
 @subroutine
-def _transpose(source: Array, rows: int, columns: int, target: Array) -> None:
-    for row in range(0, rows, LANES):
-        for column in range(0, columns, LANES):
-            transpose_tile(source, (row, column), target, (column, row))
-
-
-@subroutine
 def _tile_scores(
     contrast: Contrast, items: Items, negatives: Array, positives: Array, work: Shared
 ) -> None:
     size = len(positives)
-    _transpose(work.queries[:size], size, items.width, work.columns)
+    transpose(work.queries[:size], size, items.width, work.columns)
     for k in range(len(negatives)):
         offset = _offset(items, negatives[k])
         store(work.scores, (k, 0), full(work.scores, offset, PANEL))
@@ -179,7 +171,7 @@ def shared_negatives(
         add_dense_product(scores, work.queries[:size], work.by_item, width)
         _clear(work.columns)
         add_dense_product(work.items.T, scores, work.columns[:width], size)
-        _transpose(work.columns, width, size, work.queries)
+        transpose(work.columns, width, size, work.queries)
         for row in range(size):
             slope, at = lanes[1, row], top + row
             batch.losses[at], batch.by_score[at, ZERO] = lanes[2, row], slope

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from .dense import add_dense_product
+from .dense import add_dense_product, transpose
 from .jit import inline, kernel, subroutine
 from .layout import Array, zeros
 from .maths import exp_or_zero, log, log1p, maximum
@@ -26,7 +26,6 @@ from .simd import (
     load_before,
     store,
     total,
-    transpose_tile,
     where,
 )
 from .vector import Lanes
@@ -112,13 +111,6 @@ def _derivatives(shape: int, gain: float, u: Lanes) -> tuple[Lanes, Lanes, Lanes
 
 
 @subroutine
-def _transpose(source: Array, height: int, width: int, target: Array) -> None:
-    for row in range(0, height, LANES):
-        for column in range(0, width, LANES):
-            transpose_tile(source, (row, column), target, (column, row))
-
-
-@subroutine
 def _read(rows: Array, top: int, work: Work) -> None:
     """Copy a tile's rows. Past the last row it repeats that one."""
     width = rows.shape[1]
@@ -138,7 +130,7 @@ def _find_fields(ridges: Ridges, work: Work) -> None:
 @subroutine
 def _start(ridges: Ridges, rows: Array, top: int, work: Work) -> None:
     _read(rows, top, work)
-    _transpose(work.rows, TILE, rows.shape[1], work.columns)
+    transpose(work.rows, TILE, rows.shape[1], work.columns)
     _find_fields(ridges, work)
 
 
@@ -213,7 +205,7 @@ def derivatives(ridges: Ridges, rows: Array, work: Work, scores: Array, laplacia
     for top in range(0, len(rows), TILE):
         _start(ridges, rows, top, work)
         _differentiate(ridges, work, laplacians[top:])
-        _transpose(work.scores, rows.shape[1], TILE, scores[top : top + TILE])
+        transpose(work.scores, rows.shape[1], TILE, scores[top : top + TILE])
 
 
 @kernel
@@ -238,7 +230,7 @@ def add_score_matching(
             by_linear[i] += total(score)
             by_stiffness[i] -= total(score * load(work.columns, (i, 0), TILE))
         add_to(losses, top, 0.5 * squares)
-        _transpose(work.scores, width, TILE, work.turned)
+        transpose(work.scores, width, TILE, work.turned)
         add_dense_product(work.slopes, work.turned, by_weight, width)
         for j in range(len(by_offset)):
             store(work.slopes, (j, 0), full(losses, 0, TILE))
@@ -275,7 +267,7 @@ def gibbs_steps(ridges: Ridges, rows: Array, work: Work, run: Run, out: Array) -
     width = rows.shape[1]
     for top in range(0, len(rows), TILE):
         _read(rows, top, work)
-        _transpose(work.rows, TILE, width, work.columns)
+        transpose(work.rows, TILE, width, work.columns)
         first = run.first + top
         for step in range(3 * run.start, 3 * run.stop, 3):
             _find_fields(ridges, work)
@@ -292,4 +284,4 @@ def gibbs_steps(ridges: Ridges, rows: Array, work: Work, run: Run, out: Array) -
                 noise = math.sqrt(ridges.stiffness[i]) * normals(run.key, step + 2, i, first, out)
                 pull = load(work.columns, (i, 0), TILE) + noise
                 store(work.columns, (i, 0), pull / ridges.stiffness[i])
-        _transpose(work.columns, width, TILE, out[top : top + TILE])
+        transpose(work.columns, width, TILE, out[top : top + TILE])
