@@ -94,16 +94,17 @@ class Shards:
 
 def read_shards(X: Any, read: Callable[[Any], Any]) -> Shards:
     """Return a Dask table's blocks of whole rows, each passed through ``read``."""
-    if hasattr(X, "chunks"):
+    if hasattr(X, "columns"):
+        blocks, size = X.to_delayed(), math.nan
+    else:
         X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
         rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
         if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
             X = X.rechunk({0: int(rows) + 1})
-    blocks = list(X.to_delayed().ravel() if hasattr(X, "chunks") else X.to_delayed())
+        blocks, size = X.to_delayed().ravel(), X.nbytes
     tasks = _dealt((read, block) for block in blocks)
     if on_cluster():  # workers can spill to disk, but this process must read a large table again
         return _collect(tasks)
-    size = X.nbytes if hasattr(X, "chunks") else math.nan
     if math.isnan(size):
         size = 8 * len(blocks) * math.prod(_compute(_task(_describe, blocks[0]))[0][0])
     return _collect(tasks, keep=size < available_bytes() / 2)
