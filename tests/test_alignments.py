@@ -119,7 +119,7 @@ def test_ambiguous_letters_are_gaps_and_are_counted(read):
         (">a\n>b\n", {}, "sequences are empty"),
         ("MKLVE\nMRLIE\n", {}, "must be FASTA, A2M, A3M or Stockholm"),
         (FASTA.encode("utf-16"), {}, "as UTF-8 text"),
-        (gzip.compress(FASTA.encode())[:-9], {}, "cut short"),
+        (gzip.compress(FASTA.encode(), mtime=0)[:-9], {}, "cut short"),
         (FASTA.replace("MK-", "MK"), {}, r"'one/5-11' \(number 1\) has 5 columns"),
         (FASTA.replace("MRALIE\n", ""), {}, r"'sp\|P2\|TWO' \(number 2\) has 0 columns"),
         (FASTA.replace("MRA", "M7A"), {}, r"TWO' \(number 2\) has '7' at position 2"),
