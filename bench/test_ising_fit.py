@@ -14,7 +14,7 @@ from tests import datasets
 from tests.cases import parameters, random_ising
 from zfree_fast import Ising, losses
 
-from .test_rbm_losses import torch_mean
+from .autograd import torch_mean
 
 
 def nodewise(X, others, solver):

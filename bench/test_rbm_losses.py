@@ -9,6 +9,8 @@ from torch.nn.functional import softplus
 
 from zfree_fast import losses
 
+from .autograd import assert_same_sums, torch_mean
+
 LINKS = {"pseudolikelihood": softplus, "ratio_matching": lambda delta: torch.sigmoid(delta) ** 2}
 
 
@@ -18,21 +20,9 @@ def torch_sum(link, rows, weights, visible, hidden):
     return link(steps * visible + after - softplus(fields).sum(dim=1, keepdim=True)).sum()
 
 
-def torch_mean(function, X, parameters, chunk):
-    for parameter in parameters:
-        parameter.grad = None
-    total = 0.0
-    for rows in X.split(chunk):
-        part = function(rows, *parameters) / len(X)
-        part.backward()
-        total += part.detach()
-    return total.item(), [parameters[0].grad.T, *(each.grad for each in parameters[1:])]
-
-
 def agree(ours, theirs):
-    assert ours[0] == pytest.approx(theirs[0], rel=1e-5)
-    for mine, other in zip(ours[1], theirs[1], strict=True):
-        assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
+    loss, (by_weight, *by_biases) = theirs
+    assert_same_sums(ours, (loss, [by_weight.T, *by_biases]), rel=1e-5)
 
 
 @pytest.mark.row("RBM {method}, 1,024 x 784 x 256")

@@ -12,6 +12,8 @@ from zfree_fast.engines.threads import Threads, available_threads
 from zfree_fast.models.ridges import HIDDEN_UNIT, RidgeModel
 from zfree_fast.objectives.score_matching import ScoreMatching
 
+from .autograd import assert_same_sums, torch_mean
+
 ROWS, WIDTH, RIDGES = 20_000, 64, 128
 
 
@@ -52,27 +54,10 @@ def by_closed_form(rows, weights, offsets, linear, stiffness):
     return scores.square().sum() / 2 + laplacian - len(rows) * stiffness.sum()
 
 
-def torch_mean(function, X, parameters, chunk):
-    for parameter in parameters:
-        parameter.grad = None
-    total = 0.0
-    for rows in X.split(chunk):
-        part = function(rows, *parameters) / len(X)
-        part.backward()
-        total += part.detach()
-    return total.item(), [each.grad for each in parameters]
-
-
 def our_mean(rows, arrays, engine):
     """Do what each iteration of a fit does."""
     model = RidgeModel(HIDDEN_UNIT, arrays, np.float32, engine.device)
     return ScoreMatching().mean(model, rows, engine)
-
-
-def agree(ours, theirs):
-    assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
-    for mine, other in zip(ours[1], theirs[1], strict=True):
-        assert (torch.from_dlpack(mine) - other).norm() < 1e-3 * other.norm()
 
 
 @pytest.mark.row("score matching, 20,000 x 64 x 128, {laplacian} Laplacian")
@@ -100,4 +85,5 @@ def test_score_matching(race, laplacian):
         def ours():
             return our_mean(Rows(X), arrays, pool if available_threads() > 1 else single)
 
+        agree = partial(assert_same_sums, rel=1e-4)
         race(ours, peers, agree, operations=5 * X.size * RIDGES, **options)

@@ -16,6 +16,7 @@ from zfree_fast.kernels.cuda.arrays import SIMULATED, put, xp
 
 from .. import test_nce_losses as nce
 from .. import test_rbm_losses as flips
+from ..autograd import torch_mean
 from ..conftest import RESULTS, seconds
 
 PLACE = "cpu" if SIMULATED else "cuda"
@@ -83,9 +84,7 @@ def test_rbm_loss(contest, images, method):
     torch.compiler.reset()
     eager, rows = partial(flips.torch_sum, flips.LINKS[method]), torch.tensor(X, device=PLACE)
     peers = {
-        f"PyTorch {mode}, {chunk} rows a call": partial(
-            flips.torch_mean, each, rows, tensors, chunk
-        )
+        f"PyTorch {mode}, {chunk} rows a call": partial(torch_mean, each, rows, tensors, chunk)
         for mode, each in (("eager", eager), ("compiled", torch.compile(eager, dynamic=False)))
         for chunk in (CHAINS // 2, CHAINS * 2)
     }
