@@ -7,6 +7,7 @@ Each output element adds its terms in index order, so no split of the work chang
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from .dense import transpose
 from .jit import ZERO, inline, kernel, subroutine
 from .layout import Array, empty
 from .simd import (
@@ -166,9 +167,7 @@ def scale_rows(matrix: Array, factors: Array, out: Array, sums: Array) -> None:
 
 @kernel
 def _transpose(source: Array, out: Array) -> None:
-    for row in range(0, len(source), LANES):
-        for column in range(0, len(out), LANES):
-            transpose_tile(source, (row, column), out, (column, row))
+    transpose(source, len(source), len(out), out)
 
 
 def transposed(source: Array) -> Array:
