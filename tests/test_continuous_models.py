@@ -104,6 +104,14 @@ def test_a_large_rbm_is_annealed(rng):
     np.testing.assert_allclose(draws.mean(axis=0), masses @ grid / masses.sum(), atol=0.2)
 
 
+def test_an_estimate_is_kept_for_its_settings(rng):
+    model = GaussianRBM.from_parameters(rng.normal(0, 0.4, (30, 2)), [0, 0], np.zeros(30))
+    X, other = rng.standard_normal((2, 9, 2))
+    first = model.log_partition(X, n_temperatures=100)
+    assert model.log_partition(X, n_temperatures=100) == model.log_partition() == first
+    assert model.log_partition(other, n_temperatures=100) != first
+
+
 def test_modes_with_the_wrong_shares_are_reported(rng):
     X = rng.standard_normal((2000, 1)) + 12 * (rng.random((2000, 1)) < 0.8)
     with pytest.warns(UserWarning, match="wrong shares"):

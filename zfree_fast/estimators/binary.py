@@ -17,10 +17,8 @@ from ..data.rows import Rows
 from ..data.shards import refuse_dask
 from ..data.tables import Table
 from ..engines.threads import Threads
-from ..inference import annealing
 from ..inference.exact import Enumeration, is_small
 from ..inference.imputation import Imputer
-from ..inference.population import typical_rates
 from ..inference.sampling import TemperedSampler
 from ..kernels import devices
 from ..kernels.devices import Device
@@ -31,16 +29,13 @@ from ..solvers.minibatch import new_key
 from . import feedback
 from .arguments import one_of, whole
 from .base import LogPartition, generator
-from .density import Density, Known, digest
-
-_CHAINS = 256
+from .density import CHAINS, Annealing, Density
 
 
 class BinaryModel(Density):
     """Scores, likelihoods, draws and imputation, for any model of bits."""
 
     binarize: float | None
-    _rates: Array  # of the training data
 
     @abstractmethod
     def _arrays(self) -> tuple[Array, ...]:
@@ -106,7 +101,7 @@ class BinaryModel(Density):
         return energies.astype(self._result_dtype(rows), copy=False)
 
     def log_partition(
-        self, X: Any = None, *, n_chains: int = _CHAINS, n_temperatures: int | str = "auto"
+        self, X: Any = None, *, n_chains: int = CHAINS, n_temperatures: int | str = "auto"
     ) -> LogPartition:
         """Return log Z, the log of the sum of ``exp(-energy)`` over every state.
 
@@ -133,13 +128,12 @@ class BinaryModel(Density):
         method : {"exact", "ais"}
             How it was found.
         """
-        whole(2).check("n_chains", n_chains)
-        whole(1).or_else("auto").check("n_temperatures", n_temperatures)
-        model = self._ready(np.float64)
-        rows = None if X is None else self._decode(self._table(X, model.width, needs_names=False))
+        settings, model = Annealing.read(n_chains, n_temperatures), self._ready(np.float64)
+        if X is not None:
+            rows = self._decode(self._table(X, model.width, needs_names=False))
+            settings = settings._replace(rates=None if is_small(model) else rows.means())
         with self._engine() as engine:
-            n_steps = None if isinstance(n_temperatures, str) else int(n_temperatures)
-            result = self._log_partition(model, engine, rows, int(n_chains), n_steps)
+            result = self._log_partition(model, settings, engine)
         return result._replace(value=result.value - self._energy_at_zero())
 
     def log_likelihood(self, X: Any) -> Array:
@@ -158,7 +152,7 @@ class BinaryModel(Density):
         model = self._ready(np.float64)
         rows = self._decode(self._table(X, model.width, needs_names=False), only_bits=True)
         with self._engine() as engine:
-            result = self._log_partition(model, engine)
+            result = self._log_partition(model, Annealing(), engine)
             log_p = -engine.energies(model, rows) - result.value
         feedback.check_total_probability(log_p, result)
         return log_p
@@ -224,37 +218,15 @@ class BinaryModel(Density):
             values = Imputer(exact, quick, rates, how, engine, rng).fill(rows, missing)
         return fill_like(X, table, missing, write(values))
 
-    def _log_partition(
-        self,
-        model: Model,
-        engine: Threads,
-        rows: Rows | None = None,
-        n_chains: int = _CHAINS,
-        n_steps: int | None = None,
-    ) -> LogPartition:
-        """Return the 0/1 model's log Z, and remember it."""
-        small = is_small(model)
-        rates = None if rows is None or small else rows.means()
-        keys = digest(*self._arrays()), digest(rates, n_chains, n_steps)
-        any_will_do = small or keys[1] == digest(None, _CHAINS, None)
-        known: Known | None = getattr(self, "_known", None)
-        if known and known.parameters == keys[0] and (any_will_do or known.settings == keys[1]):
-            result = known.result
-        elif small:
-            result = LogPartition(Enumeration(model, engine).log_partition(), 0.0, "exact")
-        else:
-            quick, rng = self._model(engine.device, np.float32), generator(self.random_state)
-            rates = self._base_rates(quick, engine, rng) if rates is None else rates
-            run = annealing.estimate(quick, rates, n_chains, n_steps, engine, rng)
-            result = LogPartition(run.value, run.stderr, "ais")
-        if not known or result is not known.result:
-            self._known = Known(result, *keys)
-        feedback.check_log_partition(result)
-        return result
+    def _log_partition(self, model: Model, settings: Annealing, engine: Threads) -> LogPartition:
+        """Return the 0/1 model's log Z."""
 
-    def _base_rates(self, model: Model, engine: Threads, rng: np.random.Generator) -> Array:
-        known = len(getattr(self, "_rates", ())) == model.width
-        return self._rates if known else typical_rates(model, engine, rng)
+        def find() -> LogPartition:
+            if is_small(model):
+                return LogPartition(Enumeration(model, engine).log_partition(), 0.0, "exact")
+            return self._anneal(self._model(engine.device, np.float32), settings, engine)
+
+        return self._remembered(self._arrays(), settings, find)
 
     def _sampler(self, engine: Threads, rng: np.random.Generator) -> Callable[[int], Array]:
         """Return a function that draws so many rows of bits."""

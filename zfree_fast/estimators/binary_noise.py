@@ -22,6 +22,7 @@ from ..objectives.nce import POOL_CELLS, Noise, log_q_of
 from ..solvers.minibatch import new_key
 from . import user_noise
 from .binary import BinaryModel
+from .density import Annealing
 
 _MOST_STATES = 1 << 22
 _FEWER = "Lower n_negatives, or use the default noise, which is not stored."
@@ -84,7 +85,7 @@ class _Fitted:
         user_noise.check_names(noise, table.names)
         self._swapped = list(map(meaning, noise._levels())) == list(map(meaning, levels[::-1]))
         self._draw, self._energies = noise._sampler(engine, rng), partial(engine.energies, model)
-        self._log_z = noise._log_partition(model, engine).value
+        self._log_z = noise._log_partition(model, Annealing(), engine).value
 
     def draw(self, count: int) -> Array:
         return self._draw(count) ^ self._swapped

@@ -17,10 +17,8 @@ from ..data.rows import Rows
 from ..data.shards import refuse_dask
 from ..data.tables import Table
 from ..engines.threads import Threads
-from ..inference import annealing
 from ..inference.exact import PottsEnumeration
 from ..inference.imputation import Imputer
-from ..inference.population import typical_rates
 from ..inference.sampling import TemperedSampler
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
@@ -31,9 +29,7 @@ from ..solvers.minibatch import new_key
 from . import feedback
 from .arguments import one_of, whole
 from .base import LogPartition, generator
-from .density import Density, Known, digest
-
-_CHAINS = 256
+from .density import CHAINS, Annealing, Density
 
 
 class CategoricalModel(Density):
@@ -43,7 +39,6 @@ class CategoricalModel(Density):
     fields_: Array
     categories_: list[Array]
     alphabet_: str | None
-    _rates: Array  # of each state of each column in the training data
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -84,7 +79,7 @@ class CategoricalModel(Density):
         return self._energies(X, needs_names=True)
 
     def log_partition(
-        self, X: Any = None, *, n_chains: int = _CHAINS, n_temperatures: int | str = "auto"
+        self, X: Any = None, *, n_chains: int = CHAINS, n_temperatures: int | str = "auto"
     ) -> LogPartition:
         """Return log Z, the log of the sum of ``exp(-energy)`` over every state.
 
@@ -106,22 +101,14 @@ class CategoricalModel(Density):
         value, stderr, method
             log Z; its standard error, which is 0 if it is exact; and ``"exact"`` or ``"ais"``.
         """
-        whole(2).check("n_chains", n_chains)
-        whole(1).or_else("auto").check("n_temperatures", n_temperatures)
-        n_steps = None if isinstance(n_temperatures, str) else int(n_temperatures)
+        settings = Annealing.read(n_chains, n_temperatures)
         with self._checked_engine(on_cpu=True) as engine:
             model = self._model()
-            rates = None if X is None else model.sites.rates(self._rows(X, needs_names=False))
-            keys = digest(model.couplings, model.fields), digest(rates, n_chains, n_steps)
-            known: Known | None = getattr(self, "_known", None)
-            any_will_do = keys[1] == digest(None, _CHAINS, None)
-            if known and known.parameters == keys[0] and (any_will_do or known.settings == keys[1]):
-                result = known.result
-            else:
-                result = self._log_partition(model, rates, int(n_chains), n_steps, engine)
-                self._known = Known(result, *keys)
-        feedback.check_log_partition(result)
-        return result
+            if X is not None:
+                rows = self._rows(X, needs_names=False)
+                settings = settings._replace(rates=model.sites.rates(rows))
+            find = partial(self._normalise, model, settings, engine)
+            return self._remembered((model.couplings, model.fields), settings, find)
 
     def log_likelihood(self, X: Any) -> Array:
         """Return each row's log-probability, normalised by `log_partition`.
@@ -229,29 +216,15 @@ class CategoricalModel(Density):
         codes[missing.nonzero()] = filled
         return self._values(codes)
 
-    def _log_partition(
-        self,
-        model: PottsModel,
-        rates: Array | None,
-        size: int,
-        n_steps: int | None,
-        engine: Threads,
-    ) -> LogPartition:
+    def _normalise(self, model: PottsModel, settings: Annealing, engine: Threads) -> LogPartition:
         if PottsEnumeration.suits(model.sites):
             return LogPartition(PottsEnumeration(model).log_partition(), 0.0, "exact")
-        quick, rng = self._model(np.float32), generator(self.random_state)
-        rates = self._base_rates(quick, engine, rng) if rates is None else rates
-        run = annealing.estimate(quick, rates, size, n_steps, engine, rng)
-        return LogPartition(run.value, run.stderr, "ais")
+        return self._anneal(self._model(np.float32), settings, engine)
 
     def _energies(self, X: Any, needs_names: bool) -> Array:
         with self._checked_engine() as engine:
             model = cast(Model, self._model(device=engine.device))  # it has all that is asked of it
             return engine.energies(model, self._rows(X, needs_names))
-
-    def _base_rates(self, model: PottsModel, engine: Threads, rng: np.random.Generator) -> Array:
-        known = len(getattr(self, "_rates", ())) == model.sites.n_features
-        return self._rates if known else typical_rates(model, engine, rng)
 
     def _checked_engine(self, on_cpu: bool = False) -> Threads:
         check_is_fitted(self)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,9 @@ from ..kernels import devices
 from ..kernels.devices import Device
 from ..kernels.layout import Array
 from ..objectives.score_matching import hyvarinen
-from . import feedback
 from .arguments import whole
 from .base import Estimator, LogPartition, generator
-from .density import Density, Known, digest
-
-_CHAINS = 256
+from .density import CHAINS, Annealing, Density
 
 
 class Placed(NamedTuple):
@@ -32,14 +30,6 @@ class Placed(NamedTuple):
     model: Any
     centre: Array
     constant: float = 0.0
-
-
-class Annealing(NamedTuple):
-    """How to estimate log Z, where that is needed."""
-
-    rows: Rows | None = None
-    n_chains: int = _CHAINS
-    n_steps: int | None = None
 
 
 class Denoiser(Estimator):
@@ -91,7 +81,7 @@ class ContinuousModel(Denoiser, Density):
         """Return the model that the public attributes describe."""
 
     @abstractmethod
-    def _normalise(self, annealing: Annealing, engine: Threads) -> LogPartition:
+    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
         """Return log Z, for the public energy."""
 
     @abstractmethod
@@ -174,7 +164,7 @@ class ContinuousModel(Denoiser, Density):
         return -self._energies(X, needs_names=False) - self.log_partition().value
 
     def log_partition(
-        self, X: Any = None, *, n_chains: int = _CHAINS, n_temperatures: int | str = "auto"
+        self, X: Any = None, *, n_chains: int = CHAINS, n_temperatures: int | str = "auto"
     ) -> LogPartition:
         """Return log Z, the log of the integral of ``exp(-energy)``.
 
@@ -202,18 +192,14 @@ class ContinuousModel(Denoiser, Density):
         method : {"exact", "ais"}
             How it was found.
         """
-        whole(2).check("n_chains", n_chains)
-        whole(1).or_else("auto").check("n_temperatures", n_temperatures)
+        settings = Annealing.read(n_chains, n_temperatures)
         self._ready()
-        rows = None if X is None else self._fitted(X, needs_names=False)[1]
-        n_steps = None if isinstance(n_temperatures, str) else int(n_temperatures)
-        annealing, parameters = Annealing(rows, int(n_chains), n_steps), digest(*self._arrays())
-        known: Known | None = getattr(self, "_known", None)
-        if not (known and known.parameters == parameters and annealing == Annealing()):
-            with self._engine() as engine:
-                self._known = known = Known(self._normalise(annealing, engine), parameters, b"")
-        feedback.check_log_partition(known.result)
-        return known.result
+        with self._engine() as engine:
+            if X is not None:
+                placed, rows = self._fitted(X, needs_names=False)
+                settings = settings._replace(rates=self._hidden_rates(placed.model, rows, engine))
+            find = partial(self._normalise, settings, engine)
+            return self._remembered(self._arrays(), settings, find)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw from the model.
@@ -238,6 +224,10 @@ class ContinuousModel(Denoiser, Density):
         rng = self._generator() if random_state is None else generator(random_state)
         with self._engine() as engine:
             return self._draw(int(n_samples), engine, rng)
+
+    def _hidden_rates(self, model: Any, rows: Rows, engine: Threads) -> Array | None:
+        """Return how often each hidden unit is on, if there are any."""
+        return None
 
     def _energies(self, X: Any, needs_names: bool) -> Array:
         placed, rows = self._fitted(X, needs_names)

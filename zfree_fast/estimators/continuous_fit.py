@@ -24,7 +24,7 @@ from .continuous_noise import GivenNoise, MatchedGaussian, Source, in_frame
 
 DENOISING = "denoising_score_matching"
 METHODS = "score_matching", DENOISING, "nce"
-NOISE_SHARE = 0.05  # of each column's standard deviation: the default noise_std
+_NOISE_SHARE = 0.05  # of each column's standard deviation: the default noise_std
 
 _SHARED = "device", "max_iter", "n_negatives", "n_threads", "noise", "tol", "verbose"
 RULES = {name: methods.RULES[name] for name in _SHARED} | {
@@ -52,14 +52,19 @@ class Training(NamedTuple):
     moments: Moments
 
 
-def warn_if_binary(moments: Moments) -> None:
-    """Point to the methods for bits."""
-    if moments.looks_binary():
+def measure(table: Table, rows: Rows, noise_std: Any) -> tuple[Moments, Array]:
+    """Return the moments of rows that can have a density, and each column's level of noise."""
+    moments = Moments(rows)
+    # The warning comes first, since it explains the errors.
+    if len(rows) > 2 and not moments.constant.all() and moments.looks_binary():
         feedback.warn(
             "Every column of X has only two values, and a continuous density does not suit such "
             "data. Use Ising or BernoulliRBM with method='ratio_matching', which is score "
             "matching's counterpart for bits."
         )
+    moments.check(table)
+    noise_std = _NOISE_SHARE * moments.scales if noise_std is None else noise_std
+    return moments, read_noise_std(noise_std, rows.width, table.names)
 
 
 class ContinuousEstimator(ContinuousModel, methods.ManyMethods):
@@ -78,12 +83,7 @@ class ContinuousEstimator(ContinuousModel, methods.ManyMethods):
         n_bytes = max(self._parameter_bytes * count * width, correlations)
         self._require_memory(n_bytes, size, "Use a smaller model.")
         rows = real_rows(table, sample_weight)
-        moments = Moments(rows)
-        if len(rows) > 2 and not moments.constant.all():  # first, since it explains the errors
-            warn_if_binary(moments)
-        moments.check(table)
-        noise_std = NOISE_SHARE * moments.scales if self.noise_std is None else self.noise_std
-        self.noise_std_ = read_noise_std(noise_std, rows.width, table.names)
+        moments, self.noise_std_ = measure(table, rows, self.noise_std)
         return Training(table, rows, moments)
 
     def _penalty(self, data: Training) -> Penalty:

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.memory import require_memory
-from ..data.real import ROUNDING, Frame, Moments, counted, read_arrays, read_noise_std, real_rows
+from ..data.real import ROUNDING, Frame, Moments, counted, read_arrays, real_rows
 from ..data.rows import Rows
 from ..data.statistics import Function, Statistics
 from ..data.tables import Table
@@ -26,7 +26,7 @@ from ..solvers.minibatch import new_key
 from . import feedback
 from .arguments import Rule
 from .continuous import Denoiser
-from .continuous_fit import DENOISING, NOISE_SHARE, RULES, warn_if_binary
+from .continuous_fit import DENOISING, RULES, measure
 from .continuous_noise import GivenNoise, MatchedGaussian, Source
 from .methods import FEWEST_DRAWS, ManyMethods
 
@@ -254,11 +254,7 @@ class ExponentialFamily(Denoiser, ManyMethods):
 
     def _measure(self, table: Table, functions: Statistics, rows: Rows) -> None:
         """Check continuous rows and any derivatives, and set the default noises."""
-        moments = Moments(rows)
-        warn_if_binary(moments)
-        moments.check(table)
-        noise_std = NOISE_SHARE * moments.scales if self.noise_std is None else self.noise_std
-        self.noise_std_ = read_noise_std(noise_std, rows.width, table.names)
+        moments, self.noise_std_ = measure(table, rows, self.noise_std)
         if self.jacobian is not None:
             functions.spot_check(rows, moments.scales)
         if self.method == "nce" and self.noise is None:

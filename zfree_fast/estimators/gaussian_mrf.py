@@ -18,8 +18,9 @@ from ..solvers import precision_matrix
 from . import feedback
 from .arguments import Rule
 from .base import LogPartition
-from .continuous import Annealing, Placed
+from .continuous import Placed
 from .continuous_fit import DENOISING, RULES, ContinuousEstimator, Training
+from .density import Annealing
 
 _INDEFINITE = (
     "precision_ is not positive definite, so it describes no distribution, and has no likelihoods "
@@ -213,7 +214,7 @@ class GaussianMRF(ContinuousEstimator):
             raise ValueError(_INDEFINITE)
         return factor
 
-    def _normalise(self, annealing: Annealing, engine: Threads) -> LogPartition:
+    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
         widths = math.sqrt(2 * math.pi) / self._definite_factor().diagonal()
         return LogPartition(float(np.log(widths).sum()), 0.0, "exact")
 

@@ -13,9 +13,7 @@ from ..data.memory import require_memory
 from ..data.real import Frame, read_arrays
 from ..data.rows import Rows
 from ..engines.threads import Threads
-from ..inference import annealing as ais
 from ..inference.exact import Enumeration, is_small
-from ..inference.population import typical_rates
 from ..inference.sampling import TemperedSampler
 from ..kernels.devices import Device
 from ..kernels.layout import Array
@@ -27,9 +25,10 @@ from ..solvers.full_batch import Penalty
 from ..solvers.minibatch import BatchObjective, new_key
 from . import feedback
 from .arguments import NON_NEGATIVE, Rule, one_of, whole
-from .base import LogPartition, generator
-from .continuous import Annealing, Placed
+from .base import LogPartition
+from .continuous import Placed
 from .continuous_fit import DENOISING, METHODS, RIDGE_RULES, RidgeEstimator, Training
+from .density import Annealing
 
 _L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0, "cd": 0.0, "sml": 0.0}
 _CHECKED_ROWS, _CHECKED_STEPS, _CHECKED_EXACTLY = 512, 20, 20  # the last is in hidden units
@@ -296,14 +295,14 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
 
     def _check_shares(self, inner: RidgeModel, frame: Frame, rows: Rows, engine: Threads) -> None:
         """Record the hidden units' rates on the data, and warn if the model's own are far off."""
-        self._rates = _hidden_rates(inner, rows, engine)
+        self._rates = self._hidden_rates(inner, rows, engine)
         rng, device = self._generator(), engine.device
         if inner.n_ridges <= _CHECKED_EXACTLY:
             draws = frame.inward(self._draw(_CHECKED_ROWS, engine, rng))
         else:
             starts = device.put(rows.take(rows.shuffled(rng, _CHECKED_ROWS)))
             draws = device.get(inner.gibbs(starts, new_key(rng), _CHECKED_STEPS, 0))
-        own = _hidden_rates(inner, Rows(draws), engine)
+        own = self._hidden_rates(inner, Rows(draws), engine)
         pairs = (np.clip([each, 1 - each], 1e-3, None) for each in (self._rates, own))
         gaps = rel_entr(*pairs).sum(axis=0)
         if gaps[unit := gaps.argmax()] > _MOST_GAP:
@@ -338,22 +337,20 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         own, pairs = overlaps.diagonal(), np.triu(overlaps, 1)
         return from_matrix(pairs + pairs.T, hidden + weights @ visible + own / 2, device, dtype)
 
-    def _base_rates(self, model: IsingModel, engine: Threads, rng: np.random.Generator) -> Array:
-        known = len(getattr(self, "_rates", ())) == model.width
-        return self._rates if known else typical_rates(model, engine, rng)
+    def _hidden_rates(self, model: RidgeModel, rows: Rows, engine: Threads) -> Array:
+        """Return how often each hidden unit is on: a half, less the energy's slope by its bias."""
+        _, gradients = engine.mean(
+            lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
+        )
+        return 0.5 - engine.device.get(gradients[1])
 
-    def _normalise(self, annealing: Annealing, engine: Threads) -> LogPartition:
+    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
         marginal = partial(self._hidden_marginal, engine.device)
         noise = float(np.log(math.sqrt(2 * math.pi) * self._arrays()[-1]).sum())
         if is_small(model := marginal(np.float64)):
             return LogPartition(Enumeration(model, engine).log_partition() + noise, 0.0, "exact")
-        model, rng = marginal(np.float32), generator(self.random_state)
-        if annealing.rows is None:
-            rates = self._base_rates(model, engine, rng)
-        else:
-            rates = _hidden_rates(self._placed(engine.device).model, annealing.rows, engine)
-        run = ais.estimate(model, rates, annealing.n_chains, annealing.n_steps, engine, rng)
-        return LogPartition(run.value + noise, run.stderr, "ais")
+        result = self._anneal(marginal(np.float32), settings, engine)
+        return result._replace(value=result.value + noise)
 
     def _draw(self, n_rows: int, engine: Threads, rng: np.random.Generator) -> Array:
         if is_small(model := self._hidden_marginal(engine.device, np.float64)):
@@ -377,11 +374,3 @@ def _read(components: Any, visible: Any, hidden: Any, scale: Any) -> tuple[Array
     if not (arrays[-1] > 0).all():
         raise ValueError(f"scale must be above 0, but it holds {arrays[-1].min()}.")
     return arrays
-
-
-def _hidden_rates(model: RidgeModel, rows: Rows, engine: Threads) -> Array:
-    """Return how often each hidden unit is on: one half, less the energy's slope by its bias."""
-    _, gradients = engine.mean(
-        lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
-    )
-    return 0.5 - engine.device.get(gradients[1])

@@ -16,8 +16,9 @@ from ..kernels.layout import Array
 from ..models.experts import EXPERTS, ExpertsFamily
 from .arguments import ArgumentError, Rule, one_of, whole
 from .base import LogPartition, generator
-from .continuous import Annealing, Placed
+from .continuous import Placed
 from .continuous_fit import DENOISING, RIDGE_RULES, RidgeEstimator
+from .density import Annealing
 
 
 class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstimator):
@@ -246,13 +247,13 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
         model = EXPERTS[self.expert].model(weights, np.float32, engine.device)
         return Hamiltonian(model, engine, rng)
 
-    def _normalise(self, annealing: Annealing, engine: Threads) -> LogPartition:
+    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
         (weights, frame), expert = self._round(), EXPERTS[self.expert]
         if len(weights) == len(frame.location):
             areas = len(weights) * math.log(expert.area / expert.rate)
             return LogPartition(areas + frame.log_volume, 0.0, "exact")
         chains = self._chains(weights, engine, generator(self.random_state))
-        value, stderr = chains.log_partition(annealing.n_chains, annealing.n_steps)
+        value, stderr = chains.log_partition(settings.n_chains, settings.n_steps)
         return LogPartition(value + frame.log_volume, stderr, "ais")
 
     def _draw(self, n_rows: int, engine: Threads, rng: np.random.Generator) -> Array:

@@ -147,10 +147,14 @@ def annealed(
     return second
 
 
+def count_rates(model: Discrete) -> int:
+    """Return how many rates describe a model's data: one for each bit, or each column's state."""
+    return model.sites.n_features if isinstance(model, PottsModel) else model.width
+
+
 def typical_rates(model: Discrete, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough rates for a model whose data are unknown."""
-    n_rates = model.sites.n_features if isinstance(model, PottsModel) else model.width
-    population = Population(model, np.zeros(n_rates), _RATE_CHAINS, engine, rng)
+    population = Population(model, np.zeros(count_rates(model)), _RATE_CHAINS, engine, rng)
     population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
     if isinstance(model, PottsModel):  # its chains keep no sums
         return model.sites.rates(Rows(population.states))
