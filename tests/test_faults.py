@@ -148,25 +148,42 @@ def long_work(name):
     return clone(CASES[name][0]).set_params(**arguments), data
 
 
-@posix
-@every
-def test_ctrl_c_is_answered_and_leaves_no_fit(scores, name):
-    """The delay is in processor time, so a busy machine cannot fail it."""
-    (model, data), sent = long_work(name), []
+def assert_ctrl_c_ends(call, n_threads=2):
+    """Wait for the helpers too. The delay is in processor time, so a busy machine passes."""
+    sent, before = [], set(threading.enumerate())
 
     def press():
         sent.append(time.process_time())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    before, timer = set(vars(model)), threading.Timer(0.7, press)
+    timer = threading.Timer(0.7, press)
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            model.fit(*data)
+            call()
     finally:
         timer.cancel()
-    assert time.process_time() - sent[0] < model.n_threads * 1.0
+    for helper in set(threading.enumerate()) - before:
+        helper.join(30)
+    assert time.process_time() - sent[0] < n_threads * 1.0
+
+
+@posix
+@every
+def test_ctrl_c_is_answered_and_leaves_no_fit(scores, name):
+    model, data = long_work(name)
+    before = set(vars(model))
+    assert_ctrl_c_ends(partial(model.fit, *data))
     assert set(vars(model)) == before
+
+
+@posix
+@pytest.mark.parametrize("name", ["Ising", "BernoulliRBM", "Potts", "GaussianRBM"])
+def test_ctrl_c_ends_long_chains_on_every_thread(name):
+    model, X = CASES[name]
+    model, X = clone(model).fit(X), np.tile(X, (20, 1))
+    model.gibbs(X)  # to compile
+    assert_ctrl_c_ends(partial(model.gibbs, X, n_steps=10**6))
 
 
 def test_ctrl_c_does_not_wait_for_a_helper_that_cannot_stop():

@@ -19,6 +19,7 @@ from ..data.memory import require_result
 from ..data.rows import Rows, slices
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
+from ..models.interrupts import follow
 from ..models.protocols import Blocking, Energy, Gradients, Sums
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
@@ -48,7 +49,8 @@ class Threads:
     def __init__(self, n_threads: int | None = None, device: Device = CPU) -> None:
         wanted = available_threads() if n_threads is None else int(n_threads)
         self.n_threads, self.device = 1 if device.is_gpu else wanted, device
-        self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast")
+        self._abandoned = threading.Event()
+        self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast", follow, (self._abandoned,))
         self._helpers: list[Future[None]] = []
 
     def __reduce__(self) -> tuple[type[Self], tuple[int]]:
@@ -58,6 +60,7 @@ class Threads:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._abandoned.set()  # any helper is idle, unless there was an error
         # A helper that is compiling a kernel cannot be stopped, so Ctrl-C leaves it to finish.
         patience = _PATIENCE if isinstance(error, KeyboardInterrupt) else None
         self._pool.shutdown(wait=not wait(self._helpers, patience).not_done, cancel_futures=True)

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from ..data.rows import Rows, dense, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
+from ..models.interrupts import interruptible
 from ..models.potts import PottsModel
 from ..models.protocols import Model
 from .population import Discrete, Population, annealed
@@ -142,7 +143,7 @@ class Imputer:
 def climb(model: Model, states: Array, free: Array) -> Array:
     """Flip each row's most rewarding free bit, in place, until none is rewarding."""
     active = model.device.xp.arange(len(states))
-    for _ in range(model.width):  # a bound, in case rounding makes a cycle
+    for _ in interruptible(range(model.width)):  # a bound, in case rounding makes a cycle
         if not len(active):
             break
         rows = states[active]

@@ -17,6 +17,7 @@ from ..kernels.layout import Array
 from ..kernels.tempering import Chains, Path
 from .flips import link_losses
 from .graphs import Graph
+from .interrupts import interruptible
 from .precision import working_dtype
 from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
 
@@ -81,7 +82,7 @@ class IsingModel(ABC):
         """Return the chains after ``n_steps`` sweeps over the sites in order."""
         spins = self.device.pad(block.T, self.dtype)
         most = CALL_WORK * self.device.speed // (self.row_work * spins.shape[1])
-        for steps in slices(n_steps, max(1, most)):
+        for steps in interruptible(slices(n_steps, max(1, most))):
             self._sweep(spins, key, (steps.start, steps.stop), first)
         return spins[:, : len(block)].T
 

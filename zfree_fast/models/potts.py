@@ -18,6 +18,7 @@ from ..kernels.potts import Pair
 from ..kernels.potts_chains import potts_path
 from ..kernels.simd import LANES, PANEL
 from ..kernels.tempering import Chains, Path
+from .interrupts import interruptible
 from .protocols import CALL_WORK, Blocking, Sums
 
 _FROZEN = 1e9  # an inverse temperature
@@ -163,7 +164,7 @@ class PottsModel:
     def summit(self, block: Array, free: Array) -> Array:
         """Return rows that no change of one free site improves: chains too cold to go downhill."""
         path = Path(np.zeros(self.sites.n_features), np.full(2, _FROZEN), key=0, first=0)
-        for _ in range(self.width + 1):  # a bound, in case rounding makes a cycle
+        for _ in interruptible(range(self.width + 1)):  # a bound, in case rounding makes a cycle
             before, block = block, self.temper(block, free, path).states
             if (before == block).all():
                 break
@@ -172,7 +173,8 @@ class PottsModel:
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
         free, base = np.ones(block.shape, bool), np.zeros(self.sites.n_features)
-        for steps in slices(n_steps, max(1, CALL_WORK // (self.row_work * self.blocking.most))):
+        most = CALL_WORK // (self.row_work * self.blocking.most)
+        for steps in interruptible(slices(n_steps, max(1, most))):
             betas = np.ones(steps.stop - steps.start + 1)
             block = self.temper(block, free, Path(base, betas, key + steps.start, first)).states
         return block

@@ -14,6 +14,7 @@ from ..kernels.rbm_flips import weight_limit
 from ..kernels.simd import LANES
 from ..kernels.tempering import Chains, Path
 from .flips import link_losses
+from .interrupts import interruptible
 from .precision import largest, working_dtype
 from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
 
@@ -125,7 +126,7 @@ class RBM:
             self.device.empty(len(block), self.n_hidden, self.dtype),
         )
         most = CALL_WORK * self.device.speed // (self.weights.size * len(block))
-        for steps in slices(n_steps, max(1, most)):
+        for steps in interruptible(slices(n_steps, max(1, most))):
             self.device.rbm.gibbs_steps(
                 self.layers, self.n_hidden, states, key, (steps.start, steps.stop), first
             )

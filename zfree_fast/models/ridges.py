@@ -11,6 +11,7 @@ from ..kernels.devices import Device
 from ..kernels.layout import Array, padded
 from ..kernels.ridges import LOG_COSH, TILE, Ridges, Run, Work
 from ..kernels.simd import TWO_REGISTERS
+from .interrupts import interruptible
 from .protocols import CALL_WORK, Backward, Blocking, Gradients, Sums
 
 
@@ -120,7 +121,7 @@ class RidgeModel:
         lets a chain cross between distant modes.
         """
         most = CALL_WORK * self.device.speed // (self.row_work * padded(len(block)))
-        for steps in slices(n_steps, max(1, most)):
+        for steps in interruptible(slices(n_steps, max(1, most))):
             out = self._by_row_and_feature(block)
             run = Run(key, steps.start, steps.stop, first, hops)
             self.device.ridges.gibbs_steps(self.ridges, *self._inputs(block), run, out)

@@ -1,7 +1,7 @@
 """Neighbourhood selection: a lasso regression for each column, with its penalty chosen by EBIC."""
 
+import itertools
 import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,10 +14,11 @@ from ..kernels import layout
 from ..kernels.bit_columns import BLOCK, Columns
 from ..kernels.lasso_path import N_POINTS, ROWS_A_TURN, Choices, advance, new_walk
 from ..kernels.layout import Array
+from ..models.interrupts import interruptible
 
 _PACKED_CELLS = 1 << 20  # decoded at once
 _TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
-_CALL_WORK = 1 << 32  # cells that a kernel call may read
+_CALL_WORK = 1 << 29  # cells that a kernel call may read, so that Ctrl-C is answered
 
 
 class Regressions(NamedTuple):
@@ -69,19 +70,17 @@ def _walk_paths(
     price = (math.log(n_rows) + 2 * gamma * math.log(max(1, width - 1))) / n_rows
     cells = len(columns.weights) * len(columns.rates)
     turns = max(1, _CALL_WORK // (cells * ROWS_A_TURN))
-    abandoned = threading.Event()
 
     def task(nodes: slice) -> None:
         walk = new_walk(columns, nodes.start)
-        while not (out.lengths[nodes.stop - 1] or abandoned.is_set()):
+        for _ in interruptible(itertools.count()):
             advance(columns, walk, nodes.stop, ratio, price, turns, out)
+            if out.lengths[nodes.stop - 1]:
+                break
         for score in out.scores[nodes]:
             report(score / 2)
 
-    try:
-        engine.run([partial(task, nodes) for nodes in slices(width, -(-_TASK_CELLS // cells))])
-    finally:
-        abandoned.set()  # after Ctrl-C, the other threads leave their paths unfinished
+    engine.run([partial(task, nodes) for nodes in slices(width, -(-_TASK_CELLS // cells))])
     return out
 
 
