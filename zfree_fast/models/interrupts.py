@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
+from ..data.rows import slices
+from ..kernels.devices import Device
+from .protocols import CALL_WORK
+
 T = TypeVar("T")
 
 
@@ -26,3 +30,8 @@ def interruptible(calls: Iterable[T]) -> Iterator[T]:
         if _this_thread.abandoned.is_set():
             raise CancelledError
         yield call
+
+
+def short_calls(n_steps: int, step_work: int, device: Device) -> Iterator[slice]:
+    """Cut steps of ``step_work`` multiplications each into `interruptible` kernel calls."""
+    return interruptible(slices(n_steps, max(1, CALL_WORK * device.speed // step_work)))

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ..data.parameters import stored_edges
-from ..data.rows import slices
 from ..kernels import blocks_direct, ising_blocks
 from ..kernels.devices import CPU, Device
 from ..kernels.ising import Adjacency
@@ -17,9 +16,9 @@ from ..kernels.layout import Array
 from ..kernels.tempering import Chains, Path
 from .flips import link_losses
 from .graphs import Graph
-from .interrupts import interruptible
+from .interrupts import short_calls
 from .precision import working_dtype
-from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
+from .protocols import Backward, Blocking, Gradients, Subsets, Sums
 
 _TILE_ROWS = 128
 
@@ -81,8 +80,7 @@ class IsingModel(ABC):
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains after ``n_steps`` sweeps over the sites in order."""
         spins = self.device.pad(block.T, self.dtype)
-        most = CALL_WORK * self.device.speed // (self.row_work * spins.shape[1])
-        for steps in interruptible(slices(n_steps, max(1, most))):
+        for steps in short_calls(n_steps, self.row_work * spins.shape[1], self.device):
             self._sweep(spins, key, (steps.start, steps.stop), first)
         return spins[:, : len(block)].T
 

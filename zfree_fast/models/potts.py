@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.rows import Rows, slices
+from ..data.rows import Rows
 from ..kernels import layout
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array
@@ -18,7 +18,7 @@ from ..kernels.potts import Pair
 from ..kernels.potts_chains import potts_path
 from ..kernels.simd import LANES, PANEL
 from ..kernels.tempering import Chains, Path
-from .interrupts import interruptible
+from .interrupts import interruptible, short_calls
 from .protocols import CALL_WORK, Blocking, Sums
 
 _FROZEN = 1e9  # an inverse temperature
@@ -173,8 +173,7 @@ class PottsModel:
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
         free, base = np.ones(block.shape, bool), np.zeros(self.sites.n_features)
-        most = CALL_WORK // (self.row_work * self.blocking.most)
-        for steps in interruptible(slices(n_steps, max(1, most))):
+        for steps in short_calls(n_steps, self.row_work * self.blocking.most, CPU):
             betas = np.ones(steps.stop - steps.start + 1)
             block = self.temper(block, free, Path(base, betas, key + steps.start, first)).states
         return block

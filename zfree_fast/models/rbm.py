@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.rows import slices
 from ..kernels import blocks_direct, rbm_blocks
 from ..kernels.devices import CPU, Device
 from ..kernels.layout import Array, padded
@@ -14,9 +13,9 @@ from ..kernels.rbm_flips import weight_limit
 from ..kernels.simd import LANES
 from ..kernels.tempering import Chains, Path
 from .flips import link_losses
-from .interrupts import interruptible
+from .interrupts import short_calls
 from .precision import largest, working_dtype
-from .protocols import CALL_WORK, Backward, Blocking, Gradients, Subsets, Sums
+from .protocols import Backward, Blocking, Gradients, Subsets, Sums
 
 
 def pad_layers(
@@ -125,8 +124,7 @@ class RBM:
             self.device.pad(block, self.dtype),
             self.device.empty(len(block), self.n_hidden, self.dtype),
         )
-        most = CALL_WORK * self.device.speed // (self.weights.size * len(block))
-        for steps in interruptible(slices(n_steps, max(1, most))):
+        for steps in short_calls(n_steps, self.weights.size * len(block), self.device):
             self.device.rbm.gibbs_steps(
                 self.layers, self.n_hidden, states, key, (steps.start, steps.stop), first
             )

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.rows import slices
 from ..kernels.devices import Device
 from ..kernels.layout import Array, padded
 from ..kernels.ridges import LOG_COSH, TILE, Ridges, Run, Work
 from ..kernels.simd import TWO_REGISTERS
-from .interrupts import interruptible
-from .protocols import CALL_WORK, Backward, Blocking, Gradients, Sums
+from .interrupts import short_calls
+from .protocols import Backward, Blocking, Gradients, Sums
 
 
 class Ridge(NamedTuple):
@@ -120,8 +119,7 @@ class RidgeModel:
         With ``hops``, the hidden units are also redrawn with the visible ones integrated out, which
         lets a chain cross between distant modes.
         """
-        most = CALL_WORK * self.device.speed // (self.row_work * padded(len(block)))
-        for steps in interruptible(slices(n_steps, max(1, most))):
+        for steps in short_calls(n_steps, self.row_work * padded(len(block)), self.device):
             out = self._by_row_and_feature(block)
             run = Run(key, steps.start, steps.stop, first, hops)
             self.device.ridges.gibbs_steps(self.ridges, *self._inputs(block), run, out)
