@@ -197,7 +197,7 @@ class ContinuousModel(Denoiser, Density):
         with self._engine() as engine:
             if X is not None:
                 placed, rows = self._fitted(X, needs_names=False)
-                settings = settings._replace(rates=self._hidden_rates(placed.model, rows, engine))
+                settings = settings._replace(rates=self._start_rates(placed.model, rows, engine))
             find = partial(self._normalise, settings, engine)
             return self._remembered(self._arrays(), settings, find)
 
@@ -225,8 +225,8 @@ class ContinuousModel(Denoiser, Density):
         with self._engine() as engine:
             return self._draw(int(n_samples), engine, rng)
 
-    def _hidden_rates(self, model: Any, rows: Rows, engine: Threads) -> Array | None:
-        """Return how often each hidden unit is on, if there are any."""
+    def _start_rates(self, model: Any, rows: Rows, engine: Threads) -> Array | None:
+        """Return the rates on some rows that annealing starts from, if it needs any."""
         return None
 
     def _energies(self, X: Any, needs_names: bool) -> Array:

@@ -13,7 +13,7 @@ from ..data.memory import require_memory
 from ..data.real import Frame, read_arrays
 from ..data.rows import Rows
 from ..engines.threads import Threads
-from ..inference.exact import Enumeration, is_small
+from ..inference.exact import MOST_BITS, Enumeration, is_small
 from ..inference.sampling import TemperedSampler
 from ..kernels.devices import Device
 from ..kernels.layout import Array
@@ -343,6 +343,9 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
             lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
         )
         return 0.5 - engine.device.get(gradients[1])
+
+    def _start_rates(self, model: RidgeModel, rows: Rows, engine: Threads) -> Array | None:
+        return self._hidden_rates(model, rows, engine) if model.n_ridges > MOST_BITS else None
 
     def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
         marginal = partial(self._hidden_marginal, engine.device)
