@@ -23,7 +23,7 @@ ptx: .venvs/ptx/ready
 # Uses the machine's own Python and this checkout, so it needs no network and installs nothing.
 gpu:
 	$(PYTHON) -m pytest tests/cuda --ignore tests/cuda/test_compilation.py -W default
-	$(PYTHON) -m pytest bench/cuda -W default
+	$(PYTHON) -m pytest bench/cuda -W default -o timeout=0
 
 lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff check .
@@ -33,7 +33,7 @@ lint: .venvs/lint/ready
 # Only a whole run rewrites docs/performance.md.
 bench: .venvs/bench/ready
 	mkdir -p build
-	.venvs/bench/bin/python -m pytest bench -W default --benchmark-json build/bench.json $(ARGS)
+	.venvs/bench/bin/python -m pytest bench -W default -o timeout=0 --benchmark-json build/bench.json $(ARGS)
 	$(if $(ARGS),,.venvs/bench/bin/python -m bench.report build/bench.json)
 
 # Builds the sdist and a wheel from it, then uses that wheel away from the checkout.

@@ -11,11 +11,11 @@ from torch.nn.functional import softplus
 from tests.cases import parameters, random_ising, random_rbm
 from tests.reference.models import all_states
 from zfree_fast import BernoulliRBM
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.devices import CPU
+from zfree_fast.kernels.device import CPU
 from zfree_fast.models.ising import from_matrix
-from zfree_fast.objectives.blocks import Blocks
+from zfree_fast.objectives.bit_flips import SubsetConditionals
 
 from .test_rbm_losses import torch_mean
 
@@ -92,7 +92,7 @@ def test_blocks_of_eight(race, dtype):
 
     def ours():
         with Threads(None, CPU) as engine:
-            return Blocks(sites, CPU).mean(from_matrix(*arrays), Rows(X), engine)
+            return SubsetConditionals(sites, CPU).mean(from_matrix(*arrays), Rows(X), engine)
 
     def agree(ours, theirs):
         assert ours[0] == pytest.approx(theirs[0], rel=1e-5)

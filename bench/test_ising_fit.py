@@ -33,25 +33,40 @@ def digits():
     return X[:, X.sum(axis=0) >= 10]
 
 
-@pytest.mark.row("`Ising` fit, {name}")
+def regressions(X):
+    dense = [np.delete(X, node, axis=1) for node in range(X.shape[1])]  # not timed
+    inputs = {"dense": dense, "sparse": [sparse.csr_array(each) for each in dense]}
+    return {
+        f"LogisticRegression, {solver}, {kind}": partial(nodewise, X, others, solver)
+        for solver in ("lbfgs", "liblinear", "newton-cholesky")
+        for kind, others in inputs.items()
+    }
+
+
+@pytest.mark.row("`Ising` by pseudolikelihood, {name}")
 @pytest.mark.parametrize("name", ["epi", "news", "digits"])
 def test_ising_fit(race, name):
     X = (digits() if name == "digits" else datasets.load(name)).astype(np.float64)
-    optimum = datasets.ISING_OPTIMA.get(name) or Ising(tol=1e-9).fit(X).loss_curve_[-1]
+    model = partial(Ising, method="pseudolikelihood")
+    optimum = datasets.ISING_OPTIMA.get(name) or model(tol=1e-9).fit(X).loss_curve_[-1]
 
     def agree(ours, theirs):  # related estimators, not the same one
         assert ours.loss_curve_[-1] == pytest.approx(optimum, rel=1e-5)
         assert np.corrcoef(ours.couplings_.ravel(), theirs.ravel())[0, 1] > 0.95
 
-    dense = [np.delete(X, node, axis=1) for node in range(X.shape[1])]  # not timed
-    inputs = {"dense": dense, "sparse": [sparse.csr_array(each) for each in dense]}
-    peers = {
-        f"LogisticRegression, {solver}, {kind}": partial(nodewise, X, others, solver)
-        for solver in ("lbfgs", "liblinear", "newton-cholesky")
-        for kind, others in inputs.items()
-    }
     target = 20 if name in datasets.ISING_OPTIMA else None
-    race(partial(Ising().fit, X), peers, agree, target=target, rounds=7, trials=1)
+    race(partial(model().fit, X), regressions(X), agree, target=target, rounds=7, trials=1)
+
+
+@pytest.mark.row("`Ising` fit, default, {name}")
+@pytest.mark.parametrize("name", ["epi", "news", "spikes50"])
+def test_default_ising_fit(race, name):
+    X = datasets.load(name).astype(np.float64)
+
+    def agree(ours, theirs):
+        assert np.corrcoef(ours.couplings_.ravel(), theirs.ravel())[0, 1] > 0.8
+
+    race(partial(Ising().fit, X), regressions(X), agree, target=2, rounds=7, trials=1)
 
 
 def torch_sum(rows, couplings, fields):

@@ -52,9 +52,8 @@ def test_against_isingfit(race, tmp_path, name):
             print(file=process.stdin, flush=True)
             return np.array(process.stdout.readline().split(), float).reshape(X.shape[1], -1)
 
-        ours, target = partial(IsingLasso().fit, X), 20 if name == "epi" else None
-        peers = {"IsingFit": isingfit}
-        race(ours, peers, partial(agree, 0, 0.005), target=target, rounds=3, trials=1)
+        ours, peers = partial(IsingLasso().fit, X), {"IsingFit": isingfit}
+        race(ours, peers, partial(agree, 0, 0.005), target=15, rounds=7, trials=1)
 
 
 def regression(X, y):

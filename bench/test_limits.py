@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.dense import add_dense_product
 from zfree_fast.kernels.jit import kernel
 from zfree_fast.kernels.layout import zeros
-from zfree_fast.kernels.simd import PANEL, full, load, total
+from zfree_fast.kernels.maths.dense import add_dense_product
+from zfree_fast.kernels.maths.simd import PANEL, full, load, total
 
 
 @kernel

@@ -7,20 +7,22 @@ import pytest
 import torch
 from torch.nn.functional import softplus
 
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads, available_threads
-from zfree_fast.models.ridges import HIDDEN_UNIT, RidgeModel
+from zfree_fast.models.projections import HIDDEN_UNIT, ProjectionModel
 from zfree_fast.objectives.score_matching import ScoreMatching
 
 from .autograd import assert_same_sums, torch_mean
 
-ROWS, WIDTH, RIDGES = 20_000, 64, 128
+ROWS, WIDTH, PROJECTIONS = 20_000, 64, 128
 
 
 def problem():
     """Return rows, and a Gaussian RBM's parameters."""
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(0, 0.1, shape) for shape in ((RIDGES, WIDTH), RIDGES, WIDTH, WIDTH)]
+    arrays = [
+        rng.normal(0, 0.1, shape) for shape in ((PROJECTIONS, WIDTH), PROJECTIONS, WIDTH, WIDTH)
+    ]
     arrays[-1] += 1
     return rng.standard_normal((ROWS, WIDTH), np.float32), [x.astype(np.float32) for x in arrays]
 
@@ -56,7 +58,7 @@ def by_closed_form(rows, weights, offsets, linear, stiffness):
 
 def our_mean(rows, arrays, engine):
     """Do what each iteration of a fit does."""
-    model = RidgeModel(HIDDEN_UNIT, arrays, np.float32, engine.device)
+    model = ProjectionModel(HIDDEN_UNIT, arrays, np.float32, engine.device)
     return ScoreMatching().mean(model, rows, engine)
 
 
@@ -86,4 +88,4 @@ def test_score_matching(race, laplacian):
             return our_mean(Rows(X), arrays, pool if available_threads() > 1 else single)
 
         agree = partial(assert_same_sums, rel=1e-4)
-        race(ours, peers, agree, operations=5 * X.size * RIDGES, **options)
+        race(ours, peers, agree, operations=5 * X.size * PROJECTIONS, **options)

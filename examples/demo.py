@@ -1,4 +1,4 @@
-"""Fit scikit-learn's digits by each method, beside scikit-learn, and draw the filters."""
+"""Fit scikit-learn's digits by each method, beside scikit-learn, and show draws and filters."""
 
 import time
 
@@ -14,7 +14,6 @@ from zfree_fast import BernoulliRBM, Ising
 
 METHODS = "sml", "cd", "pseudolikelihood", "ratio_matching"
 UNITS, EPOCHS, SHOWN = 64, 30, 16
-PICTURE = "filters.png"
 
 
 def timed_fit(model, X):
@@ -23,6 +22,12 @@ def timed_fit(model, X):
     start = time.perf_counter()
     model.fit(X)
     return time.perf_counter() - start
+
+
+def as_ours(rbm):
+    """Return a model with an RBM's parameters, which can be scored exactly and drawn from."""
+    parameters = rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_
+    return BernoulliRBM.from_parameters(*parameters, random_state=0)
 
 
 def draw_filters(rbms):
@@ -36,11 +41,27 @@ def draw_filters(rbms):
             ax.imshow(weights.reshape(8, 8), cmap="RdBu_r", vmin=-limit, vmax=limit)
             ax.set(xticks=[], yticks=[])
         axes[0].set_ylabel(name, rotation=0, ha="right", va="center")
-    figure.savefig(PICTURE, dpi=120)
+    figure.savefig("filters.png", dpi=120)
+
+
+def draw_samples(train):
+    """Save draws from our default RBM and from scikit-learn's, beside the data."""
+    peer = as_ours(neural_network.BernoulliRBM(random_state=0).fit(train))
+    models = {"zfree_fast": BernoulliRBM(random_state=0).fit(train), "scikit-learn": peer}
+    tables = {"the data": train} | {name: model.sample(2000) for name, model in models.items()}
+    figure = Figure(figsize=(12, 4.6), layout="constrained")
+    figure.suptitle("Draws from each library's default RBM")
+    for ax, (name, rows) in zip(figure.subplots(1, 3), tables.items(), strict=True):
+        tiles = np.pad(rows[:64].reshape(8, 8, 8, 8), [(0, 0), (0, 0), (1, 1), (1, 1)])
+        ax.imshow(tiles.swapaxes(1, 2).reshape(80, 80), cmap="gray_r")
+        miss = abs(rows.mean(axis=0) - train.mean(axis=0)).max()
+        note = f"pixels' rates are within {miss:.2f} of the data's" if name in models else ""
+        ax.set(title=name, xlabel=note, xticks=[], yticks=[])
+    figure.savefig("draws.png", dpi=120)
 
 
 def main():
-    """Print the table and save the picture."""
+    """Print the table and save the pictures."""
     images, labels = load_digits(return_X_y=True)
     X = (images > 8).astype(float)
     train, test, train_labels, test_labels = train_test_split(X, labels, random_state=0)
@@ -55,20 +76,20 @@ def main():
     print(f"{'model':6} {'fitted by':18} {'score':>7} {'seconds':>8} {'digit accuracy':>15}")
     for name, rbm in rbms.items():
         seconds = timed_fit(rbm, train)
-        parameters = rbm.components_, rbm.intercept_visible_, rbm.intercept_hidden_
-        score = BernoulliRBM.from_parameters(*parameters).score(test)
+        score = as_ours(rbm).score(test)
         classifier = LogisticRegression(max_iter=1000).fit(rbm.transform(train), train_labels)
         accuracy = classifier.score(rbm.transform(test), test_labels)
         print(f"{'RBM':6} {name:18} {score:7.2f} {seconds:8.3f} {accuracy:15.1%}")
 
     varying = train.std(axis=0) > 0  # some border pixels are never on
-    for method in METHODS:
+    for method in "auto", *METHODS:
         ising = Ising(method=method, random_state=0)
         seconds = timed_fit(ising, train[:, varying])
         print(f"{'Ising':6} {method:18} {ising.score(test[:, varying]):7.2f} {seconds:8.3f}")
 
     draw_filters(rbms)
-    print(f"\nSaved {PICTURE}.")
+    draw_samples(train)
+    print("\nSaved draws.png and filters.png.")
 
 
 if __name__ == "__main__":

@@ -1,20 +1,19 @@
 """The compilation policy of every CPU kernel."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
-from .cache import Cache
+from .numba_private import BARE, cache_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels never allocate, so reference counting is off: on shared arrays it would be an atomic
 # operation in every helper call. There is no fastmath, so sums keep the order that is written.
-OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS = {"error_model": "numpy", **BARE}
 
 # Passing a literal 0 would make Numba compile a copy of the callee for that value.
 ZERO = cast(int, np.int64(0))
@@ -23,8 +22,7 @@ ZERO = cast(int, np.int64(0))
 def kernel(function: F) -> F:
     """Compile a serial entry point that releases the GIL and is cached on disk."""
     dispatcher = njit(nogil=True, **OPTIONS)(function)
-    with suppress(RuntimeError):  # nowhere to write: compile in each process
-        dispatcher._cache = Cache(function)
+    cache_on_disk(dispatcher)
     return cast(F, dispatcher)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .simd import PANEL
+from .maths.simd import PANEL
 
 Array = NDArray[Any]
 

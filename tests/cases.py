@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising
+from zfree_fast.engines.threads import Threads
 
 from .reference import models as reference
 
@@ -37,6 +38,12 @@ def random_ising(rng, width, scale, dtype=np.float64, density=1.0):
 def random_rbm(rng, width, n_hidden, scale, dtype=np.float64):
     shapes = (n_hidden, width), width, n_hidden
     return reference.RBM(*(normal(rng, scale, shape, dtype) for shape in shapes))
+
+
+def two_modes(width):
+    """Return 2,000 rows that are nearly all off, or in 30% of them nearly all on."""
+    rng = np.random.default_rng(width)
+    return (rng.random((2000, 1)) < 0.3) ^ (rng.random((2000, width)) < 0.03)
 
 
 def parameters(model, dtype=np.float64):
@@ -96,3 +103,7 @@ def assert_close(actual, expected, dtype, scale=1.0):
     tolerance = 2e-5 if dtype == np.float32 else 1e-12
     bound = tolerance * max(scale, np.abs(expected).max(initial=0))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=bound)
+
+
+def model_of(estimator, device, dtype=None):
+    return estimator._distribution(Threads(1, device)).build(device, dtype)

@@ -31,6 +31,9 @@ def load(name):
     """Return all the complete rows of a set that has no published split."""
     if name == "news":
         return sparse.csr_array(loadmat(_path("20news_w100.mat"))["documents"].T).toarray()
+    if name in ("ferromagnet", "spikes50"):
+        with np.load(_path(f"{name}.npz")) as arrays:
+            return arrays["spins" if name == "ferromagnet" else "spikes"]
     return pd.read_csv(_path(f"{name}.csv")).dropna().to_numpy(np.uint8)
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zfree_fast import AliasSampler
-from zfree_fast.data.rows import slices
+from zfree_fast.engines.rows import slices
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.bilinear import ALL, DECAY, OWN, SHARED, Pairs, blend
-from zfree_fast.kernels.nce_links import Contrast
+from zfree_fast.kernels.nce.bilinear import ALL, DECAY, OWN, SHARED, Pairs, blend
+from zfree_fast.kernels.nce.links import NceOptions
 from zfree_fast.models.bilinear import Bilinear, Embeddings, stack, unstack
-from zfree_fast.solvers.adagrad import AdagradSteps, Noise
+from zfree_fast.solvers.adagrad import AdagradSteps, Negatives
 
 from .cases import assert_close, keys, normal, rngs, sizes
 from .reference import bilinear as reference
@@ -39,9 +39,9 @@ def test_steps_match_the_reference(sharing, rng, shape, count, batch_size, ranki
     n_rows, sampler = rng.integers(1, 3 * batch_size + 1), AliasSampler(rng.random(n_items) + 0.1)
     ids, targets = rng.integers(-1, 5, (n_rows, n_columns)), rng.integers(n_items, size=n_rows)
     weights, order = rng.uniform(0.1, 2, n_rows).astype(np.float32), rng.permutation(n_rows)
-    noise = Noise(Contrast(ranking, False, count), sharing, sampler._table, sampler.log_q)
+    noise = Negatives(NceOptions(ranking, False, count), sharing, sampler._table, sampler.log_q)
     if sharing == ALL:
-        noise = Noise(Contrast(True, True, n_items), ALL, sampler._table, np.zeros(n_items))
+        noise = Negatives(NceOptions(True, True, n_items), ALL, sampler._table, np.zeros(n_items))
     pairs = Pairs(np.int32(np.where(ids < 0, -1, ids + n_items)), np.int32(targets))
     with Threads(3) as engine:
         steps = AdagradSteps(model, pairs, noise, batch_size, engine)
@@ -58,7 +58,7 @@ def test_steps_match_the_reference(sharing, rng, shape, count, batch_size, ranki
             negatives = reference.alias_draws(sampler._table, key, step, group, np.prod(draws))
             negatives = np.arange(n_items) if sharing == ALL else negatives.reshape(draws)
             data = ids[rows], targets[rows], np.float64(weights[rows]), negatives, noise.log_q
-            parts.append(reference.sums(model, noise.contrast, *data))
+            parts.append(reference.sums(model, noise.options, *data))
         part_loss, *gradients, of_items, of_contexts = map(sum, zip(*parts, strict=True))
         gradients[0] += (of_items * decays[0])[:, None] * model.items
         gradients[2] += (of_contexts * decays[1])[:, None] * model.contexts

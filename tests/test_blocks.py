@@ -7,8 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from zfree_fast import BernoulliRBM, Ising, image_windows
-from zfree_fast.kernels.devices import CPU
-from zfree_fast.objectives.blocks import Blocks
+from zfree_fast.kernels.device import CPU
+from zfree_fast.objectives.bit_flips import SubsetConditionals
 
 from .cases import (
     KINDS,
@@ -16,6 +16,7 @@ from .cases import (
     assert_gradients,
     dtypes,
     fitted,
+    model_of,
     random_model,
     ready,
     rngs,
@@ -33,7 +34,10 @@ def check_blocks(device, kind, rng, shape, lengths, scale, dtype):
     slow = random_model(rng, kind, width, scale, dtype, n_hidden)
     X, weights = rng.random((rows, width)) < 0.4, rng.random(rows)
     blocks = [rng.permutation(width)[:length] for length in lengths]
-    model, objective = ready(slow, kind)._model(device, dtype), Blocks(blocks, device)
+    model, objective = (
+        model_of(ready(slow, kind), device, dtype),
+        SubsetConditionals(blocks, device),
+    )
     losses, expected = reference.block_sums(slow, blocks, X, weights)
     reach = max(1, np.abs(slow.log_p(1.0 * X)).max() / 2, scale) * len(blocks)
     assert_close(device.get(objective.block_losses(model, device.put(X))), losses, dtype, reach)

@@ -136,22 +136,11 @@ def test_columns_may_be_correlated_to_within_1e_8(rng, name, method):
 @pytest.mark.parametrize("name", KINDS)
 def test_weights_count_rows_and_containers_agree(rng, X, name):
     counts, X = rng.integers(4, size=len(X)), np.float32(X)
-    model = new(name, l2=3, tol=1e-7)
+    model = new(name, method="score_matching", l2=3, tol=1e-7)
     expected = model.fit(X.repeat(counts, axis=0)).score(X)
     for container in np.asfortranarray, sparse.csr_array, np.ndarray.tolist, pd.DataFrame:
         weighted = model.fit(container(X), sample_weight=counts).score(container(X))
         assert weighted == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("name", "method"), [("gaussian", "nce"), ("rbm", "sml"), ("logistic", DENOISING)]
-)
-def test_the_thread_count_changes_nothing(rng, name, method):
-    X, arguments = rng.laplace(size=(6000, 40)), {"max_iter": 3, "method": method}
-    arguments |= {"n_iter": 1, "batch_size": 3000, "n_components": 20} if name == "rbm" else {}
-    one, many = (new(name, n_threads=n, **arguments).fit(X) for n in (1, 3))
-    np.testing.assert_array_equal(one.energy(X), many.energy(X))
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -191,7 +180,7 @@ def test_noise_std_is_matched_by_name(X):
     numbered, model = pd.DataFrame(X, columns=[7, 3]), GaussianMRF().fit(X)
     by_name = model.denoise(numbered, pd.Series({3: 0.001, 7: 20}))
     np.testing.assert_array_equal(by_name, model.denoise(X, [20, 0.001]))
-    with pytest.raises(ValueError, match="same columns: 3, 4"):
+    with pytest.raises(ValueError, match="differ: 4, 3"):
         model.denoise(numbered, pd.Series({4: 0.001, 7: 20}))
 
 

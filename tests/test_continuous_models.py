@@ -48,10 +48,10 @@ def test_the_penalty_spares_the_diagonal(normal):
 def test_an_indefinite_precision_is_reported(rng):
     X, ring = np.random.default_rng(4).standard_normal((4, 6)), np.roll(np.eye(6), 1, axis=1)
     with pytest.warns(UserWarning, match="not positive definite"):
-        model = GaussianMRF(graph=ring + ring.T).fit(X)
+        model = GaussianMRF(graph=ring + ring.T, method="score_matching").fit(X)
     assert np.linalg.eigvalsh(model.precision_)[0] < 0
     for call in model.sample, model.log_partition, lambda: model.score(X):
-        with pytest.raises(ValueError, match=r"not positive definite.*Raise l2"):
+        with pytest.raises(ValueError, match=r"not positive definite.*method='auto'"):
             call()
     with pytest.raises(ValueError, match="4 rows and 6 columns"):
         GaussianMRF().fit(X)
@@ -114,8 +114,9 @@ def test_an_estimate_is_kept_for_its_settings(rng):
 
 def test_modes_with_the_wrong_shares_are_reported(rng):
     X = rng.standard_normal((2000, 1)) + 12 * (rng.random((2000, 1)) < 0.8)
-    with pytest.warns(UserWarning, match="wrong shares"):
-        GaussianRBM(4, l2=0, random_state=0).fit(X)
+    model = GaussianRBM(4, method="score_matching", l2=0, random_state=0).fit(X)
+    with pytest.warns(UserWarning, match="miss the training rates.*method='auto'"):
+        model.sample()
 
 
 @pytest.mark.parametrize(("_paper", "settings", "n_rows", "published"), ica_papers.EXPERIMENTS)
@@ -138,7 +139,13 @@ def test_experts_give_sources_and_refuse_what_cannot_work(normal):
     with pytest.raises(ValueError, match=r"cannot be normalised in 5.*at least 5"):
         ProductOfExperts(4).fit(normal)
     with pytest.raises(ValueError, match=r"second derivative.*method='nce'"):
-        ProductOfExperts(expert="laplace").fit(normal)
+        ProductOfExperts(expert="laplace", method="score_matching").fit(normal)
     model.components_[:, 0] = 0
     with pytest.raises(ValueError, match="do not span"):
         model.sample()
+
+
+def test_only_more_than_two_rows_can_look_binary():
+    assert GaussianMRF().fit([[0.3], [1.7]]).location_ == pytest.approx(1)  # a warning would raise
+    with pytest.warns(UserWarning, match="only two values"):
+        GaussianMRF().fit([[0.3], [1.7], [0.3]])

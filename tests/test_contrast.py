@@ -14,11 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from zfree_fast import BernoulliRBM, Ising
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.estimators.binary_noise import independent_bits
-from zfree_fast.kernels.devices import CPU
-from zfree_fast.objectives.nce import NoiseContrast, Side
+from zfree_fast.fitting.noise import independent_bits
+from zfree_fast.kernels.device import CPU
+from zfree_fast.objectives.nce import Nce, Side
 from zfree_fast.objectives.self_contrastive import contrast_gradient
 
 from .cases import (
@@ -28,6 +28,7 @@ from .cases import (
     draw_exact,
     dtypes,
     fitted,
+    model_of,
     random_ising,
     random_model,
     ready,
@@ -68,9 +69,9 @@ def test_nce_matches_its_definition(kind, rng, shape, count, dtype):
     X, Y = rng.random(shape) < 0.4, rng.random((count * rows, width)) < 0.5
     log_q, weights = rng.normal(size=len(X) + len(Y)), rng.random(rows)
     sides = Side(Rows(X, weights), log_q[:rows], -1.0, 1.0), Side(Rows(Y), log_q[rows:], 1.0, count)
-    model = ready(slow, kind)._model(CPU, dtype)
+    model = model_of(ready(slow, kind), CPU, dtype)
     with Threads() as engine:
-        objective = NoiseContrast(None, count, Rows(X), centre)
+        objective = Nce(None, count, Rows(X), centre)
         loss, gradients = objective.mean((model, offset), sides, engine)
 
     U, signs = np.r_[X, Y], np.r_[-np.ones(rows), np.ones(len(Y))]
@@ -96,7 +97,7 @@ def test_the_default_noise_draws_what_it_scores(rng):
 def test_a_fresh_copy_gives_k_over_k_plus_one_of_the_likelihood_gradient(rng, kind, count):
     """The draws are exact, so their mean stands for the model's expectation."""
     slow, X = random_model(rng, kind, 5, 1), rng.random((20_000, 5)) < 0.3
-    draws, model = draw_exact(slow, 5, count * len(X), rng), ready(slow, kind)._model(CPU)
+    draws, model = draw_exact(slow, 5, count * len(X), rng), model_of(ready(slow, kind), CPU)
     gradients = [each / len(X) for each in contrast_gradient(model, model.frozen(), X, draws)]
     data = slow.log_p_gradient(1.0 * X, np.full(len(X), 1 / len(X)))
 
@@ -122,7 +123,7 @@ def test_the_gradient_against_an_older_copy_matches_differences(rng):
         return reference.softplus(-data - shift).sum() + reference.softplus(noise + shift).sum()
 
     expected = [(loss(slow.fields + h) - loss(slow.fields - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
-    by_field = contrast_gradient(*(ready(each)._model(CPU) for each in (slow, old)), X, Y)[1]
+    by_field = contrast_gradient(*(model_of(ready(each), CPU) for each in (slow, old)), X, Y)[1]
     np.testing.assert_allclose(by_field[:4], expected, atol=1e-7)
 
 
@@ -182,6 +183,7 @@ def test_an_rbm_learns_its_constant(clusters, solver):
     assert not hasattr(model.fit(clusters), "nce_log_partition_")
 
 
+@pytest.mark.filterwarnings("ignore:This model's draws miss")  # as early ones may
 @pytest.mark.parametrize("method", ["nce", "self_contrastive"])
 def test_partial_fit_learns(clusters, method):
     model = BernoulliRBM(4, method=method, random_state=0)
@@ -265,7 +267,7 @@ def test_bad_noise_is_named(bits, kind, noise, error, message):
 def test_noise_is_matched_by_column_name(bits):
     frame = pd.DataFrame(bits, columns=list("abcdef"))
     model = Ising(method="nce", noise=Ising().fit(frame)).fit(frame)
-    with pytest.raises(ValueError, match="other columns"):
+    with pytest.raises(ValueError, match="where noise has 'a'"):
         model.fit(frame.iloc[:, ::-1])
     with pytest.warns(UserWarning, match="noise is ignored"):
         model.set_params(method="pseudolikelihood").fit(frame)

@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,17 +12,18 @@ from matplotlib import pyplot
 from sklearn.base import BaseEstimator
 
 import zfree_fast
+from zfree_fast.fitting.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 # Each example's arguments for a small run, and something that it prints.
 EXAMPLES = {
     "compare_methods": (["nltcs"], "| blocks of 4 |"),
     "contacts": ([], "contacts.png"),
-    "demo": ([], "filters.png"),
+    "demo": ([], "draws.png"),
     "denoise_patches": (["--patches", "2000", "--epochs", "3"], "denoised.png"),
     "ica_papers": (["--trials", "2"], "Hyvarinen 2005"),
     "nce_objective": ([], "true 1.500 -1.324, fitted 1.50"),
@@ -43,7 +45,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 def test_code_in_the_documents_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     assert blocks
-    exec("\n".join(blocks), {})
+    with mock.patch.dict(METHODS):  # one page adds a method
+        exec("\n".join(blocks), {})
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

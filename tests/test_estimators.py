@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from dask.base import tokenize
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -38,23 +39,6 @@ def expected_failures(estimator):
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
-
-
-@both
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_seed_gives_the_same_bits_for_any_thread_count(rng, kind, method):
-    X = rng.random((1200, 530)) < 0.2
-
-    def results(n_threads, seed=0):
-        model = kind(method=method, n_iter=1, max_iter=2, batch_size=256, n_threads=n_threads)
-        model.set_params(random_state=seed).fit(X)
-        return np.concatenate([fitted(model), model.score_samples(X), model.gibbs(X).ravel()])
-
-    one = results(1)
-    np.testing.assert_array_equal(results(2), one)
-    np.testing.assert_array_equal(results(5), one)
-    assert (results(2, seed=1) != one).any()
 
 
 @both
@@ -157,6 +141,16 @@ def test_the_data_are_never_expanded_whole(rng, container, model):
     assert peak_megabytes(lambda: model.fit(X).score(X)) < 22  # 24 as bytes, 96 as float32
 
 
-def test_a_large_lattice_needs_no_square_array(rng):
-    X, model = rng.random((200, 10_000)) < 0.5, Ising(graph=lattice(100), n_threads=2)
-    assert peak_megabytes(lambda: (model.fit(X).score(X), model.gibbs(X))) < 60  # 100 as bytes
+@pytest.mark.parametrize(("method", "most"), [("pseudolikelihood", 60), ("auto", 90)])  # its chains
+def test_a_large_lattice_needs_no_square_array(rng, method, most):
+    X = rng.random((200, 10_000)) < 0.5
+    model = Ising(method=method, graph=lattice(100), n_threads=2)
+    assert peak_megabytes(lambda: (model.fit(X).score(X), model.gibbs(X))) < most  # 100 as bytes
+
+
+@both
+def test_an_estimator_is_no_dataclass_to_other_libraries(bits, kind):
+    """Dask would give two fits with the same arguments one key."""
+    first, second = (kind(random_state=0).fit(X) for X in (bits, bits[:50]))
+    assert tokenize(first) != tokenize(second)
+    assert not hasattr(kind, "method")

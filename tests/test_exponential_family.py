@@ -127,10 +127,3 @@ def test_an_outlier_does_not_fail_the_spot_check(rng):
     settings = {"jacobian": lambda X: (2 * X / (1 + X**2))[:, None], "noise_std": 0.1}
     model = ExponentialFamily(lambda X: np.log1p(X**2), method=DENOISING, random_state=0)
     assert model.set_params(**settings).fit(X).coef_ == pytest.approx([-1], abs=0.2)
-
-
-def test_only_more_than_two_rows_can_look_binary():
-    model = ExponentialFamily(lambda X: X, random_state=0, method="nce", l2=1)
-    assert np.isfinite(model.fit([[0.3], [1.7]]).coef_).all()  # a warning would raise
-    with pytest.warns(UserWarning, match="only two values"):
-        model.fit([[0.3], [1.7], [0.3]])

@@ -19,11 +19,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 import zfree_fast as zf
-from zfree_fast.data import memory
+from zfree_fast.engines import memory
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels import normal
+from zfree_fast.kernels.maths import normal
 
-from .reference.ridges import normals
+from .reference.projections import normals
 from .test_estimators import peak_megabytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -88,7 +88,7 @@ def test_a_parallel_grid_search(scores, name):
 
 LOSS = """
 import sys, numpy as np, zfree_fast
-from zfree_fast.kernels.nce import given_scores as kernel
+from zfree_fast.kernels.nce.sampled import given_scores as kernel
 print("ready", flush=True), input()
 scores = np.zeros(1, sys.argv[1]), np.zeros((1, 3), sys.argv[1])
 print(round(zfree_fast.losses.ranking_nce_from_scores(*scores, *scores)[0], 4))
@@ -117,11 +117,35 @@ def test_processes_fill_a_cold_cache_together(tmp_path):
     assert len(list(tmp_path.rglob("*.nbi"))) == len(list(tmp_path.rglob("*.nbc"))) > 1
 
 
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_cut_off_cache_is_compiled_again_once(tmp_path, pattern):
+    place = {"folder": Path(__file__).parents[1], "NUMBA_CACHE_DIR": str(tmp_path)}
+    losses_at_once("f", **place)
+    for path in tmp_path.rglob(pattern):
+        os.truncate(path, 100)
+    assert [losses_at_once("f", **place) for _ in "12"] == [[["1.3863", "1"]], [["1.3863", "0"]]]
+
+
+def test_a_cache_of_another_register_width_is_not_used(tmp_path):
+    """With a generic processor's name, Numba's own key is the same on every machine."""
+    place = {"folder": Path(__file__).parents[1], "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    losses_at_once("f", **place, NUMBA_CPU_NAME="generic")
+    (tmp_path / "sitecustomize.py").write_text(
+        "from llvmlite import binding\n"
+        "features = binding.get_host_cpu_features()\n"
+        "features['avx512f'] = not features.get('avx512f')\n"
+        "binding.get_host_cpu_features = lambda: features\n"
+    )
+    elsewhere = {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": str(tmp_path)}
+    assert losses_at_once("f", **place, **elsewhere) == [["1.3863", "1"]]
+
+
 def test_an_install_with_nowhere_to_write(tmp_path):
     """Permissions do not stop root, so a file stands where each folder would be made."""
     package = tmp_path / "zfree_fast"
     shutil.copytree(Path(zf.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (blocked := package / "kernels" / "__pycache__").touch()
+    for marker in list((package / "kernels").rglob("__init__.py")):
+        (blocked := marker.with_name("__pycache__")).touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked / "below"))
     assert losses_at_once("d", tmp_path, **homes) == [["1.3863", "1"]]
     assert not list(tmp_path.rglob("*.nbc"))
@@ -156,13 +180,24 @@ def assert_ctrl_c_ends(call, n_threads=2):
         sent.append(time.process_time())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    timer = threading.Timer(0.7, press)
-    timer.start()
+    def press_again(lost):
+        """Python drops an exception that is raised in a finaliser or a weakref's callback."""
+        if lost.exc_type is not KeyboardInterrupt:
+            return hook(lost)
+        timers.append(threading.Timer(0.1, press))
+        return timers[-1].start()
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    hook, sys.unraisablehook = sys.unraisablehook, press_again
+    timers = [threading.Timer(0.7, press)]
+    timers[0].start()
     try:
         with pytest.raises(KeyboardInterrupt):
             call()
     finally:
-        timer.cancel()
+        timers[-1].cancel()
+        sys.unraisablehook = hook
+        signal.signal(signal.SIGINT, usual)
     for helper in set(threading.enumerate()) - before:
         helper.join(30)
     assert time.process_time() - sent[0] < n_threads * 1.0
@@ -295,13 +330,13 @@ def test_a_mapped_file_streams(name, tmp_path, monkeypatch):
         model.set_params(method="denoising_score_matching", jacobian=squares_jacobian)
     elif name == "GaussianMRF":
         model.set_params(method="score_matching")
-    elif name == "BernoulliRBM":
+    elif name in ("Ising", "BernoulliRBM"):
         model.set_params(method="pseudolikelihood", solver="lbfgs")
     X = np.random.default_rng(0).permuted(np.tile(X, 10), axis=0) if name == "Potts" else X
     held = clone(model).fit(X).energy(X)
-    for place in "data.rows.HELD_BYTES", "objectives.sites.HELD_BYTES":
+    for place in "engines.rows.HELD_BYTES", "objectives.sites.HELD_BYTES":
         monkeypatch.setattr(f"zfree_fast.{place}", 0)
-    monkeypatch.setattr("zfree_fast.data.rows._MERGED_ROWS", 1000)
+    monkeypatch.setattr("zfree_fast.engines.rows._MERGED_ROWS", 1000)
     np.testing.assert_allclose(clone(model).fit(X).energy(X), held, rtol=1e-3, atol=1e-3)
     peaks = []
     for copies in 44, 88:
@@ -314,9 +349,19 @@ def squares_jacobian(X):
     return 2 * X[:, None] * np.eye(X.shape[1])
 
 
-def test_what_is_in_use_counts_against_a_limit(tmp_path, monkeypatch):
-    (tmp_path / "max").write_text("5000\n")
-    (tmp_path / "stat").write_text("anon 3000\nfile 1500\ninactive_anon 7\n")
-    (_, limit), (_, used) = memory._LIMITS[2]
-    monkeypatch.setattr(memory, "_LIMITS", [((tmp_path / "max", limit), (tmp_path / "stat", used))])
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("limited", ["", "slurm", "slurm/job_7/step_0"])
+def test_what_is_in_use_counts_against_any_cgroup_around_this_one(
+    tmp_path, monkeypatch, version, limited
+):
+    line, root, limit, used = {
+        1: ("5:cpu:/\n4:memory:", "memory", "memory.limit_in_bytes", "rss 7\ntotal_rss"),
+        2: ("0::", "", "memory.max", "inactive_anon 7\nanon"),
+    }[version]
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(f"{line}/slurm/job_7/step_0\n")
+    (group := tmp_path / "sys/fs/cgroup" / root / limited).mkdir(parents=True)
+    (group / limit).write_text("5000\n")
+    (group / "memory.stat").write_text(f"{used} 3000\nfile 1500\n")
+    monkeypatch.setattr(memory, "Path", lambda path: tmp_path / path.lstrip("/"))
     assert memory.available_bytes() == 2000

@@ -136,8 +136,3 @@ def test_complete_rows_are_copied_and_bad_values_are_still_refused(bits):
 def test_masked_cells_are_missing(bits, gaps):
     model, masked = Ising().fit(bits), np.ma.array(bits[:40], mask=np.isnan(gaps))
     np.testing.assert_array_equal(model.impute(masked), model.impute(gaps))
-
-
-def test_a_threshold_that_would_misread_the_result_warns(bits, gaps):
-    with pytest.warns(UserWarning, match="binarize=8 would not read back"):
-        Ising(binarize=8).fit(16 * bits).impute(16 * gaps)

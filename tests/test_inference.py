@@ -103,7 +103,7 @@ def test_annealing_finds_a_mode_that_the_offered_rows_lack():
 
 
 def test_a_poor_estimate_warns(rng):
-    model = ready(twice(random_rbm(rng, 40, 14, 2)))
+    model = ready(twice(random_rbm(rng, 200, 14, 0.6)))
     with pytest.warns(UserWarning, match="cannot be trusted.*n_temperatures"):
         model.log_partition(n_temperatures=2)
     with pytest.warns(UserWarning, match="cannot be trusted") as caught:
@@ -117,8 +117,7 @@ def test_a_missed_mode_is_caught_by_the_rows_that_lie_in_it():
     weights[0], hidden[0] = 100, -3950
     model = BernoulliRBM.from_parameters(weights, np.zeros(40), hidden, random_state=0)
     assert model.log_partition(n_temperatures=1).stderr < 0.01
-    with pytest.warns(UserWarning, match="too low by at least 22"):
-        model.log_likelihood(np.ones((1, 40)))
+    assert model.log_likelihood(np.ones((1, 40))) == pytest.approx([0], abs=0.05)
 
 
 def test_the_estimate_is_kept_until_the_parameters_change(rng, monkeypatch):

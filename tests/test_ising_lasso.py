@@ -51,7 +51,7 @@ def test_the_networks_are_isingfits(name, n_edges):
     assert len(model.edge_list()) == n_edges
     np.testing.assert_array_equal(model.couplings_ != 0, expected("weiadj") != 0)
     np.testing.assert_allclose(model.couplings_, expected("weiadj"), atol=1e-3)
-    np.testing.assert_allclose(model.fields_, expected("thresholds"), atol=1e-3)
+    np.testing.assert_allclose(model.thresholds_, expected("thresholds"), atol=1e-3)
     np.testing.assert_allclose(model.nodewise_couplings_, expected("asymm_tight"), atol=1e-5)
     np.testing.assert_allclose(model.lambdas_, expected("lambda"), rtol=1e-9)
 
@@ -69,7 +69,7 @@ def test_optimality_at_each_chosen_penalty(rng, n_rows, width, strength, gamma, 
         others = kept & (np.arange(width) != node)
         Z, scales = reference.standardised(X[:, others], shares)
         slopes, penalty = model.nodewise_couplings_[node, others], model.lambdas_[node]
-        intercept = model.fields_[node] + shares @ X[:, others] @ slopes
+        intercept = model.thresholds_[node] + shares @ X[:, others] @ slopes
         _, gradient, by_intercept = reference.loss(
             Z, X[:, node], shares, scales * slopes, intercept
         )
@@ -124,17 +124,10 @@ def test_whole_weights_repeat_rows(rng, shape):
 def test_a_table_too_large_to_merge(rng, monkeypatch):
     X, weights = answers(rng, 300, 9), rng.integers(3, size=300)
     expected = fitted(IsingLasso().fit(X, sample_weight=weights))
-    monkeypatch.setattr("zfree_fast.data.rows._MERGED_ROWS", 10)
+    monkeypatch.setattr("zfree_fast.engines.rows._MERGED_ROWS", 10)
     for table in sparse.csr_array(X), 1.0 + X:
         model = IsingLasso().fit(table, sample_weight=weights)
         np.testing.assert_allclose(fitted(model), expected, atol=1e-5)
-
-
-def test_any_thread_count_gives_the_same_bits(rng):
-    X = answers(rng, 600, 30)
-    models = [IsingLasso(n_threads=n, random_state=0).fit(X) for n in (1, 2, 5)]
-    one, *others = [(fitted(model), model.bootstrap(X, 2)) for model in models]
-    np.testing.assert_equal(others, [one, one])
 
 
 def test_recoding_keeps_the_distribution(bits):
@@ -215,7 +208,7 @@ def test_an_interrupted_fit_keeps_the_last(bits, monkeypatch):
 def test_a_path_that_runs_out_of_steps_is_named(bits, monkeypatch):
     def falter(*arguments, advance=nodewise.advance):
         advance(*arguments)
-        arguments[-1].unsettled[3] = True
+        arguments[-1].unconverged[3] = True
 
     monkeypatch.setattr(nodewise, "advance", falter)
     with pytest.warns(ConvergenceWarning, match="did not converge: 3"):

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from numba import njit
 from scipy.special import expit
 
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels import active_set, bit_columns, layout
+from zfree_fast.kernels import layout
+from zfree_fast.kernels.solvers import active_set, bit_columns
 from zfree_fast.solvers import nodewise
 
 from .cases import assert_close, densities, rngs, sizes

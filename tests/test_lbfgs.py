@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 from scipy.special import expit
 
+from zfree_fast.engines.blocking import Blocking
 from zfree_fast.engines.threads import Threads
-from zfree_fast.models.protocols import Blocking
 from zfree_fast.solvers import vectors
 from zfree_fast.solvers.lbfgs import lbfgs
 

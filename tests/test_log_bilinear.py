@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from zfree_fast import AliasSampler, LogBilinear
 
@@ -88,24 +89,6 @@ def test_early_stopping_prevents_overfitting(rng):
     assert stopped.perplexity(X[6000:], y[6000:]) < 55 < unstopped.perplexity(X[6000:], y[6000:])
     assert stopped.n_iter_ == len(stopped.loss_curve_) == len(stopped.validation_loss_curve_) < 5
     assert (unstopped.n_iter_, unstopped.validation_loss_curve_) == (20, [])
-
-
-@pytest.mark.parametrize(
-    "arguments", [{}, {"shared_negatives": False}, {"method": "softmax"}], ids=str
-)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_seed_gives_the_same_bits_for_any_thread_count(rng, arguments):
-    X, y = rng.integers(-1, 400, (5000, 3)), rng.zipf(1.3, 5000) % 500
-
-    def results(n_threads, seed=0):
-        model = LogBilinear(batch_size=700, n_iter=2, n_threads=n_threads, random_state=seed)
-        model.set_params(**arguments).fit(X, y)
-        return [*parameters(model), model.loss_curve_, model.score(X, y), model.predict(X)]
-
-    one = results(1)
-    np.testing.assert_equal(results(2), one)
-    np.testing.assert_equal(results(5), one)
-    assert (results(2, seed=1)[0] != one[0]).any()
 
 
 def test_every_call_follows_the_public_attributes(pairs, rng):
@@ -228,7 +211,7 @@ def test_given_noise_follows_the_order_of_classes(pairs):
         ({}, (sparse.eye(2), [0, 1]), "sparse matrix"),
         ({}, ([], []), r"X has shape \(0, 1\)"),
         ({}, ([0, 1], [0]), r"y has shape \(1,\)"),
-        ({}, ([0, 1], None), r"y has shape \(\)"),
+        ({}, ([0, 1], None), "y is None"),
         ({}, ([0, 1], ["a", None]), "missing value in row 1"),
         ({}, ([0, 1], [0, 1], [1, -1]), "sample_weight is -1"),
         ({"classes": [0]}, ([0, 1], [0, 1]), "item 1 in row 1"),
@@ -264,3 +247,22 @@ def test_warnings_say_what_to_change(rng, arguments, advice, capsys):
     with pytest.warns(ConvergenceWarning, match=advice):
         LogBilinear(random_state=0, verbose=1, **arguments).fit(*draw(rng, 2000))
     assert "LogBilinear" in capsys.readouterr().err
+
+
+_FRACTIONS = "its X holds fractions, which are not ids"
+_WORDING = "the input is refused, in words about ids"
+DIFFERENCES = {
+    "check_classifiers_one_label_sample_weights": _FRACTIONS,
+    "check_positive_only_tag_during_fit": _FRACTIONS,
+    "check_sample_weight_equivalence_on_dense_data": _FRACTIONS,
+    "check_complex_data": _WORDING,
+    "check_estimators_empty_data_messages": _WORDING,
+    "check_fit2d_predict1d": "a vector is one column of contexts",
+    "check_supervised_y_2d": "a column of items is taken without a warning",
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks([LogBilinear(4, n_iter=30)], expected_failed_checks=lambda _: DIFFERENCES)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)

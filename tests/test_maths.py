@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from numba import njit
 from scipy import special, stats
 
-from zfree_fast.kernels import maths, philox
-from zfree_fast.kernels.simd import LANES, PANEL, load, store
+from zfree_fast.kernels.maths import functions as maths
+from zfree_fast.kernels.maths import philox
+from zfree_fast.kernels.maths.simd import LANES, PANEL, load, store
 
 from .cases import dtypes, keys, rngs
 from .reference import chains

@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from zfree_fast import BernoulliRBM, Ising
-from zfree_fast.kernels.devices import CPU
-from zfree_fast.kernels.links import PSEUDOLIKELIHOOD
-from zfree_fast.kernels.tempering import Path
+from zfree_fast.kernels.bits.exchange import Rungs
+from zfree_fast.kernels.bits.links import PSEUDOLIKELIHOOD
+from zfree_fast.kernels.bits.tempering import Path
+from zfree_fast.kernels.device import CPU
 from zfree_fast.models.ising import from_matrix
 from zfree_fast.models.rbm import RBM
+from zfree_fast.objectives.bit_flips import BitFlips
 
 from .cases import (
     KINDS,
@@ -19,6 +21,7 @@ from .cases import (
     assert_gradients,
     dtypes,
     keys,
+    model_of,
     parameters,
     random_ising,
     random_model,
@@ -34,8 +37,21 @@ containers = st.sampled_from([np.asarray, sparse.csr_array])
 
 
 def assert_same_chains(actual, expected, dtype):
-    """In float32 a draw within rounding of its threshold may send one chain another way."""
-    assert (actual != expected).any(axis=1).sum() <= (dtype == np.float32)
+    """In float32 a draw within rounding of its threshold may send one of many chains astray."""
+    assert actual.shape == expected.shape
+    assert (actual != expected).any(axis=1).sum() <= (dtype == np.float32 and len(actual) >= 16)
+
+
+@pytest.mark.parametrize(("n_chains", "n_wrong"), [(1, 1), (3, 1), (40, 2)])
+def test_wrong_chains_are_noticed(n_chains, n_wrong):
+    wrong = np.arange(n_chains)[:, None] < n_wrong
+    with pytest.raises(AssertionError):
+        assert_same_chains(wrong, np.zeros_like(wrong), np.float32)
+
+
+def test_an_unknown_link_is_refused():
+    with pytest.raises(ValueError, match="no link 2"):
+        BitFlips(2, power=1, pace=1)
 
 
 @given(rngs, sizes(140), sizes(70), dtypes, containers, keys, st.integers(0, 3))
@@ -71,10 +87,10 @@ def test_rbm_matches_reference(rng, shape, dtype, key, n_steps):
 def check_tempering(device, kind, rng, shape, dtype, key):
     slow = random_model(rng, kind, shape[1], 0.5, dtype, shape[2])
     X, free = rng.random((2, *shape[:2])) < 0.7
-    path = Path(rng.normal(size=shape[1]), np.array([0.1, 0.4, 0.4, 1.5]), key, first=64)
-    model, on_device = ready(slow, kind)._model(device, dtype), map(device.put, (X, free))
-    actual = model.temper(*on_device, path._replace(base=device.put(path.base)))
-    states, _, sums, log_weights = map(device.get, actual)
+    model, on_device = model_of(ready(slow, kind), device, dtype), map(device.put, (X, free))
+    bases, labels = rng.normal(size=(3, model.width + model.n_hidden)), rng.integers(3, size=len(X))
+    path = Path(bases, labels, np.array([0.1, 0.4, 0.4, 1.5]), key, first=64)
+    states, _, sums, log_weights = map(device.get, model.temper(*on_device, path))
     expected = chains.temper(slow, X, free, path)
     assert_same_chains(states, expected[0], dtype)
     same = (states == expected[0]).all(axis=1)
@@ -86,6 +102,28 @@ def check_tempering(device, kind, rng, shape, dtype, key):
 @given(rng=rngs, shape=st.tuples(sizes(70), sizes(70), sizes(70)), dtype=dtypes, key=keys)
 def test_tempering_matches_reference(kind, rng, shape, dtype, key):
     check_tempering(CPU, kind, rng, shape, dtype, key)
+
+
+def check_exchange(device, kind, rng, shape, dtype, key):
+    slow = random_model(rng, kind, shape[1], 0.5, dtype, shape[2])
+    model, betas = (
+        model_of(ready(slow, kind), device, dtype),
+        np.linspace(1, 0.8, rng.integers(1, 5)),
+    )
+    start = rng.random((shape[0], len(betas), units := model.n_hidden or model.width)) < 0.5
+    rungs = Rungs(rng.normal(size=model.width), betas, key, steps=(3, 6), first=64)
+    states = device.pad(start.reshape(-1, units), dtype).reshape(*start.shape[:2], -1)
+    swaps = model.exchange(states, rungs._replace(base=device.pad(rungs.base, dtype)))
+    step = chains.rbm_exchange if model.n_hidden else chains.ising_exchange
+    (expected, counts), states = step(slow, start, rungs), device.get(states)
+    actual = np.c_[states[..., :units].reshape(len(start), -1), device.get(swaps)]
+    assert_same_chains(actual, np.c_[expected.reshape(len(start), -1), counts], dtype)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(rng=rngs, shape=st.tuples(sizes(70), sizes(70), sizes(70)), dtype=dtypes, key=keys)
+def test_exchange_matches_reference(kind, rng, shape, dtype, key):
+    check_exchange(CPU, kind, rng, shape, dtype, key)
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "rbm32", "rbm64"])

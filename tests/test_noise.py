@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from zfree_fast import AliasSampler
-from zfree_fast.kernels.alias import MASS_BITS, draw_items
+from zfree_fast.kernels.nce.alias import MASS_BITS, draw_items
 
 from .cases import keys, rngs, sizes
 from .reference.bilinear import alias_draws

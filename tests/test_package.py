@@ -1,11 +1,17 @@
 """The package's structure."""
 
 import ast
+import re
+import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+
+from zfree_fast.saving.storing import CLASSES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
@@ -16,26 +22,104 @@ LAYERS = (
     "losses",
     "noise",
     "alignments",
+    "fitting",
     "inference",
     "solvers",
     "objectives",
-    "engines",
     "models",
     "data",
+    "engines",
     "kernels",
+    "messages",
 )
+
+
+def imported(source, package):
+    """Yield the full name of everything that some source imports, however that is written."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def upward(source, package, layer):
+    """Return the imports that reach above a layer, or the package's own top."""
+    names = (f"{name}.".split(".") for name in imported(source, package))
+    allowed = LAYERS[LAYERS.index(layer) :]
+    return [parts[1] for parts in names if parts[0] == "zfree_fast" and parts[1] not in allowed]
+
+
+def modules(layer=""):
+    """Return each module's name, with its source and its package."""
+    found = {}
+    for path in [*ROOT.glob("zfree_fast/**/*.py"), *ROOT.glob("kernels/**/*.py")]:
+        parts = "zfree_fast", *path.relative_to(ROOT).with_suffix("").parts
+        parts = parts[1:] if parts[1] == "zfree_fast" else parts
+        if layer in ("", parts[1]):
+            found[".".join(parts)] = path.read_text(encoding="utf-8"), ".".join(parts[:-1])
+    return found
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
-    package = ROOT / "zfree_fast"
-    paths = [*package.glob(f"{layer}/*.py"), *package.glob(f"{layer}.py")]
-    assert paths
-    for path in paths:
-        depth = len(path.relative_to(package).parts)
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == depth:
-                assert node.module.split(".")[0] in LAYERS[LAYERS.index(layer) :], path
+    assert modules(layer)
+    for name, module in modules(layer).items():
+        assert not upward(*module, layer), name
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import zfree_fast",
+        "import zfree_fast.fitting.solve",
+        "from zfree_fast import Ising",
+        "from zfree_fast.fitting import solve",
+        "from .. import fitting",
+        "def late(): from ..fitting.solve import solve",
+    ],
+)
+def test_every_kind_of_upward_import_is_seen(line):
+    assert upward(line, "zfree_fast.models", "models")
+
+
+def test_no_imports_make_a_cycle():
+    sources = modules()
+    graph = {
+        name: {x for full in imported(*module) for x in (full, full.rpartition(".")[0])}
+        & sources.keys()
+        for name, module in sources.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(sources)
+
+
+def test_numbas_private_parts_are_in_one_module():
+    private = re.compile(r"numba\.(core|np|cpython|cuda\.simulator)\.")
+    users = {name for name, x in modules().items() if any(map(private.match, imported(*x)))}
+    assert users == {"zfree_fast.kernels.numba_private"}
+
+
+def test_inference_names_no_discrete_model():
+    for name, module in modules("inference").items():
+        if not name.endswith(".densities"):
+            assert not re.search(r"models\.(ising|rbm|potts)", " ".join(imported(*module))), name
+
+
+def test_estimators_have_few_ancestors():
+    for kind in CLASSES.values():
+        assert sum(each.__module__.startswith("zfree_fast") for each in kind.__mro__[1:]) <= 3
+
+
+def test_a_clone_without_symbolic_links_imports(tmp_path):
+    """Git then writes the link as a plain file."""
+    skipped = shutil.ignore_patterns("__pycache__", "kernels")
+    for folder in "zfree_fast", "kernels":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    (tmp_path / "zfree_fast" / "kernels").write_text("../kernels")
+    script = "import zfree_fast.kernels.device as device; print(device.__file__)"
+    place = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert Path(place.strip()).samefile(tmp_path / "kernels" / "device.py")
 
 
 def test_kernels_refuse_their_plain_name():

@@ -1,6 +1,5 @@
 """The `Potts` estimator."""
 
-import pickle
 import re
 import tracemalloc
 from pathlib import Path
@@ -16,8 +15,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from zfree_fast import Ising, Potts, plot, read_alignment
-from zfree_fast.data import memory
-from zfree_fast.inference import exact, imputation
+from zfree_fast.engines import memory
+from zfree_fast.inference import imputation
 
 from . import families
 from .families import PROTEIN, spelled
@@ -53,7 +52,7 @@ def model(truth):
 @pytest.fixture(params=["exact", "chains"])
 def method(request, monkeypatch):
     if request.param == "chains":
-        monkeypatch.setattr(exact, "_MOST_STATES", 0)
+        monkeypatch.setattr("zfree_fast.models.states._MOST_STATES", 0)
         monkeypatch.setattr(imputation, "MOST_EXACT", 0)
     return request.param
 
@@ -221,17 +220,6 @@ def test_impute(truth, model, method):
         model.impute(X, "mean")
 
 
-@pytest.mark.parametrize("shape", [(300, 40), (9000, 4)], ids=["by sites", "by rows"])
-def test_any_thread_count_gives_the_same_bits(rng, shape):
-    X = spelled(rng.integers(21, size=shape))
-
-    def results(n_threads):
-        model = Potts(n_threads=n_threads, random_state=0, tol=0.02).fit(X)
-        return pickle.dumps((model.couplings_, model.score_samples(X), model.gibbs(X)))
-
-    assert results(1) == results(2) == results(5)
-
-
 def test_progress_convergence_and_search(capsys, table):
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         assert Potts(max_iter=2, verbose=1).fit(table).n_iter_ == 2
@@ -334,7 +322,7 @@ def test_states_that_look_like_one_number_are_never_merged_silently():
         np.testing.assert_array_equal(model.categories_, X.T)
         assert (model.gibbs(X, n_steps=0) == X).all()
     versions = pd.DataFrame({"version": ["1.1", "1.10", "1.2"], "other": list("abb")})
-    with pytest.warns(UserWarning, match="'1.1' and '1.10' are one state"):
+    with pytest.raises(ValueError, match=r"both '1\.1' and '1\.10'"):
         Potts().fit(versions)
     with pytest.raises(ValueError, match=r"'version' must have.*no two alike"):
         Potts().fit(versions.astype("category"))

@@ -8,14 +8,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from zfree_fast import losses
-from zfree_fast.data.rows import Rows
+from zfree_fast.data.reweighting import identity_weights
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels import potts as kernels
-from zfree_fast.kernels.devices import CPU
-from zfree_fast.kernels.tempering import Path
+from zfree_fast.kernels.bits.tempering import Path
+from zfree_fast.kernels.device import CPU
+from zfree_fast.kernels.potts import conditionals as kernels
 from zfree_fast.models.potts import PottsModel, Sites
 from zfree_fast.models.potts_family import PottsFamily
-from zfree_fast.objectives.sites import SiteConditionals, block_sums, identity_weights
+from zfree_fast.objectives.sites import SiteConditionals, block_sums
 
 from .cases import assert_close, dtypes, keys, rngs, sizes
 from .reference import potts as reference
@@ -124,7 +125,8 @@ def test_chains(rng, counts, n_rows, key, first):
     X, betas = rows_for(rng, model, n_rows), np.array([0.25, 0.5, 1])
     free, base = rng.random(X.shape) < 0.7, np.float32(rng.normal(size=model.fields.shape))
     states, log_weights = model.temper(X, free, base, betas, key, first)
-    chains = fast(model, np.float32).temper(X, free, Path(base[model.present()], betas, key, first))
+    path = Path(base[model.present()][None], np.zeros(n_rows, int), betas, key, first)
+    chains = fast(model, np.float32).temper(X, free, path)
     same = (chains.states == states).all(axis=1)
     assert (~same).sum() <= 1  # a draw can land within rounding of a threshold
     assert_close(chains.log_weights[same], log_weights[same], np.float32)

@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zfree_fast.kernels import layout, products
-from zfree_fast.kernels.devices import CPU
+from zfree_fast.kernels import layout
+from zfree_fast.kernels.device import CPU
+from zfree_fast.kernels.maths import products
 
 from .cases import assert_close, densities, dtypes, normal, rngs, sizes
 

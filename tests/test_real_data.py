@@ -20,7 +20,7 @@ def log_likelihood(model, X):
 @pytest.mark.parametrize("name", datasets.ISING_OPTIMA)
 def test_ising_reaches_the_known_optimum(name):
     X = datasets.load(name)
-    model = Ising().fit(X)
+    model = Ising(method="pseudolikelihood").fit(X)
     objective = (model.couplings_**2).sum() / 4 / len(X) - model.score(X)
     assert objective == pytest.approx(datasets.ISING_OPTIMA[name], rel=1e-6)
 
@@ -64,7 +64,7 @@ def test_log_partition_of_a_published_rbm():
 
 def test_mushrooms_recipe_matches_the_published_likelihood():
     train, test = datasets.train_test("mushrooms")
-    model = BernoulliRBM(23, n_gibbs_steps=50, batch_size=20, n_iter=300, random_state=0)
+    model = BernoulliRBM(23, n_gibbs_steps=5, batch_size=20, n_iter=300, random_state=0)
     assert log_likelihood(model.fit(train), test) >= -15.15 - 0.2
 
 

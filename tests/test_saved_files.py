@@ -148,11 +148,13 @@ def test_no_array_of_a_wrong_shape_or_value_gets_through(path, name):
     header, arrays = opened(name)
     # Arguments are checked by the calls that read them, and these have lengths of their own.
     fitted = [key for key in arrays if not key.startswith(("graph.", "noise_std."))]
+    fitted = [key for key in fitted if arrays[key].size]
     free = {("sequence_weights_", 0), ("h_samples_", 0), ("seen.chains", 0), ("coef_", 0)}
-    free |= {("components_", 0)} if name == "ProductOfExperts" else set()
+    free |= {("training_clusters", 0), ("noise.training_clusters", 0)}
+    free |= {("progress.hidden", 0), ("progress.hidden", 1)}
     for key in fitted:
         array = arrays[key]
-        wrong = [array[..., None], array.astype(str)]
+        wrong = [array[..., None], np.strings.add(array.astype(str), "0")]
         wrong += [np.delete(array, -1, k) for k in range(array.ndim) if (key, k) not in free]
         if array.dtype.kind == "f":
             wrong += [np.full_like(array, np.nan), np.full_like(array, np.inf)]
@@ -183,7 +185,7 @@ def test_impossible_arrays(path, name, entry, value):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ('"version": 1', '"version": "1"'),
+        (f'"version": {archive.VERSION}', '"version": "1"'),
         ('"IsingLasso"', '"os.system"'),
         ('"gamma": 0.25', '"gamma": -1'),
         ('"gamma"', '"delta"'),

@@ -127,6 +127,14 @@ def test_partial_fit_continues_bit_for_bit(reloaded, bits, method, seed):
         assert plain(resumed) == plain(model.partial_fit(part))
 
 
+def test_a_stream_of_distant_clusters_keeps_its_scouts(reloaded, rng):
+    X = (rng.random((200, 1)) < 0.5) ^ (rng.random((200, 100)) < 0.02)
+    model = zf.BernoulliRBM(5, random_state=0).partial_fit(X)
+    resumed = reloaded(model)
+    assert resumed._progress.scouts.shape == (16, 100)
+    assert plain(resumed.partial_fit(X)) == plain(model.partial_fit(X))
+
+
 @pytest.mark.parametrize("kind", [np.random.RandomState, np.random.Generator])
 @pytest.mark.parametrize("bits", values._BIT_GENERATORS.values())
 def test_every_stream_continues(reloaded, kind, bits):

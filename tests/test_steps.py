@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.adaptive import adaptive_step
-from zfree_fast.kernels.centring import Offsets, centred_step
-from zfree_fast.kernels.devices import CPU
+from zfree_fast.kernels.device import CPU
+from zfree_fast.kernels.rbm.centring import Offsets, centred_step
+from zfree_fast.kernels.solvers.adaptive import adaptive_step, blend
 from zfree_fast.models.rbm import pad_layers
 from zfree_fast.objectives.contrastive import Contrastive
 from zfree_fast.solvers.centred import FusedSteps
@@ -16,6 +16,7 @@ from zfree_fast.solvers.centred import FusedSteps
 from .cases import assert_close, dtypes, keys, normal, random_rbm, rngs, sizes
 from .reference import chains as reference
 
+RNG = np.random.default_rng(0)
 objectives = st.builds(Contrastive, st.integers(1, 3), st.booleans())
 
 
@@ -49,22 +50,28 @@ def test_centred_step(rng, width, n_hidden, dtype):
     st.sampled_from([bool, np.uint8, np.int64, np.float32, np.float64]),
     dtypes,
     keys,
+    st.integers(0, 40),
 )
-@example(np.random.default_rng(0), (50, 20, 600, 130), Contrastive(2, True), 0.2, bool, float, 1)
-@example(np.random.default_rng(0), (70, 40, 1100, 20), Contrastive(1, False), 0.0, float, float, 1)
-def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
+@example(RNG, (50, 20, 600, 130), Contrastive(2, True), 0.2, bool, float, 1, 0)
+@example(RNG, (50, 20, 600, 130), Contrastive(1, True), 0.0, bool, float, 1, 33)
+@example(RNG, (70, 40, 1100, 20), Contrastive(1, False), 0.0, float, float, 1, 0)
+def test_fused_steps(rng, shape, objective, l2, stored, dtype, key, n_chains):
     rows, size, width, n_hidden = shape
+    paired = not (n_chains and objective.persistent)
     model, order = random_rbm(rng, width, n_hidden, 0.1, dtype), rng.permutation(rows)
     X = rng.choice([0, 0, 0, 1, 1, 0.25], (rows, width)).astype(stored)
     mu, lam = X.mean(axis=0, dtype=dtype), rng.random(n_hidden).astype(dtype)
-    start, rates = 1.0 * (rng.random((size, n_hidden)) < 0.5), rng.random(-(-rows // size)) / 20
+    start = 1.0 * (rng.random((size if paired else n_chains, n_hidden)) < 0.5)
+    rates = rng.random(-(-rows // size)) / 20
     layers, offsets = (
         layers_of(model, dtype),
         Offsets(CPU.pad(mu, dtype), CPU.pad(lam, dtype)),
     )
     chains = CPU.pad(start, dtype)
     with Threads(3) as engine:
-        steps = FusedSteps(layers, n_hidden, offsets, True, l2, size, engine, objective, chains)
+        steps = FusedSteps(
+            layers, n_hidden, offsets, True, l2, size, engine, objective, chains, paired
+        )
         steps.epoch(Rows(X), order, rates, key)
     model, ends, lam = reference.contrastive_epoch(
         model,
@@ -73,6 +80,7 @@ def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
         (mu.astype(float), lam.astype(float)),
         rates / (1 + rates * l2) / size,
         objective=objective,
+        paired=paired,
         l2=l2,
         tracking=1e-3,
         key=key,
@@ -80,6 +88,14 @@ def test_fused_steps(rng, shape, objective, l2, stored, dtype, key):
     np.testing.assert_array_equal(chains[:, :n_hidden], ends)
     assert_layers(layers, model, dtype)
     assert_close(offsets.hidden, CPU.pad(lam, float), dtype)
+
+
+@given(rngs, sizes(140), dtypes)
+def test_blending_keeps_a_running_mean(rng, size, dtype):
+    rows, mean = normal(rng, 1, (5, size), dtype), np.zeros(size, dtype)
+    for count, row in enumerate(rows, 1):
+        blend(mean, row, 1 / count)
+    assert_close(mean, rows.mean(axis=0, dtype=float), dtype)
 
 
 @given(rngs, sizes(40))

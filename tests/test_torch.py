@@ -57,7 +57,11 @@ def test_sparse_gradients_move_only_the_rows_touched(shared, rng):
 
 
 def test_the_table_is_read_in_place(rng, monkeypatch):
-    inputs, seen, kernel = tensors(problem(rng), torch.float32), [], "zfree_fast.kernels.nce"
+    inputs, seen, kernel = (
+        tensors(problem(rng), torch.float32),
+        [],
+        "zfree_fast.kernels.nce.sampled",
+    )
     original = sys.modules[kernel].own_negatives
 
     def spy(contrast, items, negatives, batch):

@@ -1,22 +1,27 @@
 """Fit unnormalised models without computing the partition function."""
 
 import importlib
+from pathlib import Path
 from types import ModuleType
+
+# Where Git makes no symbolic links, as on Windows, the link to the kernels is a plain file.
+if Path(__file__).with_name("kernels").is_file():
+    __path__.append(str(Path(__file__).parents[1]))
 
 from . import losses
 from .alignments import read_alignment
-from .data.blocks import image_windows
+from .data.subsets import image_windows
 from .estimators.bernoulli_rbm import BernoulliRBM
 from .estimators.exponential_family import ExponentialFamily
 from .estimators.gaussian_mrf import GaussianMRF
 from .estimators.gaussian_rbm import GaussianRBM
 from .estimators.ising import Ising
 from .estimators.ising_lasso import IsingLasso
-from .estimators.loading import load
 from .estimators.log_bilinear import LogBilinear
 from .estimators.potts import Potts
 from .estimators.product_of_experts import ProductOfExperts
 from .noise import AliasSampler
+from .saving.loading import load
 
 __version__ = "0.1.0"
 __all__ = [

@@ -26,7 +26,7 @@ _ANNOTATION = re.compile(r"(ss|sa|aa)_(dssp|pred|conf)")  # HH-suite's records t
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Alignment(Sequence[str]):
-    """Aligned sequences. It acts as a list of them, and `Potts` takes it as it is.
+    """Aligned sequences. It acts as a list of them, and `Potts` takes it is.
 
     Attributes
     ----------

@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
+from .data.labels import by_label
 from .data.parameters import numbers
-from .data.rows import slices
-from .kernels.alias import MASS_BITS, draw_items, fill_table
+from .engines.rows import slices
 from .kernels.layout import Array, read_only
+from .kernels.nce.alias import MASS_BITS, draw_items, fill_table
 
 _CALL_DRAWS = 1 << 22  # so that Ctrl-C is answered
 
 
 def _read_masses(values: Any, name: str) -> Array:
-    masses = numbers(values, name, 1).astype(np.float64)
+    masses = numbers(by_label(values, None, name), name, 1).astype(np.float64)
     if len(wrong := np.flatnonzero(~np.isfinite(masses) | (masses < 0))):
         raise ValueError(
             f"{name}[{wrong[0]}] is {masses[wrong[0]]}, and none may be negative, NaN or infinite."

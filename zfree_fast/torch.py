@@ -14,19 +14,19 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .engines.threads import Threads
-from .kernels import devices
-from .kernels.devices import Device
+from .kernels.device import CPU, Device
+from .kernels.placement import named
 from .losses.nce import score_loss, table_loss
 
 __all__ = ["binary_nce", "binary_nce_from_scores", "ranking_nce", "ranking_nce_from_scores"]
 
 
 @contextmanager
-def _beside(values: tuple[Any, ...]) -> Iterator[Device]:
+def _on_device_of(values: tuple[Any, ...]) -> Iterator[Device]:
     """Yield the tensors' device. On a GPU, our work joins PyTorch's current stream."""
     tensors = [each for each in values if isinstance(each, Tensor)]
     if all(each.is_cpu for each in tensors):
-        yield devices.CPU
+        yield CPU
         return
     places = {each.device for each in tensors if each.requires_grad or not each.is_cpu}
     if len(places) > 1 or next(iter(places)).type != "cuda":
@@ -34,10 +34,10 @@ def _beside(values: tuple[Any, ...]) -> Iterator[Device]:
             f"The tensors are on {sorted(map(str, places))}, but these losses run on the CPU or on "
             "one CUDA device."
         )
-    device, place = devices.named("cuda"), places.pop()
+    device, place = named("cuda"), places.pop()
     on_card = tuple(each.detach() for each in tensors if each.is_cuda)
     stream = torch.cuda.current_stream(place).cuda_stream
-    with torch.cuda.device(place), device.beside(on_card), device.using_stream(stream):
+    with torch.cuda.device(place), device.card_of(on_card), device.using_stream(stream):
         yield device
 
 
@@ -53,7 +53,7 @@ class _OnTable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, settings: tuple[bool, Any, bool, bool], *arrays: Any) -> Tensor:
         ranking, sample_weight, mask_hits, ctx.sparse = settings
-        with _beside(arrays) as device, Threads(device=device) as engine:
+        with _on_device_of(arrays) as device, Threads(device=device) as engine:
             *inputs, weights = (_array(device, each) for each in (*arrays, sample_weight))
             ctx.result = table_loss(ranking, tuple(inputs), weights, mask_hits, engine)
             loss = torch.from_dlpack(ctx.result.by_query).new_tensor(ctx.result.loss)
@@ -66,7 +66,7 @@ class _OnTable(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         _, result, wanted = ctx.saved_tensors, ctx.result, ctx.needs_input_grad[1:4]
-        with _beside((scale,)) as device, Threads(device=device) as engine:
+        with _on_device_of((scale,)) as device, Threads(device=device) as engine:
             gradients = [scale * torch.from_dlpack(result.by_query), None, None]
             if any(wanted[1:]):
                 arrays = result.by_table(engine, sparse=ctx.sparse, scale=scale.item())
@@ -91,7 +91,7 @@ def _sparse(rows: Any, values: Any, n_items: int) -> Tensor:
 class _OnScores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, ranking: bool, sample_weight: Any, *arrays: Any) -> Tensor:
-        with _beside(arrays) as device:
+        with _on_device_of(arrays) as device:
             *inputs, weights = (_array(device, each) for each in (*arrays, sample_weight))
             loss, gradients = score_loss(ranking, tuple(inputs), weights)
             by_positive, by_negative = map(torch.from_dlpack, gradients)

@@ -130,6 +130,7 @@ def test_sml(contest, images):
     steps = {"eager": torch_step, "compiled": torch.compile(torch_step, dynamic=False)}
     peers = {f"PyTorch {mode}": partial(torch_fit, step, images) for mode, step in steps.items()}
     settings = {"batch_size": CHAINS, "n_gibbs_steps": GIBBS_STEPS, "n_iter": EPOCHS}
+    settings |= {"n_chains": CHAINS, "n_temperatures": 1}  # classic SML, as the peer's is
     fits = [
         partial(BernoulliRBM(HIDDEN, device=x, **settings).fit, images) for x in ("cuda", "cpu")
     ]

@@ -2,40 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
+from inspect import ismodule
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ..devices import Device, on_gpu
+from ..device import Device, on_gpu
 from ..layout import Array, padded
-from ..simd import PANEL
+from ..maths.simd import PANEL
 from . import arrays  # first, so that a missing extra is named before Numba looks for CUDA
 
-# isort: split
-from . import (
-    adaptive,
-    bilinear,
-    centring,
-    grouping,
-    ising,
-    links,
-    nce,
-    potts,
-    products,
-    quasi_newton,
-    rbm,
-    rbm_contrastive,
-    rbm_flips,
-    rbm_flips_direct,
-    ridges,
-    softmax,
-    tempering,
-)
-
-TWINS = (
-    *(adaptive, bilinear, centring, grouping, ising, links, nce, products, quasi_newton, rbm),
-    *(potts, rbm_contrastive, rbm_flips, rbm_flips_direct, ridges, softmax, tempering),
-)
+# For each of the CPU's kernel modules, the one at the same place in this folder.
+TWINS = {
+    name: import_module(module.__name__.replace(".kernels.", ".kernels.cuda."))
+    for name, module in vars(Device).items()
+    if ismodule(module) and module is not Device.xp
+}
 
 
 class Gpu(Device):
@@ -46,7 +29,7 @@ class Gpu(Device):
     def __init__(self) -> None:
         arrays.require_card()
         self.xp = arrays.xp
-        vars(self).update({twin.__name__.rpartition(".")[2]: twin for twin in TWINS})
+        vars(self).update(TWINS)
 
     def put(self, values: Any) -> Array:
         """Return values as a device array, with no copy if they are on the GPU already."""
@@ -60,7 +43,7 @@ class Gpu(Device):
         """Allow data half of the free memory, and leave the rest for the work."""
         return 2 * n_bytes <= arrays.free_bytes()
 
-    def beside(self, values: tuple[Any, ...]) -> AbstractContextManager[Any]:
+    def card_of(self, values: tuple[Any, ...]) -> AbstractContextManager[Any]:
         """Return a context in which work goes to the card that holds some arrays."""
         return arrays.card_of(list(filter(on_gpu, values)))
 

@@ -24,7 +24,7 @@ __all__ = ["cuda"]
 if not SIMULATED:
     vars(np).setdefault("row_stack", lambda *args, **options: np.vstack(*args, **options))
 
-WARP, BLOCK = (4, 8) if SIMULATED and not os.environ.get("ZFREE_FULL_BLOCKS") else (32, 128)
+WARP, THREADS = (4, 8) if SIMULATED and not os.environ.get("ZFREE_FULL_BLOCKS") else (32, 128)
 _MOST_BLOCKS = 2 if SIMULATED else 1 << 16  # past this, each thread takes several items
 
 # Link-time optimisation is off, so that a card runs the PTX that the compilation tests check.
@@ -92,18 +92,18 @@ warp_sum, warp_max = warp_reduction(operator.add), warp_reduction(max)
 
 
 def on_blocks(function: Any, grid: int | tuple[int, ...], *arguments: Any) -> None:
-    """Launch a grid of blocks of `BLOCK` threads."""
-    launch(function, grid, BLOCK, *arguments)
+    """Launch a grid of blocks of `THREADS` threads."""
+    launch(function, grid, THREADS, *arguments)
 
 
 def on_threads(function: Any, count: int, *arguments: Any) -> None:
     """Launch a kernel whose threads stride over ``count`` items."""
     if count:
-        launch(function, min(-(-count // BLOCK), _MOST_BLOCKS), BLOCK, *arguments)
+        launch(function, min(-(-count // THREADS), _MOST_BLOCKS), THREADS, *arguments)
 
 
 def on_warps(function: Any, count: int, *arguments: Any) -> None:
     """Launch a kernel whose warps stride over ``count`` items."""
-    block = WARP if SIMULATED else BLOCK
+    block = WARP if SIMULATED else THREADS
     if count:
         launch(function, min(-(-count * WARP // block), _MOST_BLOCKS), block, *arguments)

@@ -4,19 +4,10 @@ import sys
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
-from unittest import mock
 
 import numpy as np
-from numba.cuda.simulator.kernel import _get_kernel_context
-from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
-from ..layout import Array
-
-
-def _shared_array(memory: Any, shape: Any, dtype: Any) -> Array:
-    """Allocate once for each line of a kernel. In the original, two threads can race to do so."""
-    caller = sys._getframe(1)
-    return memory._allocations.setdefault((caller.f_code, caller.f_lineno), np.empty(shape, dtype))
+from ..numba_private import race_free_shared_arrays, simulated_block
 
 
 def launch(function: Any, grid: int | tuple[int, ...], block: int, *arguments: Any) -> None:
@@ -24,7 +15,7 @@ def launch(function: Any, grid: int | tuple[int, ...], block: int, *arguments: A
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)  # its barriers poll while they hold the GIL
     try:
-        with mock.patch.object(FakeCUDAShared, "array", _shared_array):
+        with race_free_shared_arrays():
             function[grid, block](*arguments)
     finally:
         sys.setswitchinterval(interval)
@@ -34,7 +25,7 @@ def warp_reduction(combine: Callable[[float, float], float]) -> Callable[[float]
     """Stand in for the shuffles that it lacks, for blocks that are single warps."""
 
     def by_shared_memory(value: float) -> float:
-        block = _get_kernel_context()
+        block = simulated_block()
         lanes = block.shared.array(block.blockDim.x, np.float64)
         lanes[block.threadIdx.x] = value
         block.syncthreads()

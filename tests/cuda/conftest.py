@@ -5,12 +5,19 @@ import os
 import pytest
 from hypothesis import settings
 
-from zfree_fast.kernels import devices
 from zfree_fast.kernels.cuda.arrays import SIMULATED
+from zfree_fast.kernels.placement import named
 
 from . import strict
 
 EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
+FEW_CHAINS = {  # for the simulator's sake
+    "fitting.gaussian_rbm._CHAINS": (4, 4),
+    "fitting.ising._SML_CHAINS": (4, 4),
+    "fitting.ladders.PROBES": 4,
+    "fitting.ladders._PROBE_SWEEPS": 1,
+    "fitting.rbm_tempering._CHAINS": (4, 4),
+}
 settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)
 settings.load_profile("cuda")
 
@@ -21,4 +28,6 @@ def gpu():
     with pytest.MonkeyPatch.context() as patch:
         if SIMULATED:
             strict.install(patch)
-        yield devices.named("cuda")
+            for name, value in FEW_CHAINS.items():
+                patch.setattr(f"zfree_fast.{name}", value)
+        yield named("cuda")

@@ -8,12 +8,14 @@ import pytest
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising, LogBilinear, Potts, losses
-from zfree_fast.kernels import devices
+from zfree_fast.kernels.bits.exchange import Rungs
+from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.cuda import runtime
-from zfree_fast.kernels.tempering import Path
-from zfree_fast.models.ridges import HIDDEN_UNIT
+from zfree_fast.kernels.placement import named
+from zfree_fast.models.projections import HIDDEN_UNIT
 
-from .. import test_ridge_kernels as ridges
+from .. import test_projection_kernels as projections
+from ..cases import model_of
 from ..test_nce_losses import cast, problem
 from . import strict
 
@@ -27,15 +29,17 @@ def describe(value):
 
 
 def temper(estimator, dtype):
-    gpu, rows = devices.named("cuda"), np.eye(2, 3)
-    path = Path(gpu.put(rows[0]), np.arange(2.0), key=0, first=0)
-    model = estimator._model(gpu, dtype)
+    gpu, rows = named("cuda"), np.eye(2, 3)
+    model = model_of(estimator, gpu, dtype)
+    path = Path(model.mean_field(rows / 2 + 0.25), np.arange(2), np.arange(2.0), key=0, first=0)
+    rungs = Rungs(gpu.pad(rows[0], dtype), np.array([1, 0.5]), key=0, steps=(0, 1), first=0)
+    model.exchange(gpu.zeros(2, 3, dtype)[None], rungs)
     model.temper(gpu.put(rows), gpu.put(rows > 0), path)
     model.energy_gradient(gpu.put(rows), gpu.xp.ones(2))
 
 
 def work():
-    gpu, rng = devices.named("cuda"), np.random.default_rng(0)
+    gpu, rng = named("cuda"), np.random.default_rng(0)
     X, settings = np.eye(3)[[0, 1, 2, 0]], {"n_iter": 1, "device": "cuda"}
     for graph in None, sparse.eye_array(3, k=1):
         Ising(graph=graph, method="sml", **settings).fit(X).gibbs(X)
@@ -52,7 +56,7 @@ def work():
         rbm = BernoulliRBM(2, **settings).fit(X.astype(dtype))
         rbm.score_samples(X / 2), rbm.transform(X), rbm.gibbs(X)
         temper(rbm, dtype)
-        model, _, rows = ridges.problem(rng, HIDDEN_UNIT, (2, 2, 2), dtype, gpu)
+        model, _, rows = projections.problem(rng, HIDDEN_UNIT, (2, 2, 2), dtype, gpu)
         model.score_matching_sums(gpu.put(rows), gpu.xp.ones(2))
         model.gibbs(gpu.put(rows), 0, 1, 0)
         biases = rbm.intercept_visible_, rbm.intercept_hidden_

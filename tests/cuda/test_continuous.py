@@ -1,4 +1,4 @@
-"""The ridge kernels against the slow reference, and the estimators against the CPU."""
+"""The continuous kernels against the slow reference, and the estimators against the CPU."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from zfree_fast.kernels.cuda.arrays import SIMULATED
 
 from ..cases import keys, rngs
 from ..test_continuous import DENOISING, METHODS
-from ..test_ridge_kernels import check_chains, check_losses, ridges
+from ..test_projection_kernels import check_chains, check_losses, potentials
 from .test_estimators import ROWS, STEPS, assert_same, both
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -19,9 +19,9 @@ shapes = st.tuples(sizes, sizes, sizes)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@given(rng=rngs, ridge=ridges, shape=shapes, scale=st.sampled_from([0.1, 30]))
-def test_losses_and_gradients(gpu, rng, ridge, shape, dtype, scale):
-    check_losses(rng, ridge, shape, dtype, scale, gpu)
+@given(rng=rngs, potential=potentials, shape=shapes, scale=st.sampled_from([0.1, 30]))
+def test_losses_and_gradients(gpu, rng, potential, shape, dtype, scale):
+    check_losses(rng, potential, shape, dtype, scale, gpu)
 
 
 @given(rng=rngs, shape=shapes, key=keys, hops=st.booleans())
@@ -46,9 +46,8 @@ def test_chains(gpu, rng, shape, key, hops):
 )
 def test_the_estimators_agree_with_the_cpu(gpu, rng, model, monkeypatch):
     for name in (
-        "estimators.methods.FEWEST_DRAWS",
-        "estimators.exponential_family.FEWEST_DRAWS",
-        "estimators.gaussian_rbm._CHECKED_ROWS",
+        "fitting.optimisers.FEWEST_DRAWS",
+        "fitting.linear.FEWEST_DRAWS",
         "objectives.score_matching._FEWEST_NOISY_ROWS",
     ):
         monkeypatch.setattr(f"zfree_fast.{name}", ROWS)  # for the simulator's sake

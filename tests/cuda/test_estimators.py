@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from zfree_fast import BernoulliRBM, Ising, LogBilinear
+from zfree_fast import BernoulliRBM, GaussianRBM, Ising, LogBilinear
+from zfree_fast.fitting.ladders import Sizes
 from zfree_fast.kernels.cuda import arrays
 
 from ..cases import KINDS, METHODS, fitted, random_model, ready
@@ -87,7 +88,6 @@ def test_exact_inference(gpu, X, rng, kind):
 def test_inference_by_chains(gpu, rng, kind, monkeypatch):
     """Tiny models are sent down the large ones' path, and briefly, for the simulator's sake."""
     for name, value in {
-        "exact.MOST_BITS": 1,
         "imputation.MOST_EXACT": 0,
         "imputation._CHAINS": (2, 2),
         "imputation._STEPS": 2,
@@ -97,14 +97,56 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
         "sampling._CHAINS": (4, 4),
         "sampling._STEPS": 2,
         "sampling._GAP": 1,
+        "sampling._LONG_SWEEPS": 2,
     }.items():
         monkeypatch.setattr(f"zfree_fast.inference.{name}", value)
+    monkeypatch.setattr("zfree_fast.models.states.MOST_BITS", 1)
     slow = random_model(rng, kind, 3, 1)
     ours, cpu = (ready(slow, kind, device=name) for name in ("cuda", "cpu"))
     assert_same(*(each.log_partition(n_chains=4, n_temperatures=2).value for each in (ours, cpu)))
     assert_same(ours.sample(3), cpu.sample(3))
     for how in "mode", "mean", "sample":
         assert_same(*(each.impute([[np.nan, 1, np.nan]], how) for each in (ours, cpu)))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "model",
+    [Ising(method="sml"), Ising(l2=0), BernoulliRBM(3), GaussianRBM(3, method="sml")],
+    ids=lambda model: f"{type(model).__name__}-{model.method}",
+)
+def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
+    """Tiny models are checked by annealing, tempered, damped and fine-tuned, like large ones."""
+    for name, value in {
+        "models.states.MOST_BITS": 1,
+        "data.clusters._SEEDS": 1,
+        "fitting.census._LISTED_BITS": 0,
+        "fitting.census._CHAINS": (8, 8),
+        "fitting.census._STEPS": (8, 8, 8),
+        "fitting.checks._SUSPICIOUS": 1,
+        "fitting.checks.Gaps.beyond_luck": lambda self, *_: np.ones(len(self.data), bool),
+        "fitting.gaussian_rbm._CORRECTIONS": 1,
+        "fitting.ladders._STUCK": -2,
+        "fitting.ladders.LEVELS": 2,
+        "fitting.rates._ANNEALINGS": 1,
+        "fitting.rates._SURVEYS": 1,
+        "fitting.rbm_tempering._TUNING": Sizes(2, 1),
+        "fitting.rbm_tempering._UNLEARNING_ROWS": 2,
+        "fitting.scouts.SCOUTS": 2,
+        "fitting.scouts._BETAS": np.ones(1),
+        "fitting.scouts._LEAD": -100,
+        "fitting.rbm_tempering._TUNING_SWEEPS": 2,
+        "fitting.rbm_tempering._TRAPPED": 2,
+        "fitting.stiffness._STIFF": 0,
+        "fitting.stiffness._LEVEL": 1,
+    }.items():
+        monkeypatch.setattr(f"zfree_fast.{name}", value)
+    X = (rng.random((20, 8)) < 0.05) ^ (np.arange(20) % 2 == 0)[:, None]
+    X = X + rng.normal(0, 0.1, X.shape) if isinstance(model, GaussianRBM) else X
+    model = clone(model).set_params(n_iter=1, batch_size=10, n_chains=4, max_iter=2, random_state=0)
+    ours, cpu = both(model, X)
+    assert ours.method_ == "sml"
+    np.testing.assert_allclose(ours.energy(X), cpu.energy(X), rtol=0.01, atol=0.01)
 
 
 def test_an_rbm_from_parameters_can_go_on(gpu, X):
@@ -134,7 +176,7 @@ def test_log_bilinear(gpu, rng, arguments):
 @pytest.mark.parametrize(
     "model",
     [
-        Ising(max_iter=2),
+        Ising(max_iter=2, **STEPS),
         Ising(method="cd", **STEPS),
         BernoulliRBM(3, **STEPS),
         BernoulliRBM(3, method="ratio_matching", solver="minibatch", **STEPS),

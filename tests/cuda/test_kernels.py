@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from zfree_fast import AliasSampler, losses
-from zfree_fast.data.rows import Rows
+from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.centring import Offsets
-from zfree_fast.kernels.cuda.alias import draw_streams
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.cuda.device import TWINS
-from zfree_fast.kernels.cuda.runtime import BLOCK, WARP
-from zfree_fast.kernels.devices import CPU
+from zfree_fast.kernels.cuda.nce.alias import draw_streams
+from zfree_fast.kernels.cuda.runtime import THREADS, WARP
+from zfree_fast.kernels.device import CPU
+from zfree_fast.kernels.rbm.centring import Offsets
 from zfree_fast.models.ising import from_matrix
 from zfree_fast.models.rbm import RBM, pad_layers
 from zfree_fast.objectives.contrastive import Contrastive
@@ -25,7 +25,7 @@ from zfree_fast.solvers.centred import FusedSteps
 from ..cases import KINDS, assert_close, keys, parameters, random_ising, random_rbm, rngs
 from ..reference import bilinear, chains, models, nce
 from ..test_blocks import check_blocks
-from ..test_models import assert_same_chains, check_tempering
+from ..test_models import assert_same_chains, check_exchange, check_tempering
 from ..test_nce_losses import ON_SCORES, ON_TABLE, cast, either_loss, either_noise, problem, put
 
 either_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -34,9 +34,9 @@ sizes = st.integers(1, 19 if SIMULATED else 140)
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("twin", TWINS, ids=lambda twin: twin.__name__)
-def test_twins_have_the_same_signatures(twin):
-    cpu = vars(getattr(CPU, twin.__name__.rpartition(".")[2]))
+@pytest.mark.parametrize("module", TWINS)
+def test_twins_have_the_same_signatures(module):
+    twin, cpu = TWINS[module], vars(getattr(CPU, module))
     shared = [name for name, x in vars(twin).items() if inspect.isfunction(x) and name in cpu]
     assert shared
     for name in {name for name in shared if name[0] != "_"} - {"kernel", "sigmoid", "softplus"}:
@@ -68,9 +68,9 @@ def test_ising_flips(gpu, method, dtype, rng, shape, scale):
 @either_link
 @either_dtype
 @given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), scale=st.sampled_from([0.3, 4, 30]))
-@example(rng=RNG, shape=(9, 2 * BLOCK + 1, 2), scale=1)
-@example(rng=RNG, shape=(2, 3, BLOCK + 1), scale=4)
-@example(rng=RNG, shape=(8 * BLOCK + 1, 1, 1), scale=1)
+@example(rng=RNG, shape=(9, 2 * THREADS + 1, 2), scale=1)
+@example(rng=RNG, shape=(2, 3, THREADS + 1), scale=4)
+@example(rng=RNG, shape=(8 * THREADS + 1, 1, 1), scale=1)
 @example(rng=RNG, shape=(3, 4, 5), scale=1e3)
 def test_rbm_flips(gpu, method, dtype, rng, shape, scale):
     model, X = random_rbm(rng, *shape[1:], scale, dtype), rng.random(shape[:2]) < 0.4
@@ -102,7 +102,7 @@ def test_ising_chains_and_energies(gpu, dtype, container, rng, rows, width, key)
 
 @either_dtype
 @given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), key=keys)
-@example(rng=RNG, shape=(2, 4 * BLOCK + 1, 2), key=2**63 - 1)
+@example(rng=RNG, shape=(2, 4 * THREADS + 1, 2), key=2**63 - 1)
 def test_rbm_chains_and_energies(gpu, dtype, rng, shape, key):
     slow, X = random_rbm(rng, *shape[1:], 0.5, dtype), rng.choice([0, 0, 1, 0.25], shape[:2])
     model, block = RBM.from_components(*parameters(slow, dtype), gpu), gpu.put(X)
@@ -123,6 +123,13 @@ def test_tempering(gpu, kind, dtype, rng, shape, key):
 
 @either_dtype
 @pytest.mark.parametrize("kind", KINDS)
+@given(rng=rngs, shape=st.tuples(*[st.integers(1, 5 if SIMULATED else 140)] * 3), key=keys)
+def test_exchange(gpu, kind, dtype, rng, shape, key):
+    check_exchange(gpu, kind, rng, shape, dtype, key)
+
+
+@either_dtype
+@pytest.mark.parametrize("kind", KINDS)
 @given(
     rng=rngs,
     shape=st.tuples(sizes, sizes, sizes),
@@ -133,26 +140,26 @@ def test_blocks(gpu, kind, dtype, rng, shape, lengths, scale):
     check_blocks(gpu, kind, rng, shape, lengths, scale, dtype)
 
 
-@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize(("persistent", "n_chains"), [(False, 0), (True, 0), (True, 13)])
 @given(rng=rngs, shape=st.tuples(sizes, st.integers(7, 10), sizes, sizes), key=keys)
-def test_contrastive_steps(gpu, persistent, rng, shape, key):
+def test_contrastive_steps(gpu, persistent, n_chains, rng, shape, key):
     (rows, size, width, n_hidden), objective = shape, Contrastive(2, persistent)
     model, order = random_rbm(rng, width, n_hidden, 0.1), rng.permutation(rows)
     X, rates = rng.choice([0, 0, 1, 0.25], (rows, width)), rng.random(-(-rows // size)) / 20
     means, start = (
         (X.mean(axis=0), rng.random(n_hidden)),
-        1.0 * (rng.random((size, n_hidden)) < 0.5),
+        1.0 * (rng.random((n_chains or size, n_hidden)) < 0.5),
     )
     layers = pad_layers(model.components.T, model.visible, model.hidden, float, gpu)
     offsets, states = Offsets(*(gpu.pad(each, float) for each in means)), gpu.pad(start, float)
     steps = FusedSteps(
-        layers, n_hidden, offsets, True, 0.2, size, Threads(1, gpu), objective, states
+        layers, n_hidden, offsets, True, 0.2, size, Threads(1, gpu), objective, states, not n_chains
     )
     steps.epoch(Rows(X), order, rates, key)
     batches, settings = np.split(X[order], range(size, rows, size)), {"l2": 0.2, "tracking": 1e-3}
     model, ends, lam = chains.contrastive_epoch(
         model, batches, start, means, rates / (1 + rates * 0.2) / size,
-        objective=objective, key=key, **settings,
+        objective=objective, paired=not n_chains, key=key, **settings,
     )  # fmt: skip
     np.testing.assert_array_equal(gpu.get(states)[:, :n_hidden], ends)
     expected = pad_layers(model.components.T, model.visible, model.hidden, float)
@@ -201,8 +208,8 @@ def test_table_losses(gpu, ranking, shared, dtype, rng, shape, scale, mask_hits)
 
 def test_an_item_that_fills_several_chunks(gpu, rng):
     """Its sum is carried between them. Ids and log q may stay on the host."""
-    arrays = problem(rng, 2, 3, 4, 6 * BLOCK, shared=True)
-    arrays["negatives"][: 5 * BLOCK] = 2
+    arrays = problem(rng, 2, 3, 4, 6 * THREADS, shared=True)
+    arrays["negatives"][: 5 * THREADS] = 2
     inputs = arrays | {name: gpu.put(arrays[name]) for name in ("queries", "items", "bias")}
     expected = nce.on_table(True, **arrays, weights=np.ones(2))[1]
     for actual, wanted in zip(losses.ranking_nce(**inputs)[1], expected, strict=True):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zfree_fast import Potts, losses
-from zfree_fast.kernels.cuda import potts
 from zfree_fast.kernels.cuda.arrays import SIMULATED
+from zfree_fast.kernels.cuda.potts import conditionals as potts
 
 from ..cases import rngs
 from ..test_potts_kernels import check_family, check_loss

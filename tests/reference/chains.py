@@ -49,16 +49,23 @@ def rbm_gibbs(model, X, key, n_steps, first):
 
 
 def tempered(model, base, beta):
+    """Return the model on the way from a base: the visible biases, and then any hidden ones."""
     if isinstance(model, Ising):
         return Ising(beta * model.couplings, base + beta * (model.fields - base))
-    return RBM(beta * model.components, base + beta * (model.visible - base), beta * model.hidden)
+    biases = base + beta * (np.r_[model.visible, model.hidden] - base)
+    return RBM(beta * model.components, *np.split(biases, [len(model.visible)]))
 
 
 def temper(model, X, free, path):
     """Return the states, the sums of their probabilities, and the log-weights after a path."""
+    results = [_temper_from(base, model, X, free, path) for base in path.bases]
+    return [np.array(each)[path.labels, np.arange(len(X))] for each in zip(*results, strict=True)]
+
+
+def _temper_from(base, model, X, free, path):
     X, sums, log_weights = np.array(X, float), np.zeros(X.shape), np.zeros(len(X))
     for step, pair in enumerate(itertools.pairwise(path.betas)):
-        old, new = (tempered(model, path.base, beta) for beta in pair)
+        old, new = (tempered(model, base, beta) for beta in pair)
         log_weights += new.log_p(X) - old.log_p(X)
         if isinstance(model, Ising):
             draws = uniforms(path.key, step, np.arange(X.shape[1]), path.first + np.arange(len(X)))
@@ -74,6 +81,50 @@ def temper(model, X, free, path):
     return X, sums, log_weights
 
 
+def _offer(levels, X, level, draws):
+    """Exchange two neighbouring levels' states by the Metropolis rule, and return where."""
+    (cold, hot), pair = levels[level : level + 2], X[:, level : level + 2]
+    ratio = cold.log_p(pair[:, 1]) + hot.log_p(pair[:, 0])
+    taken = np.log(draws) < ratio - cold.log_p(pair[:, 0]) - hot.log_p(pair[:, 1])
+    pair[taken] = pair[taken, ::-1]
+    return taken * (level == 0)
+
+
+def ising_exchange(model, X, rungs):
+    """Return ladders by levels by sites after some steps, and the first pair's exchanges."""
+    levels = [tempered(model, rungs.base, beta) for beta in rungs.betas]
+    X, ladders, swaps = np.array(X, float), rungs.first + np.arange(len(X)), np.zeros(len(X))
+    for step in range(*rungs.steps):
+        draws = iter(uniforms(rungs.key, 2 * step, np.arange(X[0].size), ladders))
+        for (level, own), site in itertools.product(enumerate(levels), range(X.shape[2])):
+            chance = expit(X[:, level] @ own.couplings[site] + own.fields[site])
+            X[:, level, site] = next(draws) < chance
+        for level in range(step % 2, len(levels) - 1, 2):
+            swaps += _offer(
+                levels, X, level, uniforms(rungs.key, 2 * step + 1, level + 1, ladders)[0]
+            )
+    return X, swaps
+
+
+def rbm_exchange(model, hidden, rungs):
+    """Do the same for an RBM's hidden states."""
+    base, (count, height, _) = np.r_[rungs.base, 0 * model.hidden], hidden.shape
+    levels, swaps = [tempered(model, base, beta) for beta in rungs.betas], np.zeros(count)
+
+    def drawn(means, clock):
+        flat = np.stack(means, axis=1).reshape(count * height, -1)
+        return draw(flat, rungs.key, clock, rungs.first * height).reshape(count, height, -1)
+
+    for step in range(*rungs.steps):
+        fields = [hidden[:, k] @ own.components + own.visible for k, own in enumerate(levels)]
+        X = drawn(list(map(expit, fields)), 3 * step)
+        for level in range(step % 2, height - 1, 2):
+            rows = (rungs.first + np.arange(count)) * height + level
+            swaps += _offer(levels, X, level, uniforms(rungs.key, 3 * step + 1, rows, 0)[:, 0])
+        hidden = drawn([own.hidden_means(X[:, k]) for k, own in enumerate(levels)], 3 * step + 2)
+    return hidden, swaps
+
+
 def centred_step(model, ascent, mu, lam, rate, l2):
     """Take a plain step in the centred parameters (W, b + W' lambda, c + W mu), and map it back."""
     by_weight, by_visible, by_hidden = ascent
@@ -85,18 +136,20 @@ def centred_step(model, ascent, mu, lam, rate, l2):
     return RBM(weights, visible - lam @ weights, hidden - weights @ mu)
 
 
-def contrastive_epoch(model, batches, chains, offsets, rates, *, objective, l2, tracking, key):
+def contrastive_epoch(
+    model, batches, chains, offsets, rates, *, objective, paired, l2, tracking, key
+):
     """Return the model, the chains and lambda after one CD or SML step a batch."""
     (mu, lam), chains, sweeps = offsets, chains.copy(), objective.n_gibbs_steps
     for step, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
         size, clock = len(batch), step * (sweeps + 1)
-        means = model.hidden_means(batch)
+        means, count = model.hidden_means(batch), size if paired else len(chains)
         if not objective.persistent:
             chains[:size] = draw(means, key, 2 * clock + 1)
         for sweep in range(clock + 1, clock + sweeps + 1):
-            visible = draw(expit(chains[:size] @ model.components + model.visible), key, 2 * sweep)
-            chains[:size] = draw(model.hidden_means(visible), key, 2 * sweep + 1)
-        signs = np.repeat([1.0, -1.0], size)
+            visible = draw(expit(chains[:count] @ model.components + model.visible), key, 2 * sweep)
+            chains[:count] = draw(model.hidden_means(visible), key, 2 * sweep + 1)
+        signs = np.repeat([1.0, -size / count], [size, count])
         ascent = model.log_p_gradient(np.concatenate([batch, visible]), signs)
         # The step is centred on the old lambda, and mapped back with the new one.
         moved = lam + tracking * (means - lam).sum(axis=0)

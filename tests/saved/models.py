@@ -41,7 +41,7 @@ def ising_lasso():
 
 
 def bernoulli_rbm():
-    model = zf.BernoulliRBM(2, method="self_contrastive", n_negatives=2, random_state=0)
+    model = zf.BernoulliRBM(2, n_temperatures=2, random_state=0)
     return model.set_output(transform="pandas").partial_fit(bits()), bits()
 
 

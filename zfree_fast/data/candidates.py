@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.devices import Device, holding
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..kernels.nce import Items
+from ..kernels.nce.sampled import Items
+from ..kernels.placement import holding
 from .parameters import numbers, precision
 
 

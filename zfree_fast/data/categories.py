@@ -1,44 +1,24 @@
 """Tables whose columns each take a few values, as codes from 0."""
 
-import math
-from collections.abc import Hashable
+import re
+import unicodedata
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
 
+from ..engines.rows import Rows, dense
+from ..engines.shards import is_dask
 from ..kernels.layout import Array
-from .rows import Rows, dense
-from .shards import is_dask
-from .tables import Cell, Table, meaning
+from .cells import EXACT, as_category, may_be_missing
+from .frames import declared_categories, may_be_rounded
+from .tables import Cell, Table
 
 MISSING = np.iinfo(np.uint16).max  # the code of a blank cell, and so the most states of a column
 _AS_NUMBERS = "Text that spells a number is that number, so add a letter to tell 1.1 from 1.10."
-_EXACT = 2**53
+_MANY_NUMBERS = 20
 _MOST_CODES = 256  # a table with greater numbers is more likely to hold years or ids than codes
-
-
-def _label(value: Any) -> Any:
-    """Return a cell's number, its text without surrounding spaces, or None if it is blank.
-
-    Case is kept, since AA and aa may well be two genotypes.
-    """
-    if isinstance(value, bytes):
-        value = value.decode()
-    try:
-        said = meaning(value)
-    except TypeError:
-        if isinstance(value, Hashable):  # such as a pandas interval
-            return value
-        raise
-    if (
-        isinstance(value, str | int | np.integer)
-        and not isinstance(said, str)
-        and abs(said) >= _EXACT
-    ):
-        return str(value).strip()  # a long id, which a float would confuse with its neighbours
-    return value.strip() if isinstance(said, str) else None if math.isnan(said) else said
 
 
 def _distinct(column: Array) -> tuple[list[Any], Array]:
@@ -50,15 +30,19 @@ def _distinct(column: Array) -> tuple[list[Any], Array]:
     try:
         picks = [seen.setdefault(value, len(seen)) for value in column.tolist()]
     except TypeError:
-        return column.tolist(), np.arange(len(column))  # `_label` will name the odd cell's type
+        return column.tolist(), np.arange(
+            len(column)
+        )  # `as_category` will name the odd cell's type
     return list(seen), np.array(picks)
 
 
 def _as_array(values: list[Any]) -> Array:
-    """Return values in their own dtype, if they share one."""
+    """Return values in their own dtype, if they share one that changes none."""
     kinds = {np.asarray(value).dtype.kind for value in values}
     plain = kinds <= set("iuf") or kinds in ({"U"}, {"b"})
-    return np.array(values) if plain else np.fromiter(values, object)
+    if plain and (array := np.array(values)).tolist() == values:  # text loses a last NUL
+        return array if kinds == {"f"} or not may_be_rounded(array) else np.array(values, object)
+    return np.fromiter(values, object)
 
 
 def check_categories(categories: Any, width: int) -> list[Array]:
@@ -69,7 +53,7 @@ def check_categories(categories: Any, width: int) -> list[Array]:
 
 
 def _checked(states: list[Any], column: int | str) -> Array:
-    if not 0 < len(set(map(_label, states)) - {None}) == len(states) <= MISSING:
+    if not 0 < len(set(map(as_category, states)) - {None}) == len(states) <= MISSING:
         raise ValueError(
             f"Column {column} must have from 1 to {MISSING} states, none blank and no two "
             f"alike, but it has {_some(states)}. {_AS_NUMBERS}"
@@ -82,9 +66,50 @@ def _some(states: Any) -> str:
     return "[" + ", ".join(map(repr, shown)) + (", ...]" if len(states) > 8 else "]")
 
 
+def _refuse_ambiguous(column: str, texts: list[str]) -> None:
+    """Raise for text that may be a blank, and for two texts that may be one number or two codes."""
+    first: dict[Any, str] = {}
+    for text in texts:
+        if may_be_missing(text):
+            raise ValueError(
+                f"Column {column} of X holds {text!r}, which may be a state or a missing value. If "
+                "it is a state, list it with categories=. Otherwise drop those rows."
+            )
+        label = as_category(text)
+        if label is not None and _bare(first.setdefault(label, text)) != _bare(text):
+            raise ValueError(
+                f"Column {column} of X holds both {first[label]!r} and {text!r}. If they are one "
+                f"state, convert the column to numbers. {_AS_NUMBERS}"
+            )
+
+
+def _refuse_a_stray(table: Table, column: int, distinct: list[Any], places: Array) -> None:
+    """Raise for a single cell of text among many numbers, as from a typo or a row of totals."""
+    are_numbers = [
+        isinstance(x, int | float) and abs(x) != np.inf for x in map(as_category, distinct)
+    ]
+    rows = np.flatnonzero(~np.array(are_numbers)[places])
+    if len(rows) == 1 and len(places) > _MANY_NUMBERS:
+        cell = Cell(row := int(rows[0]), column, distinct[places[row]])
+        if as_category(cell.value) is not None:
+            raise ValueError(
+                f"{table.describe(cell)}, and a number in every other row. Correct it or drop the "
+                "row. If it is a state, list it with categories=."
+            )
+
+
+def _bare(number: str) -> str:
+    """Return a number's text without what only its format adds: 1, +1 and 1.0 are alike."""
+    return re.sub(r"^\+|\.0*$", "", unicodedata.normalize("NFKC", number).lower())
+
+
 def _seen(table: Table, column: int, cells: Array) -> Array:
     """Return the states that occur in a column, sorted, each in its first spelling."""
-    spellings = {_label(value): value for value in reversed(_distinct(cells)[0])}
+    distinct, places = _distinct(cells)
+    _refuse_ambiguous(table.name(column), [x.strip() for x in distinct if isinstance(x, str)])
+    if not table.is_numeric:
+        _refuse_a_stray(table, column, distinct, places)
+    spellings = {as_category(value): value for value in reversed(distinct)}
     spellings.pop(None, None)
     if len(spellings) > MISSING:
         raise ValueError(
@@ -101,18 +126,21 @@ def find_categories(X: Any, table: Table) -> list[Array]:
     values = table.values
     if table.is_numeric:
         least, greatest = table.finite_range()
+        if is_dask(X) and may_be_rounded(np.array([least, greatest])):
+            raise ValueError(
+                f"X holds numbers as large as {max(-least, greatest):g} among floats, which cannot "
+                "keep them apart. Recode the long ids, or make every column an integer."
+            )
         unnamed = table.names is None and values.dtype != bool
         if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
             return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
         columns = Rows(values).reduce(_numbers_by_column, combine=_unions)
     else:
         columns = list(values.T)
-    dtypes: Any = X.dtypes if hasattr(X, "iloc") and not is_dask(X) else [None] * len(columns)
+    declared = declared_categories(X)
     return [
-        _checked(list(dtype.categories), table.name(column))
-        if hasattr(dtype, "categories")
-        else _seen(table, column, columns[column])
-        for column, dtype in enumerate(dtypes)
+        _checked(declared[k], table.name(k)) if k in declared else _seen(table, k, cells)
+        for k, cells in enumerate(columns)
     ]
 
 
@@ -140,19 +168,7 @@ def doubts(table: Table, categories: list[Array]) -> list[str]:
                 f"{start}. If they are sequences, pass the column alone, as a list."
             )
     remedy = "To keep them all with no warning, set categories=."
-    return [f"{each} {remedy}" for each in found.values()] + _respelled(table)
-
-
-def _respelled(table: Table) -> list[str]:
-    """Return a warning for the first column in which two texts spell one number."""
-    for column, cells in enumerate(() if table.is_numeric else table.values.T):
-        first: dict[Any, str] = {}
-        for text in (each.strip() for each in _distinct(cells)[0] if isinstance(each, str)):
-            label = _label(text)
-            if label is not None and first.setdefault(label, text).lower() != text.lower():
-                both = f"{first[label]!r} and {text!r}"
-                return [f"In column {table.name(column)} of X, {both} are one state. {_AS_NUMBERS}"]
-    return []
+    return [f"{each} {remedy}" for each in found.values()]
 
 
 def _is_fractional(block: Array) -> Array:
@@ -184,7 +200,7 @@ class _NumberCodes:
     def __init__(self, categories: list[Array]) -> None:
         self._columns = []
         for states in categories:
-            labels = enumerate(map(_label, states.tolist()))
+            labels = enumerate(map(as_category, states.tolist()))
             pairs = sorted((label, code) for code, label in labels if isinstance(label, float))
             self._columns.append(np.array([*pairs, (np.inf, MISSING)]).T)
 
@@ -200,10 +216,10 @@ def encode(table: Table, categories: list[Array]) -> Array:
     """Return each cell's place among its column's states, or `MISSING`."""
     values, codes = dense(table.values, slice(None)), np.empty(table.values.shape, np.uint16)
     for column, states in enumerate(categories):
-        code_of = {_label(state): code for code, state in enumerate(states.tolist())}
+        code_of = {as_category(state): code for code, state in enumerate(states.tolist())}
         code_of[None] = MISSING
         distinct, places = _distinct(values[:, column])
-        own = np.array([code_of.get(_label(value), -1) for value in distinct])[places]
+        own = np.array([code_of.get(as_category(value), -1) for value in distinct])[places]
         if own.min() < 0:
             cell = Cell(row := int(own.argmin()), column, values.item(row, column))
             _refuse(table, cell, states)
@@ -217,7 +233,7 @@ def encode_complete(table: Table, categories: list[Array]) -> Rows:
     A large table of numbers is left where it is, and encoded a block at a time.
     """
     least, greatest = table.finite_range() if table.is_numeric else (0, 0)
-    if not table.is_numeric or max(-least, greatest) >= _EXACT:
+    if not table.is_numeric or max(-least, greatest) >= EXACT:
         codes = encode(table, categories)
         if codes.max() == MISSING:
             replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()

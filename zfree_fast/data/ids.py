@@ -1,22 +1,24 @@
 """Integer and text ids, from any container to numbered codes.
 
-An id means the same however it is stored: 7, 7.0 and "7" are one. Other text is compared exactly,
-since case and spaces distinguish tokens. None, NaN and empty text are missing.
+An id means the same however it is stored: 7, 7.0 and "7" are one. Among words, other text is
+compared exactly, since "2.0" and "-1" are tokens too. Where every id is a whole number, text that
+spells one is that number. None, NaN and empty text are missing.
 """
 
-import math
 import re
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from ..engines.shards import refuse_dask
 from ..kernels.layout import Array
-from .shards import refuse_dask
+from .cells import EXACT, as_id, meaning
+from .frames import frame_values, is_frame, series_as_frame, stacked
+from .masks import unmasked
 from .tables import refuse_gpu_array
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
+_ZERO_PADDED = re.compile(r"\s*[+-]?0\d")  # a code, such as 007, which need not be 7
 
 
 class Ids(NamedTuple):
@@ -24,18 +26,29 @@ class Ids(NamedTuple):
 
     codes: Array  # -1 where an id is missing
     distinct: Array  # int64 if that holds them, else objects
-    stored_as: np.dtype[Any]  # str if every one was text
+    written: Array  # the same, as the user stored them
 
-    def labels(self) -> Array:
-        """Return the distinct ids as the user wrote them, in sorted order."""
-        if self.stored_as.kind == "U":
-            return np.array(sorted(map(str, self.distinct.tolist())), object)
-        return self.distinct if self.stored_as.kind == "O" else self.distinct.astype(self.stored_as)
+    def vocabulary(self, counted: Array | slice = slice(None), padding: Any = None) -> Array:
+        """Return each id in some rows once, as the user stored it, in sorted order."""
+        used = np.zeros(len(self.distinct) + 1, bool)  # the last is for missing ids
+        used[self.codes[counted]] = True
+        distinct, written = self.distinct[used[:-1]], self.written[used[:-1]]
+        if written.dtype != object:
+            return written
+        ids = distinct.tolist()
+        if _are_numbers(ids):
+            first: dict[Any, int] = {}
+            for place, each in enumerate(ids):
+                is_code = isinstance(each, str) and _ZERO_PADDED.match(each)
+                first.setdefault(each if is_code else _number(each), place)
+            written = written[
+                [k for each, k in first.items() if each not in (None, as_id(padding))]
+            ]
+        return np.sort(written) if all(isinstance(each, str) for each in written) else written
 
     def label(self, row: int) -> Any:
         """Return one row's id, for a message."""
-        value = self.distinct.item(self.codes[row])
-        return str(value) if self.stored_as.kind == "U" else value
+        return self.written.item(self.codes[row])
 
     def places_in(self, known: Array) -> Array:
         """Return each id's place among some sorted ids, or -1."""
@@ -43,32 +56,25 @@ class Ids(NamedTuple):
             places = np.searchsorted(known, self.distinct).clip(max=len(known) - 1)
             places[known[places] != self.distinct] = -1
         else:
-            place_of = {canonical(value): place for place, value in enumerate(known.tolist())}
-            places = np.array([place_of.get(value, -1) for value in self.distinct.tolist()], int)
+            ids = self.distinct.tolist()
+            place_of = {as_id(value): place for place, value in enumerate(known.tolist())}
+            if not place_of.keys() >= set(ids) and _are_numbers(list(place_of)):
+                place_of = {_number(each): place for each, place in place_of.items()} | place_of
+                ids = [each if each in place_of else _number(each) for each in ids]
+            places = np.array([place_of.get(each, -1) for each in ids], int)
         return np.append(places, -1).astype(np.int32)[self.codes]
 
 
-def canonical(value: Any) -> int | str | None:
-    """Return the id that a value spells, or None if it is missing."""
-    if isinstance(value, bytes):
-        value = value.decode()
-    if isinstance(value, str):
-        return int(value) if _INTEGER.fullmatch(value) else str(value) or None
-    if isinstance(value, Integral | np.bool_):
-        return int(value)
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
-        return None
-    if isinstance(value, Real):
-        if math.isnan(value):
-            return None
-        if abs(float(value)) < _exact_limit(type(value)) and float(value).is_integer():
-            return int(float(value))
-    raise ValueError(f"{value!r}")
+def _number(value: Any) -> Any:
+    """Return the whole number that an id spells, None for a float's NaN, and otherwise the id."""
+    said = meaning(value) if isinstance(value, str) else value
+    if isinstance(said, float):
+        return None if said != said else int(said) if abs(said) < EXACT and not said % 1 else value
+    return value if isinstance(said, str) else said
 
 
-def _exact_limit(kind: Any) -> float:
-    """Return the size from which a float type cannot tell neighbouring integers apart."""
-    return 2.0 ** (min(np.finfo(kind).nmant, 52) + 1) if issubclass(kind, np.floating) else 2.0**53
+def _are_numbers(ids: list[Any]) -> bool:
+    return not any(isinstance(_number(each), str) for each in reversed(ids))
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -77,13 +83,13 @@ def as_array(values: Any, name: str) -> Array:
     refuse_dask(values, "LogBilinear")
     if sparse.issparse(values):
         raise ValueError(f"{name} must hold ids, not a sparse matrix. Pass each row's ids instead.")
-    if hasattr(values, "iloc"):
-        kinds = {values.dtype} if values.ndim == 1 else set(values.dtypes)
-        plain = len(kinds) == 1 and isinstance(kinds.pop(), np.dtype)
-        return (values if plain else values.astype(object)).to_numpy()
-    if np.ma.is_masked(values):
-        return np.where(values.mask, np.array(None), values.data)
-    if hasattr(values, "__array__"):
+    if (frame := series_as_frame(values)) is not None:
+        return frame_values(frame, exact=True)[:, 0]
+    if is_frame(values := stacked(values)):
+        return frame_values(values, exact=True)
+    if np.ma.is_masked(values):  # as objects, so that integers stay so
+        values = values.astype(object)
+    if hasattr(values := unmasked(values), "__array__"):
         return np.asarray(values)
     try:
         array = np.asarray(values)
@@ -104,12 +110,14 @@ def _number_integers(values: Array) -> tuple[Array, Array]:
     return (np.cumsum(present, dtype=np.int32) - 1)[offsets], np.flatnonzero(present) + least
 
 
-def read_ids(array: Array, name: str) -> Ids:
-    """Read the ids in a non-empty array of any shape."""
+def read_ids(array: Array, name: str, padding: Any = None) -> Ids:
+    """Read the ids in a non-empty array of any shape. Those equal to ``padding`` are missing."""
     values, kind = array.reshape(-1), array.dtype.kind
     if kind in "bi" or (kind == "u" and values.max() <= np.iinfo(np.int64).max):
         codes, distinct = _number_integers(values.astype(np.int64, copy=False))
-        return Ids(codes.reshape(array.shape), distinct, array.dtype)
+        if isinstance(nothing := as_id(padding), int) and (found := distinct == nothing).any():
+            codes[codes == found.argmax()] = -1
+        return Ids(codes.reshape(array.shape), distinct, distinct.astype(array.dtype))
     if kind == "f":  # its distinct values keep their precision, which says whether they are exact
         floats, codes = np.unique(values, return_inverse=True)
         spellings = list(floats)
@@ -122,25 +130,31 @@ def read_ids(array: Array, name: str) -> Ids:
             raise ValueError(f"{name} must hold one id in each cell, but {error}.") from None
         spellings = list(code_of)
     try:
-        meanings = [canonical(spelling) for spelling in spellings]
+        meanings = [as_id(spelling) for spelling in spellings]
     except ValueError as error:
         raise ValueError(
-            f"{name} holds {error}, which is not an id. Pass integers or strings; a float will do "
-            "only if it is whole and small enough to be exact."
+            f"{name} holds {error}, which is not an id. Pass integers or strings, not continuous "
+            "values: a float will do only if it is whole and small enough to be exact."
         ) from None
-    ids = sorted(set(meanings) - {None}, key=lambda each: (isinstance(each, str), each))
+    texts, numbers, nothing = set[Any](), set[Any](), as_id(padding)
+    for place, spelling in enumerate(spellings):
+        is_text = isinstance(spelling, str | bytes)
+        if meanings[place] == nothing and (isinstance(padding, str) or not is_text):
+            meanings[place] = None
+        (texts if is_text else numbers).add(meanings[place])
+    ids = sorted((texts | numbers) - {None}, key=lambda each: (isinstance(each, str), each))
     place_of = {each: place for place, each in enumerate(ids)}
     places = np.array([place_of.get(each, -1) for each in meanings], np.int32)
     small = all(isinstance(each, int) and abs(each) < 1 << 63 for each in ids)
-    text = all(isinstance(each, str | bytes) for each in spellings)
-    return Ids(
-        places[codes].reshape(array.shape),
-        np.array(ids, np.int64 if small else object),
-        np.dtype(str) if text else array.dtype,
-    )
+    distinct = np.array(ids, np.int64 if small else object)
+    if texts - {None}:
+        written = np.array([each if each in numbers else str(each) for each in ids], object)
+    else:
+        written = distinct.astype(array.dtype) if kind in "uf" else distinct
+    return Ids(places[codes].reshape(array.shape), distinct, written)
 
 
-def read_contexts(X: Any) -> Ids:
+def read_contexts(X: Any, padding: Any) -> Ids:
     """Read a table of context ids. A vector is one column."""
     array = as_array(X, "X")
     array = array[:, None] if array.ndim == 1 else array
@@ -148,11 +162,13 @@ def read_contexts(X: Any) -> Ids:
         raise ValueError(
             f"X has shape {array.shape}. Pass at least one row, with one id in each context column."
         )
-    return read_ids(array, "X")
+    return read_ids(array, "X", padding)
 
 
 def read_items(values: Any, name: str, n_rows: int | None = None) -> Ids:
     """Read a vector of item ids, none of them missing."""
+    if values is None:
+        raise ValueError("LogBilinear requires y to be passed, but the target y is None.")
     array = as_array(values, name)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim != 1 or not array.size or n_rows not in (None, len(array)):

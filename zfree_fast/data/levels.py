@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..engines.rows import Rows, dense
 from ..kernels.layout import Array
-from .rows import Rows, dense
-from .shards import is_dask
-from .tables import Cell, Table, meaning
+from .cells import folded, may_be_missing
+from .tables import Cell, Table
 
 Levels = tuple[Any, Any]  # (off, on)
 SPINS = (-1, 1)
@@ -25,28 +25,22 @@ def check_levels(levels: Any) -> Levels:
     """Return the ``levels`` argument as a pair of distinct Python values."""
     ordered = np.iterable(levels) and not isinstance(levels, str | set | frozenset | dict)
     pair = tuple(map(_plain, levels)) if ordered else ()
-    if len(pair) != 2 or pair[0] == pair[1] or any(meaning(v) != meaning(v) for v in pair):
+    if len(pair) != 2 or pair[0] == pair[1] or any(folded(v) != folded(v) for v in pair):
         raise ValueError(f"levels must be two different values, (off, on), not {levels!r}.")
     return pair[0], pair[1]
 
 
 def is_spin(levels: Levels) -> bool:
     """Return whether the pair is -1 and +1."""
-    return set(map(meaning, levels)) == set(SPINS)
-
-
-def category_orders(X: Any) -> list[list[Any]]:
-    """Return the declared order of each pandas categorical column."""
-    dtypes = X.dtypes if hasattr(X, "iloc") and not is_dask(X) else ()
-    return [list(dtype.categories) for dtype in dtypes if hasattr(dtype, "categories")]
+    return set(map(folded, levels)) == set(SPINS)
 
 
 def _order(seen: list[Any], orders: list[list[Any]]) -> Levels:
     """Make a pair from one or two values: by the categories, else by sorting."""
-    meanings = {meaning(value) for value in seen}
+    meanings = {folded(value) for value in seen}
     declared = {}
     for order in orders:
-        distinct = {meaning(value): value for value in order}
+        distinct = {folded(value): value for value in order}
         if len(seen) == 2:
             distinct = {key: value for key, value in distinct.items() if key in meanings}
         if len(distinct) == 2 and meanings <= distinct.keys():
@@ -59,8 +53,13 @@ def _order(seen: list[Any], orders: list[list[Any]]) -> Levels:
         )
     if declared:
         return next(iter(declared.values()))
+    if doubtful := list(filter(may_be_missing, seen)):
+        raise ValueError(
+            f"X holds {doubtful[0]!r}, which may be a level or a missing value. If it is a level, "
+            "say so with levels=(off, on). Otherwise drop those rows."
+        )
     if len(seen) == 2:
-        return check_levels(sorted(seen, key=lambda v: (isinstance(meaning(v), str), meaning(v))))
+        return check_levels(sorted(seen, key=lambda v: (isinstance(folded(v), str), folded(v))))
     if meanings <= {0, 1}:
         return (False, True) if isinstance(seen[0], bool) else (0, 1)
     if meanings == {-1}:
@@ -92,9 +91,9 @@ def _as_bits(block: Array) -> Array:
 def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
     extremes = list(dict.fromkeys(table.finite_range()))
     pair = levels or _order(extremes, [])
-    if any(isinstance(meaning(level), str) for level in pair):
+    if any(isinstance(folded(level), str) for level in pair):
         _refuse(table, Cell(0, 0, dense(table.values, slice(1)).item(0)), pair)
-    numbers = tuple(meaning(level) if isinstance(level, str) else level for level in pair)
+    numbers = tuple(folded(level) if isinstance(level, str) else level for level in pair)
     whole = table.values.dtype.kind != "f" and extremes[-1] - extremes[0] <= 1  # nothing between
     cell = None if whole and {*extremes} <= {*numbers} else table.find(partial(_neither, numbers))
     if cell and levels is None:  # the stray value may be one of the extremes
@@ -109,9 +108,10 @@ def _read_numbers(table: Table, levels: Levels | None) -> tuple[Rows, Levels]:
 
 
 def _read_text(table: Table, levels: Levels | None, orders: list[list[Any]]) -> tuple[Rows, Levels]:
+    table.refuse_times()
     cells = table.values.ravel().tolist()
     spellings = Counter(cells)
-    meanings = {value: meaning(value) for value in spellings}
+    meanings = {value: folded(value) for value in spellings}
 
     def recode(codes: dict[Any, float]) -> Table:
         values = np.fromiter(map(codes.__getitem__, cells), np.float16, len(cells))
@@ -131,7 +131,7 @@ def _read_text(table: Table, levels: Levels | None, orders: list[list[Any]]) -> 
                 "one. Say which values are meant with levels=(off, on)."
             )
         levels = _order([usual[key] for key, _ in counts.most_common(2)], orders)
-    pair = [meaning(level) for level in levels]
+    pair = [folded(level) for level in levels]
     if pair[0] == pair[1]:  # levels such as "a" and "A" must be spelled exactly
         pair, meanings = list(levels), {value: value for value in spellings}
     coded = recode({v: pair.index(m) if m in pair else 2 for v, m in meanings.items()})
@@ -160,7 +160,7 @@ def in_levels(on: Array, levels: Levels, like: np.dtype[Any] | None = None) -> A
 
 def between_levels(levels: Levels) -> Callable[[Array], Array]:
     """Return a function from the probabilities of being on to expected values."""
-    off, on = map(meaning, levels)
+    off, on = map(folded, levels)
     if isinstance(off, str) or isinstance(on, str):
         raise ValueError(
             f"The levels {levels} are not numbers, so they have no mean. Use how='mode' or "

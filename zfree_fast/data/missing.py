@@ -1,6 +1,5 @@
 """Finding a table's missing values, and returning it with others in their place."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from ..kernels.layout import Array
-from .tables import Table, meaning
-
-_meanings = np.frompyfunc(meaning, 1, 1)
+from .frames import filled_frame, is_frame, meanings
+from .tables import Table
 
 
 def find_missing(table: Table) -> Any:
@@ -21,7 +19,8 @@ def find_missing(table: Table) -> Any:
         mask.data = np.isnan(mask.data)
         mask.eliminate_zeros()
         return mask
-    values = table.values if table.is_numeric else _meanings(table.values)
+    table.refuse_times()
+    values = table.values if table.is_numeric else meanings(table.values)
     return sparse.csr_array(values != values)
 
 
@@ -45,36 +44,15 @@ def fill_table(table: Table, missing: Any, values: Array) -> Table:
     return replace(table, values=copy)
 
 
-def _fill_column(column: Any, rows: Array, values: Array) -> Any:
-    """Return a pandas column with values in some rows, in its own dtype if that holds them."""
-    cells = column.to_numpy(object, copy=True)
-    cells[rows] = values
-    merged = type(column)(cells, column.index, object)
-    if hasattr(column.dtype, "categories"):
-        if set(values) <= set(column.dtype.categories):
-            return merged.astype(column.dtype)
-        spellings = {meaning(category): category for category in column.dtype.categories}
-        if not set(_meanings(values)) <= spellings.keys():
-            return merged.infer_objects()
-        merged.iloc[rows] = [spellings[each] for each in _meanings(values)]
-    with suppress(TypeError, ValueError):
-        cast = merged.astype(column.dtype)
-        held = _meanings(cast.to_numpy(object)[rows]) == _meanings(values)
-        if column.dtype.kind == "f" or held.all():
-            return cast
-    return merged.infer_objects()
-
-
 def fill_like(X: Any, table: Table, missing: Any, values: Array) -> Any:
     """Do `fill_table` for what a user passed: a DataFrame or a sparse matrix stays one."""
-    if not hasattr(X, "iloc"):
+    if not is_frame(X):
         filled = fill_table(table, missing, values).values
         return filled.asformat(X.format) if sparse.issparse(X) else filled
-    frame, order = X.copy(), missing.astype(np.int64)
+    order = missing.astype(np.int64)
     order.data = np.arange(missing.nnz)
-    order = order.tocsc()
+    order, cells = order.tocsc(), {}
     for column in np.flatnonzero(np.diff(order.indptr)).tolist():
         own = slice(*order.indptr[column : column + 2])
-        cells = order.indices[own], values[order.data[own]]
-        frame.isetitem(column, _fill_column(X.iloc[:, column], *cells))
-    return frame
+        cells[column] = order.indices[own], values[order.data[own]]
+    return filled_frame(X, cells)

@@ -1,17 +1,21 @@
 """Checks on parameters and graphs that users pass in."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..kernels.devices import holding
 from ..kernels.layout import Array
+from ..kernels.placement import holding
+from .frames import column_names, frame_values, is_frame, row_labels
+from .labels import Labels, by_label, own_labels, places, square_by_label
+from .masks import unmasked
 
 
 def numbers(values: Any, name: str, ndim: int) -> Array:
     """Return a real array of ``ndim`` dimensions, without reading its values."""
-    array = holding(values).put(values)
+    array = holding(values).put(unmasked(values))
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
     if array.ndim != ndim:
@@ -22,7 +26,9 @@ def numbers(values: Any, name: str, ndim: int) -> Array:
 def _real(values: Any, name: str, ndim: int) -> Array:
     array = numbers(values, name, ndim)
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or infinity, and every value must be finite.")
+        raise ValueError(
+            f"{name} holds NaN or infinity, or is masked, and every value must be finite."
+        )
     return array
 
 
@@ -104,23 +110,6 @@ def read_potts(couplings: Any, fields: Any) -> tuple[Array, Array]:
     return couplings, fields
 
 
-def read_embeddings(
-    arrays: tuple[Any, Any, Any, Any], n_items: int, n_contexts: int, n_columns: int
-) -> list[Array]:
-    """Check a log-bilinear model's fitted attributes, which a user may have replaced."""
-    width = np.shape(arrays[0])[-1]
-    shapes = {
-        "item_embeddings_": (n_items, width),
-        "intercept_": (n_items,),
-        "context_embeddings_": (n_contexts, width),
-        "position_weights_": (n_columns, width),
-    }
-    for array, (name, shape) in zip(arrays, shapes.items(), strict=True):
-        if _real(array, name, len(shape)).shape != shape:
-            raise ValueError(f"{name} has shape {np.shape(array)}, but the model needs {shape}.")
-    return [np.asarray(array) for array in arrays]
-
-
 def stored_edges(matrix: Any) -> Array:
     """Return the pairs i < j at which a sparse matrix or its transpose stores a value, sorted."""
     entries, size = matrix.tocoo(), matrix.shape[0]
@@ -131,8 +120,7 @@ def stored_edges(matrix: Any) -> Array:
 
 def read_graph(graph: Any, width: int, names: list[Any] | None) -> Array:
     """Return the edges of an adjacency matrix that is symmetric or fills one triangle."""
-    if names and hasattr(graph, "loc") and set(graph.index) == set(graph.columns) == set(names):
-        graph = graph.loc[names, names]
+    graph = square_by_label(graph, names, "graph")
     matrix = sparse.csr_array(graph if sparse.issparse(graph) else _real(graph, "graph", 2) != 0)
     if matrix.shape != (width, width):
         raise ValueError(
@@ -148,3 +136,32 @@ def read_graph(graph: Any, width: int, names: list[Any] | None) -> Array:
             "direction only. Pass graph + graph.T to keep such edges."
         )
     return stored_edges(linked)
+
+
+def read_shaped(sizes: dict[str, int], **named: tuple[Any, str]) -> Iterator[Array]:
+    """Yield finite parameters. Each has a letter for each dimension, whose size may be known."""
+    for name, (values, letters) in named.items():
+        array = _real(values, name, len(letters))
+        shape = tuple(map(sizes.setdefault, letters, array.shape))
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, but the model needs {shape}.")
+        yield array
+
+
+def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
+    """Do `read_shaped` for float64 parameters, none of which may be empty."""
+    arrays = tuple(each.astype(np.float64, copy=False) for each in read_shaped({}, **named))
+    if empty := [name for name, each in zip(named, arrays, strict=True) if not each.size]:
+        raise ValueError(f"{empty[0]} is empty, which no parameter may be.")
+    return arrays
+
+
+def layers_by_label(components: Any, hidden: Any, **visible: Any) -> tuple[Labels, list[Any]]:
+    """Return the features' labels, and an RBM's parameters with their axes in one order."""
+    names = own_labels(column_names(components), *map(row_labels, visible.values()))
+    hidden = by_label(hidden, row_labels(components), "intercept_hidden", "components' rows")
+    others = [by_label(each, names, name, "the features") for name, each in visible.items()]
+    if is_frame(components):
+        columns = places(column_names(components), names, "components", "the features")
+        components = frame_values(components)[:, columns]
+    return names, [components, others[0], hidden, *others[1:]]

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..engines.rows import Rows
 from ..kernels.layout import Array
-from .parameters import numbers
-from .rows import Rows
-from .tables import Table, listing, read_weights
+from .labels import Labels, by_label
+from .masks import unmasked
+from .tables import Table
+from .weights import read_weights
 
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 _MOST = 1e100  # of a value or a reciprocal scale, so that squares and precisions stay in range
@@ -34,34 +36,9 @@ def counted(values: Any, sample_weight: Any, decode: Any = None) -> Rows:
     return Rows(values, read_weights(sample_weight, values.shape[0]), decode).counted()
 
 
-def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
-    """Return parameters as finite float64. Each comes with a letter for each of its dimensions."""
-    arrays, sizes = [], dict[str, int]()
-    for name, (values, letters) in named.items():
-        array = numbers(values, name, len(letters)).astype(np.float64, copy=False)
-        shape = tuple(map(sizes.setdefault, letters, array.shape))
-        if array.shape != shape or not array.size:
-            raise ValueError(
-                f"{name} has shape {array.shape}, but the other parameters need {shape}, and none "
-                "may be empty."
-            )
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} holds NaN or infinity, and every value must be finite.")
-        arrays.append(array)
-    return tuple(arrays)
-
-
-def read_noise_std(noise_std: Any, width: int, names: Any = None) -> Array:
-    """Return one positive value a feature. A pandas Series is matched to the columns by name."""
-    if names is not None and hasattr(noise_std, "loc"):
-        if set(noise_std.index) == set(names):
-            noise_std = noise_std.loc[list(names)]
-        elif list(noise_std.index) != list(range(width)):
-            strays = sorted(map(repr, set(noise_std.index) ^ set(names)))
-            raise ValueError(
-                f"noise_std and X do not name the same columns: {listing(strays[:5], len(strays))}."
-            )
-    values = np.asarray(noise_std)
+def read_noise_std(noise_std: Any, width: int, names: Labels = None) -> Array:
+    """Return one positive value a feature. Any labels are matched to the columns."""
+    values = np.asarray(unmasked(by_label(noise_std, names, "noise_std")))
     if values.dtype.kind not in "iuf" or values.shape not in ((), (width,)):
         raise ValueError(
             f"noise_std must be a number, or one for each of the {width} features, not "
@@ -192,8 +169,8 @@ class Moments:
         """Return whether no column has a third value."""
         return self._rows.reduce(_two_values, combine=_together) is not None
 
-    def check(self, table: Table) -> None:
-        """Raise if the rows lie in a plane although they are enough not to."""
+    def check(self, table: Table, *, singular: bool = False) -> None:
+        """Raise if the rows have no density. A penalty makes up for a ``singular`` covariance."""
         if len(self._rows) == 1:
             raise ValueError("X has 1 sample of positive weight, and a density needs more rows.")
         if self.constant.any():
@@ -201,7 +178,7 @@ class Moments:
                 "Some columns of X are constant to float64 precision, so they have no density: "
                 f"{table.listing(np.flatnonzero(self.constant))}. Drop them."
             )
-        if not self.is_wide and self.flat.any():
+        if not singular and not self.is_wide and self.flat.any():
             loadings = np.linalg.norm(self.spectrum[1][:, self.flat], axis=1)
             raise ValueError(
                 "Some columns of X are collinear to float64 precision, so they have no joint "
@@ -217,19 +194,21 @@ class Moments:
         """Return coordinates in which each column has mean 0 and variance 1."""
         return Frame(self.mean, self.scales, np.ones(len(self.mean)))
 
-    def require_rank(self) -> None:
+    def require_rank(self, remedy: str = "") -> None:
         """Raise if the rows are too few for their covariance to have an inverse."""
         if self.is_wide:
             raise ValueError(
                 f"X has {len(self._rows)} rows and {len(self.mean)} columns, so its columns are "
-                "collinear and its covariance is singular. Pass more rows than columns, or use "
-                "method='denoising_score_matching'."
+                f"collinear and its covariance is singular. Pass more rows than columns{remedy}."
             )
 
     def whitened(self, noise_std: Array | None = None) -> Frame:
-        """Return coordinates in which the rows, with any noise added, are uncorrelated too."""
+        """Return coordinates in which the rows, with any noise added, are uncorrelated too.
+
+        A direction in which they do not vary at all keeps the columns' own scale.
+        """
         if noise_std is None:
-            self.require_rank()
-        noisy = None if noise_std is None else np.linalg.eigh(self.smoothed(noise_std))
-        variances, axes = noisy or self.spectrum
+            variances, axes = np.where(self.flat, 1, self.spectrum[0]), self.spectrum[1]
+        else:
+            variances, axes = np.linalg.eigh(self.smoothed(noise_std))
         return Frame(self.mean, self.scales, np.sqrt(np.maximum(variances, ROUNDING)), axes)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..engines.rows import Generated, Rows, slices
 from ..kernels.layout import Array
-from .rows import Generated, Rows, slices
 
 Function = Callable[[Array], Any]
 
 _CELLS = 1 << 21  # in one result
 _SPOT_ROWS = 8
-_STEP = 1e-4  # of a column's spread
+_STEPS = 1e-4, 1e-2, 1e-1  # of a column's spread; only the longer ones outlast float32's rounding
 _TOLERANCE = 1e-3
 
 
@@ -89,36 +89,46 @@ class Statistics:
         """Compare the derivatives with central differences, on a few rows."""
         spots = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SPOT_ROWS).astype(int)))
         typical = np.median(abs(spots - np.median(spots, axis=0)), axis=0)  # whatever the outliers
-        steps = _STEP * np.where(typical > 0, np.minimum(typical, scales), scales)
+        spreads = np.where(typical > 0, np.minimum(typical, scales), scales)
+        for name in "jacobian", "laplacian":
+            if self.functions[name] is not None:
+                estimates = (self._estimate(name, spots, step * spreads) for step in _STEPS)
+                self.counted(rows)  # by the statistics, so that a wrong shape is blamed rightly
+                _compare(name, spots, self.finite(name, spots), estimates)
 
-        def slopes(name: str, column: int) -> Array:
-            """Return differences over a step and over half of it, whose gap bounds their error."""
-            moves = np.array([1, -1, 0.5, -0.5])[:, None] * np.full(len(spots), steps[column])
-            moved = np.tile(spots, (4, 1))
-            moved[:, column] += moves.ravel()
-            values = self.call(name, moved)
-            values = (values[:, :, column] if name == "jacobian" else values).reshape(
-                *moves.shape, -1
+    def _estimate(self, name: str, spots: Array, steps: Array) -> Array:
+        """Return what a function should give by central differences, and a bound on their error."""
+        if name == "jacobian":
+            return np.stack(
+                [self._slopes("statistics", spots, *each) for each in enumerate(steps)], -1
             )
-            gaps = np.diff(moved[:, column].reshape(2, 2, -1), axis=1)[:, 0, :, None]
-            with np.errstate(all="ignore"):
-                blur = 1e-14 * abs(values[0] / gaps[1])
-                far, near = (values[1::2] - values[::2]) / gaps
-                return np.stack([near, 10 * abs(far - near) + blur])
+        return np.sum([self._slopes("jacobian", spots, *each) for each in enumerate(steps)], 0)
 
-        columns = range(self.width)
-        self._compare("jacobian", spots, np.stack([slopes("statistics", i) for i in columns], -1))
-        if self.functions["laplacian"] is not None:
-            self._compare("laplacian", spots, np.sum([slopes("jacobian", i) for i in columns], 0))
+    def _slopes(self, name: str, spots: Array, column: int, step: float) -> Array:
+        """Return differences over half a step, and their gap from those over a whole one."""
+        moves = np.array([1, -1, 0.5, -0.5])[:, None] * np.full(len(spots), step)
+        moved = np.tile(spots, (4, 1))
+        moved[:, column] += moves.ravel()
+        values = self.call(name, moved)
+        values = (values[:, :, column] if name == "jacobian" else values).reshape(*moves.shape, -1)
+        gaps = np.diff(moved[:, column].reshape(2, 2, -1), axis=1)[:, 0, :, None]
+        with np.errstate(all="ignore"):
+            blur = 1e-14 * abs(values[0] / gaps[1])
+            far, near = (values[1::2] - values[::2]) / gaps
+            return np.stack([near, 10 * abs(far - near) + blur])
 
-    def _compare(self, name: str, spots: Array, differences: Array) -> None:
-        (expected, error), given = differences, self.finite(name, spots)
-        wrong = abs(given - expected) > error + _TOLERANCE * abs(given).max(axis=0)
-        if wrong.any():
-            at = tuple(np.argwhere(wrong)[0])
-            by = f" by feature {at[2]}" if name == "jacobian" else ""
-            raise ValueError(
-                f"{name} disagrees with finite differences for statistic {at[1]}{by}: at "
-                f"{spots[at[0]].tolist()} it gives {given[at]:.6g}, and they give "
-                f"{expected[at]:.6g}. Check its formula and its sign."
-            )
+
+def _compare(name: str, spots: Array, given: Array, estimates: Iterator[Array]) -> None:
+    """Raise for a derivative that the first estimate contradicts, and no later one confirms."""
+    slack, (expected, error) = _TOLERANCE * abs(given).max(axis=0), next(estimates)
+    wrong = abs(given - expected) > error + slack
+    while wrong.any() and (later := next(estimates, None)) is not None:
+        wrong &= ~(abs(given - later[0]) <= later[1] + slack)
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0])
+        by = f" by feature {at[2]}" if name == "jacobian" else ""
+        raise ValueError(
+            f"{name} disagrees with finite differences for statistic {at[1]}{by}: at "
+            f"{spots[at[0]].tolist()} it gives {given[at]:.6g}, and they give "
+            f"{expected[at]:.6g}. Check its formula and its sign."
+        )

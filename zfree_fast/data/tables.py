@@ -10,10 +10,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ..kernels.devices import holding, on_gpu
+from ..engines.rows import Rows, dense, scan
+from ..engines.shards import is_dask, read_shards
+from ..kernels.device import on_gpu
 from ..kernels.layout import Array
-from .rows import Rows, dense, scan
-from .shards import is_dask, read_shards
+from ..messages import listing
+from .cells import TIMES, meaning
+from .frames import column_names, frame_values, is_frame, may_be_rounded, stacked
+from .masks import unmasked
 
 _NUMBERS_ONLY = "A Dask array or DataFrame must be a table of numbers or booleans"
 _NEAR_CELLS = 1 << 20
@@ -34,6 +38,7 @@ class Table:
 
     values: Any
     names: list[Any] | None
+    of_letters: bool = False  # the values are the code points of aligned sequences
 
     @property
     def is_numeric(self) -> bool:
@@ -66,10 +71,10 @@ class Table:
         """Return the table as numbers, with NaN where a value is missing."""
         if self.is_numeric:
             return self
-        try:
+        self.refuse_times()
+        if self.values.dtype == object and set(map(type, self.values.flat)) <= {bool, int, float}:
             return replace(self, values=self.values.astype(np.float64))
-        except (TypeError, ValueError):  # missing values, or text
-            meanings = np.frompyfunc(meaning, 1, 1)(self.values)
+        meanings = np.frompyfunc(meaning, 1, 1)(self.values)
         is_text = np.frompyfunc(lambda value: isinstance(value, str), 1, 1)
         if cell := replace(self, values=meanings).find(lambda block: is_text(block).astype(bool)):
             cell = replace(cell, value=self.values.item(cell.row, cell.column))
@@ -77,6 +82,20 @@ class Table:
                 f"{self.describe(cell)}, which is not a number. Recode or drop the column."
             )
         return replace(self, values=meanings.astype(np.float64))
+
+    def refuse_times(self) -> None:
+        """Raise for dates and durations, whose numbers would depend on a unit that nobody chose."""
+        values = self.values
+        kinds = set(map(type, values.flat)) if values.dtype == object else {values.dtype.type}
+        if any(issubclass(kind, TIMES) for kind in kinds):
+            cells = enumerate(values.flat)
+            place, value = next((k, each) for k, each in cells if isinstance(each, TIMES))
+            row, column = divmod(place, values.shape[1])
+            raise ValueError(
+                f"{self.describe(Cell(row, column, value))}, which is a time. "
+                "Convert it to a number in a unit of your choice, as dividing a duration by "
+                "np.timedelta64(1, 's') does."
+            )
 
     def finite_range(self) -> tuple[Any, Any]:
         """Return the least and greatest value of a numeric table; refuse NaN and infinity."""
@@ -122,39 +141,6 @@ def _count_complete(rows: Rows) -> int:
     return sum(int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(rows.table))
 
 
-def listing(items: list[str], count: int) -> str:
-    """Join the first few of ``count`` items for a message."""
-    return ", ".join(items) + (f" and {count - len(items)} more" if count > len(items) else "")
-
-
-def meaning(value: Any) -> float | str:
-    """Return what a cell says, however it is spelled: a number, NaN if blank, or folded text."""
-    if isinstance(value, bytes):
-        value = value.decode()
-    if isinstance(value, str):
-        text = value.strip().casefold()
-        try:
-            return float({"": "nan", "false": "0", "true": "1"}.get(text, text))
-        except ValueError:
-            return text
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
-        return math.nan
-    return float(value)
-
-
-def _frame_values(frame: Any) -> Array:
-    """Convert a pandas frame to the narrowest dtype that holds it, without a copy if possible."""
-    dtypes = [
-        getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes
-    ]
-    if not dtypes or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
-        return frame.to_numpy(object)
-    nullable = any(not isinstance(each, np.dtype) for each in frame.dtypes)
-    if nullable and frame.isna().any(axis=None):
-        return frame.to_numpy(np.float64, na_value=np.nan)
-    return frame.to_numpy(np.result_type(*set(dtypes)))
-
-
 def refuse_gpu_array(values: Any, name: str) -> None:
     """Raise for data on a GPU, which are checked and decoded on the host."""
     if on_gpu(values):
@@ -165,13 +151,12 @@ def refuse_gpu_array(values: Any, name: str) -> None:
 
 
 def _values(X: Any) -> Any:
-    if hasattr(X, "columns") and hasattr(X, "iloc"):
-        X = _frame_values(X)
-    elif np.ma.is_masked(X):
-        X = np.where(X.mask, np.nan, X.data)
+    X = frame_values(X) if is_frame(X) else unmasked(X)
     values = check_array(
         X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
     )
+    if isinstance(X, list | tuple) and may_be_rounded(values):
+        return np.array(X, object)
     return values.astype(np.float64) if values.dtype == np.longdouble else values
 
 
@@ -191,7 +176,7 @@ def _dask_values(X: Any) -> Any:
 def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
     refuse_gpu_array(X, "X")
-    names = list(X.columns) if hasattr(X, "columns") else None
+    names = column_names(X := stacked(X))
     X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
     values = _dask_values(X) if is_dask(X) else _values(X)
     if values.shape[0] == 0:
@@ -200,29 +185,3 @@ def read_table(X: Any) -> Table:
             "check that no filter has removed them all."
         )
     return Table(values, names)
-
-
-def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Check ``sample_weight``: one finite, non-negative number a row, not all zero."""
-    if sample_weight is None:
-        return None
-    weights = np.asarray(holding(sample_weight).get(sample_weight), dtype=np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but there are {n_rows} rows. "
-            "Pass one weight for each row."
-        )
-    wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
-    if len(wrong):
-        raise ValueError(
-            f"sample_weight is {weights[wrong[0]]} for row {wrong[0]}, and no weight may be "
-            "negative, NaN or infinite. Use 0 to leave a row out."
-        )
-    if not weights.any():
-        raise ValueError("sample_weight is zero for every row. Give some row a positive weight.")
-    with np.errstate(over="ignore"):
-        if not np.isfinite(weights.sum()):
-            raise ValueError("The sum of sample_weight overflows. Scale the weights down.")
-    return weights

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from ..engines.rows import Rows
 from ..kernels.layout import Array
-from .rows import Rows
 from .tables import Cell, Table
 
 OVERSHOOT = 1e-6  # MinMaxScaler's rounding can leave the range by this much

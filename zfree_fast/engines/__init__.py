@@ -1,1 +1,1 @@
-"""Ways to run a function over blocks of rows. Private."""
+"""Running work on rows: in blocks, on threads or through Dask, within the memory."""

@@ -8,36 +8,30 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
-import numba
+import joblib
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.memory import require_result
-from ..data.rows import Rows, slices
-from ..kernels.devices import CPU, Device
+from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
-from ..models.interrupts import follow
-from ..models.protocols import Blocking, Energy, Gradients, Sums
+from .blocking import Blocking, Blockwise, Gradients, Sums, cut
+from .interrupts import follow
+from .memory import require_result
+from .rows import Rows, slices
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
 _PATIENCE = 0.5  # seconds
+_usable_cores = cache(joblib.cpu_count)  # it knows the affinity, and a container's quota
 
 
 def available_threads() -> int:
-    """Return the cores that this process may use, capped by ``OMP_NUM_THREADS``."""
-    cores = int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
-    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
-
-
-def cut(n_rows: int, blocking: Blocking) -> list[slice]:
-    """Return even blocks, a multiple of four of them if each is still worth a hand-over."""
-    count = -(-n_rows // blocking.most)
-    count = max(count, min(-(-count // 4) * 4, n_rows // blocking.least // 2 * 2))
-    return slices(n_rows, -(-n_rows // (count * blocking.multiple)) * blocking.multiple)
+    """Return the cores that this process may use, capped as OpenMP's and Numba's threads are."""
+    limits = [os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OMP", "NUMBA")]
+    counts = [int(each) for limit in limits if (each := limit.split(",")[0].strip()).isdecimal()]
+    return min([_usable_cores(), *filter(None, counts)])
 
 
 class Threads:
@@ -146,10 +140,16 @@ class Threads:
         out = np.empty_like(like, shape=(len(part), *like.shape[1:]))
         return self.apply(lambda block, k: function(block, first + k), part, blocking, out)
 
-    def energies(self, model: Energy, rows: Rows) -> Array:
+    def each(
+        self, function: Callable[[Array], Array], rows: Rows, blocking: Blocking, *shape: int
+    ) -> Array:
+        """Return ``function(block)`` on the host: a float64 result of some shape for each row."""
+        out = np.empty((len(rows), *shape))
+        return self.apply(lambda block, _: function(block), rows, blocking, out)
+
+    def energies(self, model: Blockwise, rows: Rows) -> Array:
         """Return each row's energy, on the host."""
-        out = np.empty(len(rows))
-        return self.apply(lambda block, _: model.energy(block), rows, model.blocking, out)
+        return self.each(model.energy, rows, model.blocking)
 
 
 class _OrderedSum:

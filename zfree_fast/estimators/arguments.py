@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-
-class ArgumentError(ValueError, TypeError):
-    """A bad argument. It is both kinds of error, as scikit-learn's is."""
+from ..messages import ArgumentError
 
 
 class Rule(NamedTuple):
@@ -53,13 +51,29 @@ NON_NEGATIVE = Rule(
 )
 FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
 
-COMMON = {
+PROPORTION = Rule(lambda value: POSITIVE.passes(value) and value < 1, "a number between 0 and 1")
+_NOISE = Rule(
+    lambda value: all(callable(getattr(value, name, 0)) for name in ("sample", "log_likelihood")),
+    "an object with the methods sample and log_likelihood,",
+)
+
+# An estimator's own `_rules` add to these, or replace them.
+RULES = {
     "batch_size": whole(1),
     "binarize": FINITE.or_else(None),
     "device": one_of("cpu", "cuda"),
+    "l1": NON_NEGATIVE,
+    "l2": NON_NEGATIVE,
+    "learning_rate": POSITIVE.or_else("auto"),
     "max_iter": whole(1),
+    "n_chains": whole(1).or_else("auto"),
+    "n_components": whole(1),
     "n_gibbs_steps": whole(1),
+    "n_iter": whole(0).or_else("auto"),
+    "n_negatives": whole(1),
+    "n_temperatures": whole(1).or_else("auto"),
     "n_threads": whole(1).or_else(None),
+    "noise": _NOISE.or_else(None),
     "solver": one_of("auto", "lbfgs", "minibatch"),
     "tol": NON_NEGATIVE,
     "verbose": Rule(

@@ -1,97 +1,183 @@
-"""What every model of whole rows shares."""
+"""What every model of whole rows can do."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from ..data.tables import read_weights
+from ..data.labels import fitted_labels, own_labels
+from ..data.weights import read_weights
+from ..engines.memory import require_result
 from ..engines.threads import Threads
-from ..inference import annealing
-from ..inference.population import Discrete, count_rates, typical_rates
+from ..fitting import feedback
+from ..fitting.checks import Doubt
+from ..fitting.job import Job
+from ..inference.densities import RealDistribution
+from ..inference.distribution import Distribution
+from ..inference.partition import (
+    CHAINS,
+    Annealing,
+    Known,
+    LogPartition,
+    check_log_partition,
+    digest,
+)
 from ..kernels.layout import Array
-from . import feedback
-from .arguments import whole
-from .base import Estimator, LogPartition, generator
+from ..messages import warn
+from .arguments import RULES, whole
+from .base import Estimator, generator
 
-CHAINS = 256
-
-
-class Annealing(NamedTuple):
-    """How to estimate log Z, where that is needed."""
-
-    n_chains: int = CHAINS
-    n_steps: int | None = None
-    rates: Array | None = None  # to start from
-
-    @classmethod
-    def read(cls, n_chains: int, n_temperatures: int | str) -> Self:
-        """Check the arguments of ``log_partition``."""
-        whole(2).check("n_chains", n_chains)
-        whole(1).or_else("auto").check("n_temperatures", n_temperatures)
-        return cls(int(n_chains), None if isinstance(n_temperatures, str) else int(n_temperatures))
+D = TypeVar("D", bound=Distribution | RealDistribution)
 
 
-class Known(NamedTuple):
-    """A partition function, and digests of what it was computed from."""
+class Density(Estimator, ABC, Generic[D]):
+    """The public calls of a fitted model. It checks their input, and its distribution answers."""
 
-    result: LogPartition
-    parameters: bytes
-    settings: bytes
+    _chains_on_cpu: ClassVar[bool] = False  # whatever ``device`` is
 
-    def is_of(self, arrays: tuple[Array, ...]) -> bool:
-        """Return whether it is still the partition function of some parameters."""
-        return self.parameters == digest(*arrays)
-
-    def answers(self, settings: Annealing) -> bool:
-        """Return whether it will do for some settings. Any result does for the defaults."""
-        suitable = self.settings, digest(*Annealing())
-        return self.result.method == "exact" or digest(*settings) in suitable
-
-
-def digest(*values: Any) -> bytes:
-    """Return a hash of some numbers and arrays."""
-    state = hashlib.blake2b()
-    for value in values:
-        array = np.ascontiguousarray(value, np.float64)  # None is NaN
-        state.update(repr(array.shape).encode() + array.data)
-    return state.digest()
-
-
-class Density(Estimator, ABC):
-    """An estimator that reads tables, and scores their rows."""
-
-    _rates: Array  # of each discrete unit or state, in the training data
+    @abstractmethod
+    def _distribution(self, engine: Threads) -> D:
+        """Return what the public attributes describe, after checking them."""
 
     @abstractmethod
     def score_samples(self, X: Any) -> Array:
         """Return each row's score. Higher is better."""
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean of `score_samples`, weighted by ``sample_weight``. ``y`` is ignored."""
         scores = self.score_samples(X).astype(np.float64)
-        return float(np.average(scores, weights=read_weights(sample_weight, len(scores))))
+        return float(np.average(scores, weights=read_weights(sample_weight, len(scores), X)))
 
-    def _remembered(
-        self, arrays: tuple[Array, ...], settings: Annealing, find: Callable[[], LogPartition]
+    def energy(self, X: Any) -> Array:
+        """Return each row's -log of the unnormalised probability: for an RBM, its free energy.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Lower is likelier.
+        """
+        with self._fitted() as distribution:
+            return distribution.energy(self._table(X, distribution.width))
+
+    def log_partition(
+        self, X: Any = None, *, n_chains: int | None = None, n_temperatures: int | str | None = None
     ) -> LogPartition:
-        """Return log Z for the parameters in ``arrays``, calling ``find`` unless it is known."""
+        """Return log Z, the log of the sum or the integral of ``exp(-energy)``.
+
+        It is exact for up to 25 bits, 25 units in an RBM's smaller binary layer, or 2 ** 24 states
+        of a Potts model, and for a Gaussian or a square product of experts. Otherwise it is
+        estimated by annealed importance sampling, with a warning if it cannot be trusted. A call
+        with no arguments returns the latest result, until the parameters change.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features), optional
+            Annealing starts from these rows' clusters, and is checked by annealing back from the
+            rows. The default is the training data's clusters, or else the model's own rates. A
+            product of experts always starts from the closest Gaussian.
+        n_chains : int, optional
+            Independent runs of annealing, by default 256.
+        n_temperatures : int or "auto", optional
+            Steps in each run. The default, ``"auto"``, aims at a standard error of 0.02, within a
+            limit on work.
+
+        Returns
+        -------
+        value : float
+            log Z.
+        stderr : float
+            Its standard error, which is 0 if it is exact.
+        method : {"exact", "ais"}
+            How it was found.
+        """
+        whole(2).or_else(None).check("n_chains", n_chains)
+        RULES["n_temperatures"].or_else(None).check("n_temperatures", n_temperatures)
+        n_steps = None if isinstance(n_temperatures, str | None) else int(n_temperatures)
+        asked = any(each is not None for each in (X, n_chains, n_temperatures))
+        settings = Annealing(int(n_chains or CHAINS), n_steps, binding=asked)
+        with self._fitted(chains=True) as distribution:
+            if X is not None:
+                table = self._table(X, distribution.width, needs_names=False)
+                settings = distribution.starting_at(table, settings)
+            result = self._log_partition(distribution, settings)
+            return result._replace(value=result.value - distribution.offset)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draw from the model.
+
+        The draws are exact and independent where `log_partition` is exact. Otherwise they come from
+        many Markov chains, which for discrete units are annealed so that distant modes get their
+        shares.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+        random_state : int, RandomState or Generator, optional
+            A seed. The default is the estimator's own stream, which is new at each call.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features), or (n_samples,) for sequences
+            In the data's own values or units. With ``binarize``, off and on are the whole numbers
+            on either side of it.
+        """
+        whole(1).check("n_samples", n_samples)
+        with self._fitted(chains=True) as distribution:
+            require_result((n_samples, distribution.width), distribution.draw_bytes)
+            rng = self._generator() if random_state is None else generator(random_state)
+            self._check_rates(distribution)
+            return distribution.sample(int(n_samples), rng)
+
+    @contextmanager
+    def _fitted(self, *, chains: bool = False) -> Iterator[D]:
+        """Yield the distribution, on an engine for one call."""
+        check_is_fitted(self)
+        self._check_arguments()
+        with self._engine("cpu" if chains and self._chains_on_cpu else None) as engine:
+            yield self._distribution(engine)
+
+    def _parameters(self) -> tuple[Array, ...]:
+        """Return checked arrays that fix the distribution."""
+        return self._distribution(Threads(1)).parameters
+
+    def _log_partition(self, distribution: D, settings: Annealing) -> LogPartition:
+        """Return log Z without the distribution's offset, and remember it."""
         known: Known | None = getattr(self, "_known", None)
-        if not (known and known.is_of(arrays) and known.answers(settings)):
-            self._known = known = Known(find(), digest(*arrays), digest(*settings))
-        feedback.check_log_partition(known.result)
+        if not (known and known.is_of(distribution.parameters) and known.answers(settings)):
+            result = distribution.log_partition(settings, partial(generator, self.random_state))
+            self._known = known = Known(result, digest(*distribution.parameters), settings.digest())
+        check_log_partition(known.result)
         return known.result
 
-    def _anneal(self, model: Discrete, settings: Annealing, engine: Threads) -> LogPartition:
-        n_chains, n_steps, rates = settings
-        rng = generator(self.random_state)
-        rates = self._base_rates(model, engine, rng) if rates is None else rates
-        run = annealing.estimate(model, rates, n_chains, n_steps, engine, rng)
-        return LogPartition(run.value, run.stderr, "ais")
+    def _note_doubt(self, job: Job) -> None:
+        """Remember a fit by a method that need not give its draws the data's rates."""
+        if not job.is_sound:
+            self._doubt = Doubt.of(self._parameters())
 
-    def _base_rates(self, model: Discrete, engine: Threads, rng: np.random.Generator) -> Array:
-        known = len(getattr(self, "_rates", ())) == count_rates(model)
-        return self._rates if known else typical_rates(model, engine, rng)
+    def _check_rates(self, distribution: D) -> None:
+        """Warn if the parameters are still such a fit's, and its draws do miss those rates."""
+        doubt: Doubt | None = getattr(self, "_doubt", None)
+        if doubt and doubt.is_of(distribution.parameters):
+            if doubt.warning is None:
+                names, sound = own_labels(fitted_labels(self)), self._has_auto
+                warning = feedback.wrong_rate(distribution, names, self.method_, has_auto=sound)
+                self._doubt = doubt = doubt._replace(warning=warning)
+            if doubt.warning:
+                warn(doubt.warning)

@@ -1,54 +1,55 @@
 """The `ExponentialFamily` estimator."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, field
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.memory import require_memory
-from ..data.real import ROUNDING, Frame, Moments, counted, read_arrays, real_rows
-from ..data.rows import Rows
+from ..data.parameters import read_arrays
+from ..data.real import Moments, counted, real_rows
 from ..data.statistics import Function, Statistics
 from ..data.tables import Table
-from ..engines.threads import Threads
-from ..kernels.devices import CPU, Device
+from ..data.weights import read_counts, read_weights
+from ..engines.rows import Rows
+from ..fitting.domain import Domain, given_domain, nce_domain, score_domain
+from ..fitting.job import Job
+from ..fitting.linear import LinearFit, linear_energies, widened
+from ..fitting.methods import Part
+from ..fitting.real import noise_levels
+from ..fitting.solve import solve
 from ..kernels.layout import Array
-from ..models.linear import LinearFamily
+from ..kernels.maths.philox import new_key
 from ..objectives.linear_scores import LinearScores
-from ..objectives.nce import HUGE, Contrast, Side, count_draws, log_q_of
-from ..objectives.score_matching import copied
-from ..solvers.full_batch import Penalty
-from ..solvers.minibatch import new_key
-from . import feedback
 from .arguments import Rule
-from .continuous import Denoiser
-from .continuous_fit import DENOISING, RULES, measure
-from .continuous_noise import GivenNoise, MatchedGaussian, Source
-from .methods import FEWEST_DRAWS, ManyMethods
+from .base import Estimator, Seed, estimator
+from .continuous import denoise
 
 _FUNCTION = Rule(callable, "a function of X")
 
 
-class ExponentialFamily(Denoiser, ManyMethods):
+@estimator
+class ExponentialFamily(Estimator):
     """Your own unnormalised model, ``log p(x) = coef_ @ statistics(x) - log Z``.
 
     The objective is ``sum(sample_weight * loss) + l2 / 2 * sum((s * coef_) ** 2)``, where s holds
-    the statistics' standard deviations in the data. The support is unknown, so there are no draws
-    and no normalised likelihoods, except through ``nce_log_partition_``.
+    the statistics' standard deviations in the data. The support need not be known: the fit keeps to
+    the data's range, and to whole numbers in a column that has no others. There are no draws and no
+    normalised likelihoods, except through ``nce_log_partition_``.
 
     Parameters
     ----------
     statistics : callable
-        From an array of rows to shape (n_samples, n_statistics). NaN or infinity marks a draw of
-        noise as outside the support. The rows are float64, unless ``noise`` is given and they are
-        integers, booleans (both passed as int64) or text.
+        From an array of rows to shape (n_samples, n_statistics). NaN or infinity marks a row as
+        outside the support. The rows are float64, unless ``noise`` is given and they are integers,
+        booleans (both passed as int64) or text.
     method : str, default="nce"
         The fitting principle: that, ``"score_matching"`` or ``"denoising_score_matching"``. The
-        last two are one linear solve, and need a density that is smooth on all of space.
+        last two are one linear solve, and need a density that is smooth within its support.
     jacobian : callable, optional
         From rows to the statistics' first derivatives, of shape (n_samples, n_statistics,
         n_features). Both kinds of score matching need it, and so does `grad_log_density`.
@@ -65,7 +66,7 @@ class ExponentialFamily(Denoiser, ManyMethods):
     noise : object, optional
         NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
         ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
-        is the Gaussian with the data's mean and covariance, which does not suit discrete data.
+        has about the data's mean and covariance, and keeps to their range.
     max_iter : int, default=1000
         The most L-BFGS iterations.
     tol : float, default=1e-4
@@ -75,8 +76,8 @@ class ExponentialFamily(Denoiser, ManyMethods):
         Where NCE's solver runs. The functions are called on the host: from one thread, or by
         Dask's workers.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
+        The most threads, BLAS's too. The default is the cores that this process may use.
+    random_state : int, RandomState or Generator, optional
         Seeds the noise.
     verbose : int, default=0
         Whether to show a progress bar.
@@ -88,7 +89,8 @@ class ExponentialFamily(Denoiser, ManyMethods):
     noise_std_ : ndarray of shape (n_features,)
         ``noise_std``, or its default.
     nce_log_partition_ : float
-        The log Z that NCE learned, after that method only.
+        The log Z that NCE learned, after that method only. It covers the data's range, and is a sum
+        over the values of a column that has only whole ones, or a few evenly spaced.
     loss_curve_ : list of float
         The objective per row after each iteration.
     n_iter_ : int
@@ -110,46 +112,30 @@ class ExponentialFamily(Denoiser, ManyMethods):
     array([ 2., -1.])
     """
 
-    _rules: ClassVar[dict[str, Rule]] = RULES | {
+    statistics: Function
+    _: KW_ONLY
+    method: str = "nce"
+    jacobian: Function | None = None
+    laplacian: Function | None = None
+    l2: float = 0.0
+    noise_std: ArrayLike | None = None
+    n_negatives: int = 10
+    noise: Any = None
+    max_iter: int = 1000
+    tol: float = 1e-4
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    denoise = denoise
+    _parts = Part.GRADIENT | Part.SCORES
+    _rules: ClassVar = {
         "jacobian": _FUNCTION.or_else(None),
         "laplacian": _FUNCTION.or_else(None),
         "statistics": _FUNCTION,
     }
-    _steadiest = "score_matching"
-    _gaussian: Frame | None  # NCE's default noise
-
-    def __init__(
-        self,
-        statistics: Function,
-        *,
-        method: str = "nce",
-        jacobian: Function | None = None,
-        laplacian: Function | None = None,
-        l2: float = 0.0,
-        noise_std: ArrayLike | None = None,
-        n_negatives: int = 10,
-        noise: Any = None,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.statistics = statistics
-        self.method = method
-        self.jacobian = jacobian
-        self.laplacian = laplacian
-        self.l2 = l2
-        self.noise_std = noise_std
-        self.n_negatives = n_negatives
-        self.noise = noise
-        self.max_iter = max_iter
-        self.tol = tol
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
+    _domain: Domain = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -168,36 +154,35 @@ class ExponentialFamily(Denoiser, ManyMethods):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting(afresh=True) as engine:
-            table = self._table(X, width=None)
-            rows, functions = self._rows(table, sample_weight), self._functions()
-            self._key, self._gaussian = new_key(self._generator()), None
-            self.__dict__.pop("noise_std_", None)
-            if not self._takes_any_values or self.jacobian is not None:
-                self._measure(table, functions, real_rows(table, sample_weight))
-            moments = Moments(functions.of(rows))
-            if self.method == "nce":
-                self._fit_nce(functions, rows, moments, table.names, engine)
-            else:
-                self._match_scores(functions, rows, moments.scales)
+        with self._fitting() as engine:
+            job, table = self._job(engine), self._table(X, width=None)
+            weights = read_counts(sample_weight, table.values.shape[0], X, self.l2)
+            rows, functions = self._rows(table, weights), self._functions()
+            self._key, self._domain = (
+                new_key(job.stream()),
+                self._survey(table, weights, functions, job),
+            )
+            fit = solve(self._linear(functions, rows).problem(self.l2, table.names), job)
+            self.coef_ = fit.parameters
+            self._record(fit)
         return self
 
     def energy(self, X: Any) -> Array:
         """Return each row's ``-statistics(X) @ coef_``, which is infinite outside the support."""
-        functions, coef, rows = self._fitted(X)
-        return rows.gather(partial(_energies, functions, coef))
+        with self._fitted(X) as (functions, coef, rows):
+            return rows.gather(partial(linear_energies, functions, coef))
 
     def grad_log_density(self, X: Any) -> Array:
         """Return the gradient of log p at each row, of shape (n_samples, n_features)."""
-        functions, coef, rows = self._fitted(X, needs_names=False)
-        return rows.gather(
-            partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
-        )
+        with self._fitted(X, needs_names=False) as (functions, coef, rows):
+            return rows.gather(
+                partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
+            )
 
     def hyvarinen_score(self, X: Any) -> Array:
         """Return each row's ``|grad log p| ** 2 / 2 + Laplacian of log p``. Lower is better."""
-        functions, coef, rows = self._fitted(X)
-        return LinearScores(functions).losses(coef, rows)
+        with self._fitted(X) as (functions, coef, rows):
+            return LinearScores(functions).losses(coef, rows)
 
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the method's mean loss on some rows, negated, so that higher is better.
@@ -213,21 +198,13 @@ class ExponentialFamily(Denoiser, ManyMethods):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        functions, coef, rows = self._fitted(X, sample_weight)
-        if hasattr(self, "nce_log_partition_"):
-            source, draws = self._noise_for(rows, None)
-            constant = self.nce_log_partition_ + math.log(self.n_negatives)
-
-            def log_odds(own: Rows) -> Array:
-                return (
-                    -_energies(functions, coef, own) - log_q_of(source.log_q, own, CPU) - constant
+        with self._fitted(X, sample_weight) as (functions, coef, rows):
+            linear = self._linear(functions, rows)
+            if hasattr(self, "nce_log_partition_"):
+                return -linear.nce_loss(
+                    coef, self.nce_log_partition_, self.noise, int(self.n_negatives)
                 )
-
-            data, noise = rows.gather(log_odds), draws.gather(log_odds)
-            loss = np.average(np.logaddexp(0, -data), weights=rows.weights)
-            return -float(loss + self.n_negatives * np.logaddexp(0, noise).mean())
-        objective, rows = self._scores(functions, rows)
-        return -float(np.average(objective.losses(coef, rows), weights=rows.weights))
+            return -linear.score_loss(coef, self.method)
 
     @property
     def _takes_any_values(self) -> bool:
@@ -241,117 +218,38 @@ class ExponentialFamily(Denoiser, ManyMethods):
         kind = table.values.dtype.kind
         if not self._takes_any_values or kind == "f":
             return real_rows(table, sample_weight)
-        return counted(table.values, sample_weight, _widened)
+        return counted(table.values, sample_weight, widened)
 
+    @contextmanager
     def _fitted(
         self, X: Any, weights: ArrayLike | None = None, needs_names: bool = True
-    ) -> tuple[Statistics, Array, Rows]:
+    ) -> Iterator[tuple[Statistics, Array, Rows]]:
         check_is_fitted(self)
         self._check_arguments()
         (coef,) = read_arrays(coef_=(self.coef_, "k"))
         table = self._table(X, self.n_features_in_, needs_names)
-        return self._functions(len(coef)), coef, self._rows(table, weights)
+        with self._engine("cpu"):
+            counts = read_weights(weights, table.values.shape[0], X)
+            yield self._functions(len(coef)), coef, self._rows(table, counts)
 
-    def _measure(self, table: Table, functions: Statistics, rows: Rows) -> None:
-        """Check continuous rows and any derivatives, and set the default noises."""
-        moments, self.noise_std_ = measure(table, rows, self.noise_std)
+    def _survey(
+        self, table: Table, weights: Array | None, functions: Statistics, job: Job
+    ) -> Domain:
+        """Check the rows and any derivatives, set ``noise_std_``, and return where the rows lie."""
+        self.__dict__.pop("noise_std_", None)
+        if self._takes_any_values and self.jacobian is None:
+            return given_domain(table, self._rows(table, weights), job)
+        moments = Moments(rows := real_rows(table, weights))
+        moments.check(table)
+        self.noise_std_ = noise_levels(self.noise_std, moments, table.names)
         if self.jacobian is not None:
             functions.spot_check(rows, moments.scales)
-        if self.method == "nce" and self.noise is None:
-            self._gaussian = moments.whitened()
+        if self._takes_any_values:
+            return given_domain(table, self._rows(table, weights), job)
+        if self.method == "nce":
+            return nce_domain(rows, moments, job)
+        return score_domain(table, rows, moments, self.noise_std_, job)
 
-    def _noise_for(self, rows: Rows, names: list[Any] | None) -> tuple[Source, Rows]:
-        rng = np.random.default_rng([self._key, len(rows)])
-        source: Source
-        if self._gaussian is None:
-            source = GivenNoise(self.noise, rows.width).checked(rows, names, rng)
-        else:
-            source = MatchedGaussian(self._gaussian)
-        draws = source.draws(max(count_draws(rows, int(self.n_negatives)), FEWEST_DRAWS), rng)
-        return source, Rows(rows.beside(draws.table), decode=_widened)
-
-    def _fit_nce(
-        self, functions: Statistics, rows: Rows, moments: Moments, names: Any, engine: Threads
-    ) -> None:
-        (source, draws), frame = self._noise_for(rows, names), _whitened(moments)
-        if not rows.is_remote:
-            size = 8 * (len(rows) + len(draws)) * (len(moments.mean) + 2)
-            advice = "Lower n_negatives, pass fewer rows, or use a Dask cluster."
-            require_memory(size, "Keeping the statistics of the rows and the noise", advice)
-        device = engine.device
-        data = Side(*_regressors(functions, frame, source, rows, device), -1.0, 1.0)
-        noise = Side(*_regressors(functions, frame, source, draws, device), 1.0, self.n_negatives)
-        if noise.rows.reduce(lambda _, log_q: float(log_q.min()), noise.log_q, combine=min) == HUGE:
-            raise ValueError("No draw of the noise has finite statistics. Pass a closer noise=.")
-        penalty = Penalty(self.l2 / rows.total_weight)
-        family = LinearFamily(frame.spreads, penalty.l2, device)
-        origin = device.xp.zeros(len(frame.spreads))
-        objective = Contrast(int(self.n_negatives), origin)
-        point = self._contrast(objective, family, origin, (data, noise), penalty, engine)
-        self.coef_ = frame.slopes(device.get(point * family.steps))
-        self.nce_log_partition_ += float(self.coef_ @ frame.location)
-
-    def _scores(self, functions: Statistics, rows: Rows) -> tuple[LinearScores, Rows]:
-        if self.method == DENOISING:
-            return LinearScores(functions, self.noise_std_, self._key), copied(rows)
-        return LinearScores(functions), rows
-
-    def _match_scores(self, functions: Statistics, rows: Rows, scales: Array) -> None:
-        objective, matched = self._scores(functions, rows)
-        gram, linear = objective.quadratic(matched)
-        gram += np.diag(self.l2 / rows.total_weight * scales**2)
-        lengths = np.where(gram.diagonal() > 0, np.sqrt(gram.diagonal()), np.inf)
-        spreads, axes = _kept(*np.linalg.eigh(gram / lengths / lengths[:, None]))
-        self.coef_ = -axes / spreads**2 @ (linear / lengths @ axes) / lengths
-        self._record("direct", [float(linear @ self.coef_) / 2])
-
-
-def _widened(block: Array) -> Array:
-    """Return numbers in a dtype that a user's arithmetic will not overflow."""
-    wide = {"b": np.int64, "i": np.int64, "u": np.int64, "f": np.float64}
-    return block.astype(wide.get(block.dtype.kind, block.dtype), copy=False)
-
-
-def _energies(functions: Statistics, coef: Array, rows: Rows) -> Array:
-    def part(block: Array) -> Array:
-        values = functions.call("statistics", block)
-        with np.errstate(invalid="ignore"):
-            return np.where(np.isfinite(values).all(axis=1), -(values @ coef), np.inf)
-
-    return functions.each(part, rows)
-
-
-def _regressors(
-    functions: Statistics, frame: Frame, source: Source, rows: Rows, device: Device
-) -> tuple[Rows, Any]:
-    """Return whitened statistics and log q. Outside the support, a row is noise beyond doubt."""
-
-    def part(block: Array) -> Array:
-        values = functions.call("statistics", block)
-        inside = np.isfinite(values).all(axis=1, keepdims=True)
-        whitened = frame.inward(np.where(inside, values, frame.location))
-        log_q = log_q_of(source.log_q, Rows(block), CPU)
-        return np.column_stack([whitened, np.where(inside, log_q[:, None], HUGE)])
-
-    both = Rows(rows.map(partial(functions.each, part)))
-    table = Rows(both.map(lambda own: own.table[:, :-1]), rows.weights)
-    return table.kept_on(device), both.map(lambda own: device.put(own.table[:, -1]))
-
-
-def _kept(variances: Array, axes: Array) -> tuple[Array, Array]:
-    """Return the spreads and axes of the combinations of statistics that the data determine."""
-    kept = variances > ROUNDING * variances[-1] * math.sqrt(len(variances))
-    if not kept.any():
-        raise ValueError("Every statistic is constant in X, so there is nothing to fit.")
-    if not kept.all():
-        feedback.warn(
-            f"The statistics are constant or collinear in X: only {kept.sum()} combinations of the "
-            f"{len(kept)} can be fitted, and the others are set to zero. Drop the redundant ones. "
-            "For polynomials, centre and scale X first."
-        )
-    return np.sqrt(variances[kept]), axes[:, kept]
-
-
-def _whitened(moments: Moments) -> Frame:
-    scales = np.where(moments.constant, np.inf, moments.scales)
-    return Frame(moments.mean, scales, *_kept(*moments.spectrum))
+    def _linear(self, functions: Statistics, rows: Rows) -> LinearFit:
+        noise_std = getattr(self, "noise_std_", None)
+        return LinearFit(functions, rows, self._key, self._domain, noise_std)

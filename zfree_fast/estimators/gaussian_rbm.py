@@ -1,41 +1,27 @@
 """The `GaussianRBM` estimator."""
 
-import math
-from functools import partial
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import rel_entr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ..data.memory import require_memory
-from ..data.real import Frame, read_arrays
-from ..data.rows import Rows
+from ..data.parameters import layers_by_label, read_arrays
 from ..engines.threads import Threads
-from ..inference.exact import MOST_BITS, Enumeration, is_small
-from ..inference.sampling import TemperedSampler
-from ..kernels.devices import Device
+from ..fitting.gaussian_rbm import GaussianRBMFit, l2_for
+from ..fitting.methods import Part
+from ..fitting.real import PROJECTION_BYTES
+from ..fitting.solve import solve
+from ..inference.densities import GaussianRBMDistribution
 from ..kernels.layout import Array
-from ..models.gaussian_rbm import GaussianRBMFamily
-from ..models.ising import IsingModel, from_matrix
-from ..models.ridges import HIDDEN_UNIT, RidgeModel
-from ..objectives.contrastive import Contrastive
-from ..solvers.full_batch import Penalty
-from ..solvers.minibatch import BatchObjective, new_key
-from . import feedback
-from .arguments import NON_NEGATIVE, Rule, one_of, whole
-from .base import LogPartition
-from .continuous import Placed
-from .continuous_fit import DENOISING, METHODS, RIDGE_RULES, RidgeEstimator, Training
-from .density import Annealing
-
-_L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0, "cd": 0.0, "sml": 0.0}
-_CHECKED_ROWS, _CHECKED_STEPS, _CHECKED_EXACTLY = 512, 20, 20  # the last is in hidden units
-_MOST_GAP = 0.2  # KL divergence in one hidden unit, which is at most that in the whole model
+from .arguments import NON_NEGATIVE, whole
+from .base import Seed, estimator
+from .continuous import Continuous
 
 
-class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstimator):
+@estimator
+class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous):
     """A restricted Boltzmann machine with Gaussian visible units and binary hidden ones.
 
     ``log p(x) = sum(softplus(components_ @ x + intercept_hidden_))
@@ -49,13 +35,14 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
     ----------
     n_components : int, default=16
         Hidden units.
-    method : str, default="score_matching"
-        The fitting principle: that, ``"denoising_score_matching"``, ``"nce"``, ``"cd"`` or
-        ``"sml"``.
+    method : str, default="auto"
+        The fitting principle: ``"score_matching"``, ``"denoising_score_matching"``, ``"nce"``,
+        ``"cd"`` or ``"sml"``. ``"auto"`` is the first, and then SML from there if the hidden units'
+        rates in the model's draws miss those in the data.
     l2 : float, optional
         The ridge penalty. The default is 20 for both kinds of score matching, 5 for NCE, and none
         for CD and SML. The first three see only where there are data or noise, and large weights
-        can put modes elsewhere. `fit` warns if they have.
+        can put modes elsewhere.
     noise_std : float or array-like of shape (n_features,), optional
         The noise of denoising score matching and of `denoise`, in the data's units. The default is
         0.05 of each column's standard deviation.
@@ -66,8 +53,14 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
         is the Gaussian with the data's mean and covariance.
     n_gibbs_steps : int, default=3
-        Gibbs steps between the updates of CD and SML. Each also redraws the hidden units with the
+        Gibbs steps between the updates of CD and SML. Each redraws the hidden units with the
         visible ones integrated out, so that chains cross between modes.
+    n_chains : int or "auto", default="auto"
+        SML's persistent chains. ``"auto"`` is 256 while they mix, and then 128.
+    n_temperatures : int or "auto", default="auto"
+        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the hidden units' rates, unless ``n_chains`` is
+        ``batch_size`` and this is 1, which is the classic algorithm.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for a method with a loss while rows x features x components is at most
         2 ** 30, about a billion. Noisy copies and NCE's draws count as rows.
@@ -77,17 +70,19 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         L-BFGS stops when no derivative of the objective per row exceeds this, for standardised
         data. Below 1e-5, the arithmetic is float64.
     n_iter : int or "auto", default="auto"
-        Epochs of mini-batches. ``"auto"`` is enough for 3,000 steps, and at least 5.
+        Epochs of mini-batches. ``"auto"`` is enough for 3,000 steps, or 1,000 after score matching,
+        and at least 5.
     batch_size : int, default=256
-        Rows in a mini-batch, and the number of chains.
+        Rows in a mini-batch.
     learning_rate : float or "auto", default="auto"
         About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
-        ``"auto"`` is 0.05 over the square root of the number of features.
+        ``"auto"`` is 0.05 over the square root of the number of features, or half that after score
+        matching.
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
+        The most threads, BLAS's too. The default is the cores that this process may use.
+    random_state : int, RandomState or Generator, optional
         Seeds the first weights, noise, mini-batches and chains.
     verbose : int, default=0
         Whether to show a progress bar.
@@ -111,8 +106,8 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         of mini-batches, the score-matching loss on a fixed sample of rows.
     n_iter_ : int
         The iterations or epochs run.
-    solver_ : str
-        The solver that ran.
+    method_, solver_ : str
+        The method and the solver that finished the fit.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -127,51 +122,31 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
     array([1.])
     """
 
-    _rules: ClassVar[dict[str, Rule]] = RIDGE_RULES | {
-        "l2": NON_NEGATIVE.or_else(None),
-        "method": one_of(*_L2),
-        "n_components": whole(1),
-        "n_gibbs_steps": whole(1),
-    }
+    n_components: int = 16
+    _: KW_ONLY
+    method: str = "auto"
+    l2: float | None = None
+    noise_std: ArrayLike | None = None
+    n_negatives: int = 10
+    noise: Any = None
+    n_gibbs_steps: int = 3
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
+    solver: str = "auto"
+    max_iter: int = 1000
+    tol: float = 3e-3
+    n_iter: int | str = "auto"
+    batch_size: int = 256
+    learning_rate: float | str = "auto"
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
 
-    def __init__(
-        self,
-        n_components: int = 16,
-        *,
-        method: str = "score_matching",
-        l2: float | None = None,
-        noise_std: ArrayLike | None = None,
-        n_negatives: int = 10,
-        noise: Any = None,
-        n_gibbs_steps: int = 3,
-        solver: str = "auto",
-        max_iter: int = 1000,
-        tol: float = 3e-3,
-        n_iter: int | str = "auto",
-        batch_size: int = 256,
-        learning_rate: float | str = "auto",
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.method = method
-        self.l2 = l2
-        self.noise_std = noise_std
-        self.n_negatives = n_negatives
-        self.noise = noise
-        self.n_gibbs_steps = n_gibbs_steps
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter = n_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
+    _parts = Part.GRADIENT | Part.CHAINS | Part.SCORES
+    _has_auto = True
+    _l2_spans = False  # since scale_ has no penalty
+    _rules: ClassVar = {"l2": NON_NEGATIVE.or_else(None)}
 
     @classmethod
     def from_parameters(
@@ -197,12 +172,14 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         **arguments
             Passed to the constructor, such as ``random_state``.
         """
-        scale = scale if np.ndim(scale) else np.full(np.shape(intercept_visible), scale)
-        arrays = _read(components, intercept_visible, intercept_hidden, scale)
+        visible = {"intercept_visible": intercept_visible, "scale": scale}
+        names, (*layers, scale) = layers_by_label(components, intercept_hidden, **visible)
+        arrays = _checked(*layers, scale if np.ndim(scale) else np.full(np.shape(layers[1]), scale))
         model = cls(**{"n_components": len(arrays[0]), **arguments})
         model._check_arguments()
         model._set_parameters(*(each.copy() for each in arrays))
         model.n_features_in_ = arrays[0].shape[1]
+        model._name_columns(names)
         return model
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -217,23 +194,16 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting(afresh=True) as engine:
-            data, device = self._training(X, sample_weight), engine.device
-            frame, count = data.moments.standardised(), int(self.n_components)
-            width = data.rows.width
-            family = GaussianRBMFamily(count, width, self._penalty(data).l2, device)
-            rng = self._generator()
-            weights = rng.standard_normal((count, width)) * (2 / (count + width)) ** 0.5
-            start = family.point(weights, precision=1.5)
-            point = self._solve(family, start, count, data, frame, engine)
-            weights, fields, centre, precisions = map(device.get, family.parameters(point))
-            components = frame.slopes(weights)
-            visible = frame.outward(centre - weights.sum(axis=0) / (2 * precisions))
-            hidden = fields - components @ frame.outward(centre)
-            self._set_parameters(components, visible, hidden, frame.scales / np.sqrt(precisions))
-            inner = family.model(point, np.float64)
-            self._finish(inner, data, frame, engine)
-            self._check_shares(inner, frame, frame.view(data.rows), engine)
+        with self._fitting() as engine:
+            job = self._job(engine)
+            data = self._read(X, sample_weight, l2_for(self.l2, job), PROJECTION_BYTES, job)
+            rbm = GaussianRBMFit.from_random(data, int(self.n_components), self.l2, job)
+            fit = solve(rbm.problem(job), job)
+            self._set_parameters(*rbm.family.in_units(fit.parameters, data.frame))
+            self._record(data.in_own_units(fit, rbm.family, self._distribution(engine)))
+            inner = rbm.family.model(fit.parameters, np.float64)
+            self._rates, self._centres = rbm.hidden_rates(inner, engine)
+            self._note_doubt(job)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -249,14 +219,9 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
         ndarray of shape (n_samples, n_components)
             ``sigmoid(X @ components_.T + intercept_hidden_)``.
         """
-        placed, rows = self._fitted(X)
-
-        def part(block: Array, _first: int) -> Array:
-            fields = placed.model.fields(block)
-            placed.model.device.rbm.activate(fields)
-            return fields[:, : placed.model.n_ridges]
-
-        return self._each(part, placed, rows, placed.model.n_ridges)
+        with self._fitted() as density:
+            table, count = self._table(X, density.width), density.model.n_projections
+            return density.each(lambda model, block: model.hidden_means(block), table, count)
 
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
         """Run a Gibbs chain from each row. Each call draws new random numbers.
@@ -274,100 +239,30 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstima
             The final visible values, with their noise.
         """
         whole(0).check("n_steps", n_steps)
-        (placed, rows), key = self._fitted(X, needs_names=False), new_key(self._generator())
-
-        def part(block: Array, first: int) -> Array:
-            return placed.model.gibbs(block, key, int(n_steps), first, hops=False)
-
-        return self._each(part, placed, rows, rows.width) + placed.centre
+        with self._fitted() as density:
+            table = self._table(X, density.width, needs_names=False)
+            return cast(GaussianRBMDistribution, density).gibbs(
+                table, int(n_steps), self._generator
+            )
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _objective(self, data: Training, frame: Frame, engine: Threads) -> BatchObjective:
-        if self.method in METHODS:
-            return super()._objective(data, frame, engine)
-        return Contrastive(int(self.n_gibbs_steps), self.method == "sml", dtype=np.float32)
-
-    def _penalty(self, data: Training) -> Penalty:
-        return Penalty((_L2[self.method] if self.l2 is None else self.l2) / data.rows.total_weight)
-
-    def _check_shares(self, inner: RidgeModel, frame: Frame, rows: Rows, engine: Threads) -> None:
-        """Record the hidden units' rates on the data, and warn if the model's own are far off."""
-        self._rates = self._hidden_rates(inner, rows, engine)
-        rng, device = self._generator(), engine.device
-        if inner.n_ridges <= _CHECKED_EXACTLY:
-            draws = frame.inward(self._draw(_CHECKED_ROWS, engine, rng))
-        else:
-            starts = device.put(rows.take(rows.shuffled(rng, _CHECKED_ROWS)))
-            draws = device.get(inner.gibbs(starts, new_key(rng), _CHECKED_STEPS, 0))
-        own = self._hidden_rates(inner, Rows(draws), engine)
-        pairs = (np.clip([each, 1 - each], 1e-3, None) for each in (self._rates, own))
-        gaps = rel_entr(*pairs).sum(axis=0)
-        if gaps[unit := gaps.argmax()] > _MOST_GAP:
-            feedback.warn(
-                f"The model's modes have the wrong shares: hidden unit {unit} is on for "
-                f"{self._rates[unit]:.0%} of the data, but {own[unit]:.0%} of the model's draws. "
-                "So its likelihoods and draws are poor, though transform and denoise may be good. "
-                "Raise l2, use fewer components, or try another method: 'nce' suits separate "
-                "clusters, and 'cd' suits many features."
-            )
-
     def _set_parameters(self, weights: Array, visible: Array, hidden: Array, scale: Array) -> None:
         self.components_, self.scale_ = weights, scale
         self.intercept_visible_, self.intercept_hidden_ = visible, hidden
 
-    def _arrays(self) -> tuple[Array, ...]:
-        return _read(self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_)
-
-    def _placed(self, device: Device) -> Placed:
-        weights, visible, hidden, scale = self._arrays()
-        offsets = hidden + weights @ visible
-        parameters = weights, offsets, weights.sum(axis=0) / 2, scale**-2
-        constant = -float(offsets.sum()) / 2 - len(offsets) * math.log(2)
-        return Placed(RidgeModel(HIDDEN_UNIT, parameters, np.float64, device), visible, constant)
-
-    def _hidden_marginal(self, device: Device, dtype: type[np.floating[Any]]) -> IsingModel:
-        """Integrate out the visible units, which leaves an Ising model of the hidden ones."""
-        weights, visible, hidden, scale = self._arrays()
-        work = f"Normalising or drawing from {len(hidden):,} hidden units"
-        require_memory(48 * len(hidden) ** 2, work, "Use fewer.")
-        overlaps = weights * scale**2 @ weights.T
-        own, pairs = overlaps.diagonal(), np.triu(overlaps, 1)
-        return from_matrix(pairs + pairs.T, hidden + weights @ visible + own / 2, device, dtype)
-
-    def _hidden_rates(self, model: RidgeModel, rows: Rows, engine: Threads) -> Array:
-        """Return how often each hidden unit is on: a half, less the energy's slope by its bias."""
-        _, gradients = engine.mean(
-            lambda *part: (0.0, model.energy_gradient(*part)), rows, model.blocking
+    def _distribution(self, engine: Threads) -> GaussianRBMDistribution:
+        arrays = _checked(
+            self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_
         )
-        return 0.5 - engine.device.get(gradients[1])
-
-    def _start_rates(self, model: RidgeModel, rows: Rows, engine: Threads) -> Array | None:
-        return self._hidden_rates(model, rows, engine) if model.n_ridges > MOST_BITS else None
-
-    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
-        marginal = partial(self._hidden_marginal, engine.device)
-        noise = float(np.log(math.sqrt(2 * math.pi) * self._arrays()[-1]).sum())
-        if is_small(model := marginal(np.float64)):
-            return LogPartition(Enumeration(model, engine).log_partition() + noise, 0.0, "exact")
-        result = self._anneal(marginal(np.float32), settings, engine)
-        return result._replace(value=result.value + noise)
-
-    def _draw(self, n_rows: int, engine: Threads, rng: np.random.Generator) -> Array:
-        if is_small(model := self._hidden_marginal(engine.device, np.float64)):
-            hidden = Enumeration(model, engine).draw(n_rows, rng)
-        else:
-            model = self._hidden_marginal(engine.device, np.float32)
-            sampler = TemperedSampler(model, self._base_rates(model, engine, rng), engine)
-            hidden = sampler.draw(n_rows, rng)
-        weights, visible, _, scale = self._arrays()
-        noise = rng.standard_normal((n_rows, len(scale)))
-        return visible + scale * (hidden @ (weights * scale) + noise)
+        rates, centres = getattr(self, "_rates", ()), getattr(self, "_centres", ())
+        return GaussianRBMDistribution(arrays, rates, centres, engine)
 
 
-def _read(components: Any, visible: Any, hidden: Any, scale: Any) -> tuple[Array, ...]:
+def _checked(*parameters: Any) -> tuple[Array, ...]:
+    components, visible, hidden, scale = parameters
     arrays = read_arrays(
         components=(components, "md"),
         intercept_visible=(visible, "d"),

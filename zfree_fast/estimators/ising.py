@@ -1,38 +1,33 @@
 """The `Ising` estimator."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ..data import levels as coding_of
+from ..data.frames import column_names, row_labels
+from ..data.labels import own_labels, square_by_label
+from ..data.levels import SPINS, Levels
 from ..data.parameters import read_graph, read_ising
-from ..data.rows import Rows
-from ..data.tables import Table, read_weights
-from ..engines.threads import Threads
+from ..data.tables import Table
+from ..fitting.ising import ising_problem
+from ..fitting.methods import Part
+from ..fitting.solve import solve
 from ..kernels.layout import Array
+from ..messages import ArgumentError
 from ..models.graphs import CompleteGraph, Graph
-from ..models.ising_family import IsingFamily
-from ..objectives.bit_flips import PSEUDOLIKELIHOOD
-from ..objectives.nce import NoiseContrast
-from ..objectives.row_loss import RowLoss
-from ..solvers.adaptive import AdaptiveSteps
-from ..solvers.full_batch import Penalty
-from ..solvers.minibatch import Schedule
-from . import feedback
-from .arguments import NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of, whole
-from .binary_fit import RULES, BinaryEstimator, Objective
-from .pairwise import Pairwise
+from . import pairwise
+from .arguments import one_of
+from .base import Seed, estimator
+from .discrete import Discrete
 
-_AUTO_STEPS = 2000
-_AUTO_RATE = 0.1
 _PAIR_BYTES = 100  # at a fit's peak, for each entry of the couplings
 
 
-class Ising(Pairwise, BinaryEstimator):
+@estimator
+class Ising(Discrete):
     """A pairwise model of binary data, fitted without its partition function.
 
     ``log p(x) = fields_ @ x + sum_{i<j} couplings_[i, j] x[i] x[j] - log Z``
@@ -42,9 +37,10 @@ class Ising(Pairwise, BinaryEstimator):
 
     Parameters
     ----------
-    method : str, default="pseudolikelihood"
-        The fitting principle: that, ``"ratio_matching"``, ``"cd"``, ``"sml"``, ``"nce"`` or
-        ``"self_contrastive"``.
+    method : str, default="auto"
+        The fitting principle: ``"pseudolikelihood"``, ``"ratio_matching"``, ``"cd"``, ``"sml"``,
+        ``"nce"`` or ``"self_contrastive"``. ``"auto"`` is the first, and then SML from there if the
+        model's draws miss the data's rates or pair rates.
     l2 : float, default=1.0
         The ridge penalty.
     l1 : float, default=0.0
@@ -66,14 +62,21 @@ class Ising(Pairwise, BinaryEstimator):
         L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
         to unit curvature. Below 1e-5, the arithmetic is float64.
     n_iter : int or "auto", default="auto"
-        Epochs of mini-batches. ``"auto"`` is enough for 2,000 steps, and at least 5.
+        Epochs, with a step for each mini-batch. ``"auto"`` is enough for 2,000 steps, and at least
+        5. For SML it is 20 epochs of 100 steps, or 4 after pseudolikelihood.
     batch_size : int, default=128
-        Rows in a mini-batch, and the number of chains.
+        Rows in a mini-batch. SML's steps use the rates of all the rows.
     learning_rate : float or "auto", default="auto"
         About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
-        ``"auto"`` is 0.1 over the square root of the mean number of neighbours.
+        ``"auto"`` is about 0.1 over the square root of the mean number of neighbours.
     n_gibbs_steps : int, default=1
         Sweeps between the updates of CD, SML and self-contrastive estimation.
+    n_chains : int or "auto", default="auto"
+        SML's persistent chains. ``"auto"`` is 512 while they mix, and then 256.
+    n_temperatures : int or "auto", default="auto"
+        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the data's rates, unless ``n_chains`` is
+        ``batch_size`` and this is 1, which is the classic algorithm on mini-batches.
     n_negatives : int, default=10
         Draws of noise for each row, in NCE and self-contrastive estimation.
     noise : object, optional
@@ -86,9 +89,9 @@ class Ising(Pairwise, BinaryEstimator):
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
-        Seeds mini-batches, noise and chains.
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
+        Seeds mini-batches, noise and chains. With ``method="auto"``, a fit repeats without it.
     verbose : int, default=0
         Whether to show a progress bar.
 
@@ -111,8 +114,8 @@ class Ising(Pairwise, BinaryEstimator):
         that draw chains or noise.
     n_iter_ : int
         The iterations or epochs run.
-    solver_ : str
-        The solver that ran.
+    method_, solver_ : str
+        The method and the solver that finished the fit.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -127,57 +130,36 @@ class Ising(Pairwise, BinaryEstimator):
     (('no', 'yes'), 2.77)
     """
 
-    _rules: ClassVar[dict[str, Rule]] = RULES | {
-        "l1": NON_NEGATIVE,
-        "l2": NON_NEGATIVE,
-        "learning_rate": POSITIVE.or_else("auto"),
-        "n_iter": whole(0).or_else("auto"),
-    }
+    _: KW_ONLY
+    method: str = "auto"
+    l2: float = 1.0
+    l1: float = 0.0
+    graph: Any = None
+    levels: tuple[Any, Any] | None = None
+    binarize: float | None = None
+    solver: str = "auto"
+    max_iter: int = 1000
+    tol: float = 3e-4
+    n_iter: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float | str = "auto"
+    n_gibbs_steps: int = 1
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
+    n_negatives: int = 10
+    noise: Any = None
+    blocks: Any = None
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
 
-    def __init__(
-        self,
-        *,
-        method: str = "pseudolikelihood",
-        l2: float = 1.0,
-        l1: float = 0.0,
-        graph: Any = None,
-        levels: tuple[Any, Any] | None = None,
-        binarize: float | None = None,
-        solver: str = "auto",
-        max_iter: int = 1000,
-        tol: float = 3e-4,
-        n_iter: int | str = "auto",
-        batch_size: int = 128,
-        learning_rate: float | str = "auto",
-        n_gibbs_steps: int = 1,
-        n_negatives: int = 10,
-        noise: Any = None,
-        blocks: Any = None,
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.method = method
-        self.l2 = l2
-        self.l1 = l1
-        self.graph = graph
-        self.levels = levels
-        self.binarize = binarize
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter = n_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.n_gibbs_steps = n_gibbs_steps
-        self.n_negatives = n_negatives
-        self.noise = noise
-        self.blocks = blocks
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
+    levels_: Levels = field(init=False)
+    coding_: str = field(init=False)
+    edge_list = pairwise.edge_list
+    _distribution = pairwise.distribution
+    _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS | Part.BITS
+    _has_auto = True
 
     @classmethod
     def from_parameters(
@@ -200,15 +182,17 @@ class Ising(Pairwise, BinaryEstimator):
         model = cls(**arguments)
         one_of("binary", "spin").or_else(None).check("coding", coding)
         model._check_arguments()
-        model._set_levels(
-            model._given_levels() or (coding_of.SPINS if coding == "spin" else (0, 1))
-        )
+        usual = SPINS if coding == "spin" else (0, 1)
+        pairwise.set_levels(model, pairwise.given_levels(model) or usual)
         if coding not in (None, model.coding_):
             raise ArgumentError(
                 f"coding={coding!r} does not suit levels={model.levels_}: parameters are in spin "
                 "coding exactly when the levels are -1 and 1."
             )
-        couplings, fields = read_ising(couplings, fields)
+        names = own_labels(column_names(couplings), row_labels(couplings), row_labels(fields))
+        model._name_columns(names)
+        couplings = square_by_label(couplings, names, "couplings")
+        couplings, fields = read_ising(couplings, model._one_row(fields, "fields"))
         model.couplings_, model.fields_ = couplings.astype(np.float64), fields.astype(np.float64)
         model.n_features_in_ = len(fields)
         return model
@@ -225,36 +209,19 @@ class Ising(Pairwise, BinaryEstimator):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
-        with self._fitting(afresh=True) as engine:
-            table = self._table(X, width=None)
-            graph, subsets = self._read_graph(table), self._subsets(table)
-            given = self._learn_levels(table, coding_of.category_orders(X))
-            given = replace(given, weights=read_weights(sample_weight, len(given)))
-            full_batch = self._allows_lbfgs(given)
-            rows = given.merged() if full_batch else given
-            self._rates = means = rows.means()
-            varying = (means > 0) & (means < 1)
-            # Half a count is added to each side, in a form that holds for any total.
-            fields = np.where(means > 0, 1, -1) * np.log1p(2 * rows.total_weight)
-            couplings = np.zeros(len(graph.edges))
-            self._record("lbfgs" if full_batch else "minibatch", [0.0])
-            if not varying.all():
-                rows = replace(rows, columns=np.flatnonzero(varying))
-                feedback.warn_constant(table, np.flatnonzero(~varying))
-            if varying.any():
-                objective = self._objective(table, given, means, subsets, engine)
-                family = IsingFamily(graph.within(varying, engine.device), means[varying])
-                solved = varying[graph.edges].all(axis=1)
-                joint = family.joint_rates(partial(PSEUDOLIKELIHOOD.mean, rows=rows, engine=engine))
-                feedback.check_copies(table, graph.edges[solved], means, engine.device.get(joint))
-                point = self._solve(objective, family, joint, rows, engine)
-                couplings[solved], fields[varying] = map(
-                    engine.device.get, family.parameters(point)
-                )
+        with self._fitting() as engine:
+            job, table = self._job(engine), self._table(X, width=None)
+            graph = self._read_graph(table)
+            rows = pairwise.learn_levels(self, X, table, sample_weight, self.l2 + self.l1)
+            fit = solve(ising_problem(table, rows, self.levels_, graph, self.l2, self.l1, job), job)
+            couplings, fields, self._rates, self._centres = fit.parameters
             self._set_parameters(graph, couplings, fields)
-            if self.method == "nce":
-                apart = np.logaddexp(0, fields[~varying]).sum() - self._energy_at_zero()
-                self.nce_log_partition_ = getattr(self, "nce_log_partition_", 0.0) + float(apart)
+            self._record(fit)
+            self._note_doubt(job)
+            if job.method == "nce":  # which saw neither the constant columns nor the spins
+                constant = np.logaddexp(0, fields[np.isin(self._rates, (0, 1))]).sum()
+                apart = float(constant - self._distribution(engine).offset)
+                self.nce_log_partition_ = (fit.log_partition or 0.0) + apart
         return self
 
     def _read_graph(self, table: Table) -> Graph:
@@ -264,25 +231,6 @@ class Ising(Pairwise, BinaryEstimator):
             self._require_memory(_PAIR_BYTES * width**2, f"{width:,} columns", advice)
             return CompleteGraph(width)
         return Graph(width, read_graph(self.graph, width, table.names))
-
-    def _solve(
-        self, objective: Objective, family: IsingFamily, joint: Array, rows: Rows, engine: Threads
-    ) -> Array:
-        penalty = Penalty(self.l2 / rows.total_weight, self.l1 / rows.total_weight)
-        if self.solver_ == "lbfgs" and isinstance(objective, RowLoss | NoiseContrast):
-            family.precondition(joint, penalty.l2, objective.power)
-            return self._run_lbfgs(objective, family, family.start(), rows, penalty, engine)
-        size = min(int(self.batch_size), rows.n_counted)
-        steps = AdaptiveSteps(family, objective, family.start(), penalty, size, engine)
-        epochs = max(5, -(-_AUTO_STEPS * size // rows.n_counted))
-        rate = _AUTO_RATE / max(1, 2 * len(joint) / rows.width) ** 0.5
-        schedule = Schedule(
-            rate=rate if isinstance(self.learning_rate, str) else self.learning_rate,
-            n_epochs=epochs if isinstance(self.n_iter, str) else self.n_iter,
-            falling=True,
-        )
-        self._record("minibatch", self._run_epochs(objective, steps, rows, schedule, engine))
-        return steps.point
 
     def _set_parameters(self, graph: Graph, couplings: Array, fields: Array) -> None:
         if self.coding_ == "spin":  # substitute x = (s + 1) / 2

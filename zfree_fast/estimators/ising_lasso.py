@@ -1,31 +1,32 @@
 """The `IsingLasso` estimator."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
-from ..data.levels import category_orders
-from ..data.rows import Rows, slices
-from ..data.shards import refuse_dask
-from ..data.tables import Table, read_weights
+from ..data.levels import Levels
+from ..data.tables import Table
+from ..engines.rows import Rows
+from ..engines.shards import refuse_dask
 from ..engines.threads import Threads
-from ..kernels.layout import Array
+from ..fitting import feedback
+from ..fitting.ising_lasso import check_paths, check_regressions, refitted_fields
+from ..inference.networks import Bootstrap, as_row, column_labels, summarise
+from ..messages import warn
 from ..solvers.nodewise import Regressions, regress
-from . import feedback
-from .arguments import COMMON, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
-from .base import generator
-from .edge_intervals import Bootstrap, as_row, summarise
-from .pairwise import Pairwise, column_labels
+from . import pairwise
+from .arguments import NON_NEGATIVE, PROPORTION, one_of, whole
+from .base import Seed, estimator, generator
+from .discrete import Discrete
 
-_LEVEL = Rule(lambda value: POSITIVE.passes(value) and value < 1, "a number between 0 and 1")
 _MOST_DRAWS = 2**53  # in a resample, so that float64 holds the counts
 
 
-class IsingLasso(Pairwise):
+@estimator
+class IsingLasso(Discrete):
     """A sparse Ising network, by a lasso regression for each column with EBIC (eLasso).
 
     Each column is regressed on the others in 0/1 coding, minimising
@@ -46,9 +47,9 @@ class IsingLasso(Pairwise):
     binarize : float, optional
         A threshold for numeric data: greater values are on.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
-        Seeds resamples and chains. The fit itself draws nothing.
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
+        Seeds resamples and chains. A fit repeats without it, and the couplings never depend on it.
     verbose : int, default=0
         Whether `fit` and `bootstrap` show a progress bar.
 
@@ -57,8 +58,11 @@ class IsingLasso(Pairwise):
     couplings_ : ndarray of shape (n_features, n_features)
         Symmetric with a zero diagonal.
     fields_ : ndarray of shape (n_features,)
-        The regressions' intercepts. A column with at most one minority answer is left out: it has
-        no couplings, and the field of its rate with half a count added to each side.
+        Those of greatest likelihood for these couplings, which give draws the data's rates. A
+        column with at most one minority answer is left out: it has no couplings, and the field of
+        its rate with half a count added to each side.
+    thresholds_ : ndarray of shape (n_features,)
+        The regressions' intercepts, which are IsingFit's thresholds.
     nodewise_couplings_ : ndarray of shape (n_features, n_features)
         Row i holds the slopes of column i's regression, on the scale of ``couplings_``.
     lambdas_ : ndarray of shape (n_features,)
@@ -83,31 +87,21 @@ class IsingLasso(Pairwise):
     [(0, 1)]
     """
 
-    device = "cpu"
-    _rules: ClassVar[dict[str, Rule]] = {
-        "gamma": NON_NEGATIVE,
-        "rule": one_of("and", "or"),
-        **{name: COMMON[name] for name in ("binarize", "n_threads", "verbose")},
-    }
+    _: KW_ONLY
+    gamma: float = 0.25
+    rule: str = "and"
+    levels: tuple[Any, Any] | None = None
+    binarize: float | None = None
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
 
-    def __init__(
-        self,
-        *,
-        gamma: float = 0.25,
-        rule: str = "and",
-        levels: tuple[Any, Any] | None = None,
-        binarize: float | None = None,
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.gamma = gamma
-        self.rule = rule
-        self.levels = levels
-        self.binarize = binarize
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
+    device = "cpu"
+    levels_: Levels = field(init=False)
+    coding_: str = field(init=False)
+    edge_list = pairwise.edge_list
+    _distribution = pairwise.distribution
+    _rules: ClassVar = {"gamma": NON_NEGATIVE, "rule": one_of("and", "or")}
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Choose the edges, and fit their couplings and the fields.
@@ -121,8 +115,18 @@ class IsingLasso(Pairwise):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts. Their sum is the n of EBIC.
         """
-        with self._fitting(afresh=True) as engine:
-            self._fit(*self._read(X, sample_weight), engine)
+        with self._fitting() as engine:
+            table, rows = self._read(X, sample_weight)
+            fits = self._regress(table, rows, engine)
+            couplings = fits.couplings(self.rule)
+            fields, self._centres = refitted_fields(fits, couplings, rows, engine, self._repeatable)
+            self.couplings_, self.lambdas_ = couplings / self._scale, fits.penalties
+            self.nodewise_couplings_ = fits.slopes / self._scale
+            self.n_iter_, self._rates = fits.n_points, fits.rates
+            self.thresholds_, self.fields_ = (
+                each / 2 + self.couplings_.sum(axis=1) if self.coding_ == "spin" else each
+                for each in (fits.intercepts, fields)  # for spins, substitute x = (s + 1) / 2
+            )
         return self
 
     def bootstrap(
@@ -163,10 +167,10 @@ class IsingLasso(Pairwise):
             edges in them, and they still count.
         """
         whole(1).check("n_resamples", n_resamples)
-        _LEVEL.check("confidence_level", confidence_level)
+        PROPORTION.check("confidence_level", confidence_level)
         rng = generator(self.random_state if random_state is None else random_state)
         model = clone(self)
-        with model._fitting(afresh=True) as engine:
+        with model._fitting() as engine:
             table, rows = model._read(X, sample_weight)
             chances = rows.shares(slice(0, len(rows)), 1.0) / rows.total_weight
             if not 1 <= (size := round(rows.total_weight)) <= _MOST_DRAWS:
@@ -174,23 +178,25 @@ class IsingLasso(Pairwise):
                     f"sample_weight adds up to {rows.total_weight:g}, which cannot be the number "
                     "of rows in a resample. Scale the weights to add up to the sample's size."
                 )
-            rare, resamples, lost = model._fit(table, rows, engine).rare, [], []
+            original, resamples, lost = model._regress(table, rows, engine), [], []
             with feedback.progress(self.verbose, "bootstrap", n_resamples, "resample") as report:
                 for _ in range(n_resamples):
                     counts = rng.multinomial(size, chances).astype(np.float64)
                     fits = regress(replace(rows, weights=counts), self.gamma, engine)
-                    _check_settled(table, fits)
+                    check_paths(table, fits)
                     resamples.append(as_row(fits.couplings(self.rule) / model._scale))
-                    lost.append(fits.rare & ~rare)
+                    lost.append(fits.rare & ~original.rare)
                     report(fits.loss)
         if n_degenerate := int(np.any(lost, axis=1).sum()):
-            feedback.warn(
+            columns = table.listing(np.flatnonzero(np.any(lost, axis=0)))
+            warn(
                 f"In {n_degenerate} of the {n_resamples} resamples, some columns had at most one "
-                f"minority answer: {_names(table, np.any(lost, axis=0))}. They have no edges in "
+                f"minority answer: {columns}. They have no edges in "
                 "those resamples, which lowers their inclusion rates."
             )
         names = column_labels(model, None, rows.width)
-        return summarise(model.couplings_, resamples, confidence_level, names, n_degenerate)
+        couplings = original.couplings(self.rule) / model._scale
+        return summarise(couplings, resamples, confidence_level, names, n_degenerate)
 
     @property
     def _scale(self) -> int:
@@ -202,48 +208,10 @@ class IsingLasso(Pairwise):
         table = self._table(X, width=None)
         width = self.n_features_in_
         self._require_memory(48 * width**2, f"{width:,} columns", "Use fewer columns.")
-        rows = self._learn_levels(table, category_orders(X))
-        return table, replace(rows, weights=read_weights(sample_weight, len(rows))).merged()
+        return table, pairwise.learn_levels(self, X, table, sample_weight, np.inf).merged()
 
-    def _fit(self, table: Table, rows: Rows, engine: Threads) -> Regressions:
+    def _regress(self, table: Table, rows: Rows, engine: Threads) -> Regressions:
         with feedback.progress(self.verbose, type(self).__name__, rows.width, "column") as report:
             fits = regress(rows, self.gamma, engine, report)
-        if fits.rare.any():
-            feedback.warn(
-                "Some columns of X are constant, or have only one minority answer (a "
-                f"sample_weight of 1 is one answer): {_names(table, fits.rare)}. They get no "
-                "edges, and a field from their rate with half a count added to each side. Drop "
-                "them to silence this warning."
-            )
-        _check_copies(table, rows, fits)
-        _check_settled(table, fits)
-        self.couplings_, self.fields_ = fits.couplings(self.rule) / self._scale, fits.intercepts
-        if self.coding_ == "spin":  # substitute x = (s + 1) / 2
-            self.fields_ = self.fields_ / 2 + self.couplings_.sum(axis=1)
-        self.nodewise_couplings_, self.lambdas_ = fits.slopes / self._scale, fits.penalties
-        self.n_iter_, self._rates = fits.n_points, fits.rates
+        check_regressions(table, rows, fits)
         return fits
-
-
-def _names(table: Table, marked: Array) -> str:
-    return table.listing(np.flatnonzero(marked))
-
-
-def _check_copies(table: Table, rows: Rows, fits: Regressions) -> None:
-    """Warn of copies. A column that has one gives it the steepest slope."""
-    linked = np.flatnonzero(fits.slopes.any(axis=1))
-    pairs = np.column_stack([linked, np.abs(fits.slopes[linked]).argmax(axis=1)])
-    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    joint = np.zeros(len(pairs))
-    for index in slices(len(rows), 1024):
-        joint += rows.shares(index, 1.0) @ rows.take(index)[:, pairs].all(axis=2)
-    feedback.check_copies(table, pairs, fits.rates, joint / rows.total_weight)
-
-
-def _check_settled(table: Table, fits: Regressions) -> None:
-    if fits.unsettled.any():
-        feedback.warn(
-            f"The regressions of some columns did not converge: {_names(table, fits.unsettled)}. "
-            "Their edges may be wrong. Narrow the range of sample_weight, or drop these columns.",
-            ConvergenceWarning,
-        )

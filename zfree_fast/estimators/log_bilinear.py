@@ -1,6 +1,7 @@
 """The `LogBilinear` estimator."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,23 +11,25 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.ids import Ids, canonical, read_contexts, read_items
-from ..data.memory import require_result
-from ..data.parameters import read_embeddings
-from ..data.tables import read_weights
-from ..engines.threads import cut
-from ..kernels import devices
-from ..kernels.bilinear import ALL, OWN, SHARED, Pairs
+from ..data.frames import row_labels
+from ..data.ids import Ids, read_contexts, read_items
+from ..data.labels import by_label, own_labels, require_same_rows
+from ..data.parameters import read_shaped
+from ..data.weights import read_counts, read_weights
+from ..engines.blocking import cut
+from ..engines.memory import require_result
+from ..fitting import feedback
 from ..kernels.layout import Array
-from ..kernels.nce_links import Contrast
-from ..kernels.simd import LANES, PANEL
+from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.nce.bilinear import ALL, OWN, SHARED, Pairs
+from ..kernels.nce.links import NceOptions
+from ..kernels.placement import named
 from ..models.bilinear import Bilinear, Embeddings
 from ..noise import AliasSampler
-from ..solvers.adagrad import AdagradSteps, Noise
+from ..solvers.adagrad import AdagradSteps, Negatives
 from ..solvers.early_stopping import Stopping, descend
-from . import feedback
-from .arguments import COMMON, FLAG, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
-from .base import Estimator
+from .arguments import FLAG, NON_NEGATIVE, POSITIVE, PROPORTION, Rule, one_of, whole
+from .base import Estimator, Seed, estimator
 
 _AUTO_EPOCHS, _AUTO_STEPS = 20, 2000
 _START_LENGTH = 0.2  # of an embedding
@@ -39,6 +42,7 @@ class TopItems(NamedTuple):
     probabilities: Array
 
 
+@estimator
 class LogBilinear(ClassifierMixin, Estimator):
     """A model of an item given context ids, for vocabularies too large for a softmax.
 
@@ -60,13 +64,14 @@ class LogBilinear(ClassifierMixin, Estimator):
         Whether groups of up to 128 rows share their draws, which is several times faster.
     noise : {"unigram", "uniform"}, array-like or AliasSampler, default="unigram"
         The negatives' distribution. An array has a weight for each item, in the order of
-        ``classes`` if that is given, and otherwise of ``classes_``.
+        ``classes`` if that is given, and otherwise of ``classes_``. A Series goes by its labels.
     noise_power : float, default=0.75
         ``"unigram"`` is in proportion to each item's count, plus a half, to this power.
     classes : array-like, optional
         Every item, so that one that is absent from the training rows can still be scored.
     padding : int, str or None, default=-1
-        A context id that stands for nothing, as missing values and unseen ids also do.
+        A context id that stands for nothing, as missing values and unseen ids also do. Among
+        words, the text "-1" is one more word.
     l2 : float, default=2.0
         The ridge penalty on both tables of embeddings.
     n_iter : int or "auto", default="auto"
@@ -85,8 +90,8 @@ class LogBilinear(ClassifierMixin, Estimator):
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
         Seeds the fit.
     verbose : int, default=0
         Whether to show a progress bar.
@@ -96,7 +101,7 @@ class LogBilinear(ClassifierMixin, Estimator):
     classes_ : ndarray of shape (n_items,)
         The items, sorted.
     contexts_ : ndarray of shape (n_contexts,)
-        The context ids, sorted. All columns share them.
+        The context ids as they were given, sorted. All columns share them.
     item_embeddings_ : ndarray of shape (n_items, n_components)
         In the order of ``classes_``. All parameters are float32.
     intercept_ : ndarray of shape (n_items,)
@@ -127,18 +132,34 @@ class LogBilinear(ClassifierMixin, Estimator):
     ['cat', 'mat']
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {
+    n_components: int = 64
+    _: KW_ONLY
+    method: str = "ranking_nce"
+    n_negatives: int = 256
+    shared_negatives: bool = True
+    noise: Any = "unigram"
+    noise_power: float = 0.75
+    classes: ArrayLike | None = None
+    padding: int | str | None = -1
+    l2: float = 2.0
+    n_iter: int | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate: float = 1.0
+    early_stopping: bool = True
+    validation_fraction: float = 0.05
+    n_iter_no_change: int = 2
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    _rules: ClassVar = {
         "batch_size": whole(1).or_else("auto"),
-        "device": COMMON["device"],
         "early_stopping": FLAG,
-        "l2": NON_NEGATIVE,
         "learning_rate": POSITIVE,
         "method": one_of("ranking_nce", "nce", "softmax"),
-        "n_components": whole(1),
         "n_iter": whole(1).or_else("auto"),
         "n_iter_no_change": whole(1),
-        "n_negatives": whole(1),
-        "n_threads": COMMON["n_threads"],
         "noise": Rule(
             lambda value: one_of("unigram", "uniform").passes(value) or _is_distribution(value),
             "'unigram', 'uniform', a weight for each item, or an AliasSampler",
@@ -148,59 +169,13 @@ class LogBilinear(ClassifierMixin, Estimator):
             lambda value: isinstance(value, int | np.integer | str | None), "an id or None"
         ),
         "shared_negatives": FLAG,
-        "validation_fraction": Rule(
-            lambda value: POSITIVE.passes(value) and value < 1, "a number between 0 and 1"
-        ),
-        "verbose": COMMON["verbose"],
+        "validation_fraction": PROPORTION,
     }
-
-    def __init__(
-        self,
-        n_components: int = 64,
-        *,
-        method: str = "ranking_nce",
-        n_negatives: int = 256,
-        shared_negatives: bool = True,
-        noise: Any = "unigram",
-        noise_power: float = 0.75,
-        classes: ArrayLike | None = None,
-        padding: int | str | None = -1,
-        l2: float = 2.0,
-        n_iter: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float = 1.0,
-        early_stopping: bool = True,
-        validation_fraction: float = 0.05,
-        n_iter_no_change: int = 2,
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.method = method
-        self.n_negatives = n_negatives
-        self.shared_negatives = shared_negatives
-        self.noise = noise
-        self.noise_power = noise_power
-        self.classes = classes
-        self.padding = padding
-        self.l2 = l2
-        self.n_iter = n_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         inputs = tags.input_tags
-        inputs.categorical = inputs.string = inputs.allow_nan = inputs.one_d_array = True
+        inputs.categorical = inputs.string = inputs.allow_nan = True
         return tags
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -215,7 +190,7 @@ class LogBilinear(ClassifierMixin, Estimator):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting(afresh=True) as engine:
+        with self._fitting() as engine:
             pairs, weights = self._learn_ids(X, y, sample_weight)
             size, n_epochs = self._schedule(len(weights))
             self._require_room(size)
@@ -280,7 +255,8 @@ class LogBilinear(ClassifierMixin, Estimator):
         """Return the mean of log p(y | x), weighted by ``sample_weight``. Higher is better."""
         model, contexts = self._fitted(X)
         targets, log_p = self._targets(read_items(y, "y", len(contexts))), np.empty(len(contexts))
-        weights = read_weights(sample_weight, len(contexts))
+        weights = read_weights(sample_weight, len(contexts), X)
+        require_same_rows(X, y, "y")
 
         def part(block: Array, at: slice) -> None:
             log_p[at] = model.log_p(block, targets[at])
@@ -294,17 +270,15 @@ class LogBilinear(ClassifierMixin, Estimator):
 
     def _learn_ids(self, X: Any, y: Any, sample_weight: Any) -> tuple[Pairs, Array]:
         """Fix both vocabularies, and return the rows of positive weight."""
-        contexts = read_contexts(X)
+        contexts = read_contexts(X, self.padding)
         n_rows, width = contexts.codes.shape
         self._check_columns(X, width, expected=None)
-        items, weights = read_items(y, "y", n_rows), read_weights(sample_weight, n_rows)
+        require_same_rows(X, y, "y")
+        items, weights = read_items(y, "y", n_rows), read_counts(sample_weight, n_rows, X, np.inf)
         weights = np.ones(n_rows) if weights is None else weights
-        self.classes_ = (items if self.classes is None else self._given_classes()).labels()
+        self.classes_ = (items if self.classes is None else self._given_classes()).vocabulary()
         targets, counted = self._targets(items), weights > 0
-        used = np.zeros(len(contexts.distinct) + 1, bool)  # the last is for missing ids
-        used[contexts.codes[counted]] = True
-        known = contexts.distinct[used[:-1]]
-        self.contexts_ = known[known != np.array(canonical(self.padding), object)]
+        self.contexts_ = contexts.vocabulary(counted, self.padding)
         places = contexts.places_in(self.contexts_)[counted]
         rows = np.where(places < 0, places, places + len(self.classes_))
         return Pairs(np.ascontiguousarray(rows), targets[counted]), weights[counted]
@@ -337,6 +311,8 @@ class LogBilinear(ClassifierMixin, Estimator):
     def _sampler(self, smoothed: Array) -> AliasSampler:
         if isinstance(self.noise, str):
             return AliasSampler.unigram(smoothed, self.noise_power * (self.noise == "unigram"))
+        if own_labels(row_labels(self.noise)):  # such as y.value_counts()
+            return AliasSampler(by_label(self.noise, self.classes_.tolist(), "noise", "the items"))
         given = self.noise if isinstance(self.noise, AliasSampler) else AliasSampler(self.noise)
         if len(given) != len(smoothed):
             raise ValueError(
@@ -347,19 +323,19 @@ class LogBilinear(ClassifierMixin, Estimator):
             return given
         return AliasSampler(np.exp(given.log_q)[self._targets(self._given_classes()).argsort()])
 
-    def _noise(self, counts: Array, smoothed: Array) -> Noise:
+    def _noise(self, counts: Array, smoothed: Array) -> Negatives:
         if self.method == "softmax":  # ranking against every other item, with no correction
-            contrast = Contrast(ranking=True, mask_hits=True, n_negatives=len(counts))
-            return Noise(contrast, ALL, np.empty(0, np.int64), np.zeros(len(counts)))
+            options = NceOptions(ranking=True, mask_hits=True, n_negatives=len(counts))
+            return Negatives(options, ALL, np.empty(0, np.int64), np.zeros(len(counts)))
         sampler = self._sampler(smoothed)
         if len(barred := self.classes_[(counts > 0) & (sampler.log_q == -np.inf)].tolist()):
             raise ValueError(
                 f"noise gives q = 0 to the item {barred[0]!r}, which occurs in y. Give every item "
                 "that occurs a positive weight."
             )
-        contrast = Contrast(self.method == "ranking_nce", False, int(self.n_negatives))
-        return Noise(
-            contrast, SHARED if self.shared_negatives else OWN, sampler._table, sampler.log_q
+        options = NceOptions(self.method == "ranking_nce", False, int(self.n_negatives))
+        return Negatives(
+            options, SHARED if self.shared_negatives else OWN, sampler._table, sampler.log_q
         )
 
     def _schedule(self, n_rows: int) -> tuple[int, int]:
@@ -380,12 +356,17 @@ class LogBilinear(ClassifierMixin, Estimator):
     def _fitted(self, X: Any) -> tuple[Bilinear, Array]:
         check_is_fitted(self)
         self._check_arguments()
-        arrays = self.item_embeddings_, self.intercept_, self.context_embeddings_
-        sizes = len(self.classes_), len(self.contexts_), self.n_features_in_
-        parameters = Embeddings(*read_embeddings((*arrays, self.position_weights_), *sizes))
-        contexts = read_contexts(X)
+        arrays = read_shaped(
+            {"v": len(self.classes_), "c": len(self.contexts_), "d": self.n_features_in_},
+            item_embeddings_=(self.item_embeddings_, "vm"),
+            intercept_=(self.intercept_, "v"),
+            context_embeddings_=(self.context_embeddings_, "cm"),
+            position_weights_=(self.position_weights_, "dm"),
+        )
+        parameters = Embeddings(*arrays)
+        contexts = read_contexts(X, self.padding)
         self._check_columns(X, contexts.codes.shape[1], self.n_features_in_)
-        return Bilinear(parameters, devices.named(self.device)), contexts.places_in(self.contexts_)
+        return Bilinear(parameters, named(self.device)), contexts.places_in(self.contexts_)
 
     def _in_blocks(
         self, model: Bilinear, contexts: Array, function: Callable[[Array, slice], None]

@@ -1,34 +1,39 @@
 """The `Potts` estimator."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from ..alignments import Alignment
-from ..data import categories as coding
 from ..data import sequences
-from ..data.memory import require_memory
+from ..data.categories import check_categories, doubts, find_categories
+from ..data.codings import CategoryCoding
 from ..data.parameters import read_potts
-from ..data.rows import Rows
-from ..data.shards import refuse_dask
-from ..data.tables import read_weights
+from ..data.reweighting import identity_weights
+from ..data.tables import Table
+from ..data.weights import read_counts
+from ..engines.rows import Rows
+from ..engines.shards import refuse_dask
 from ..engines.threads import Threads
+from ..fitting.methods import Part
+from ..fitting.potts import CodedData, potts_problem, require_potts_room
+from ..fitting.solve import solve
+from ..inference.contacts import corrected_norms
+from ..inference.distribution import Distribution
 from ..kernels.layout import Array
-from ..models.potts import Sites
-from ..models.potts_family import PottsFamily, point_size
-from ..objectives.sites import SiteConditionals, identity_weights, most_indexed
-from ..solvers.full_batch import Penalty, arithmetics
-from ..solvers.lbfgs import working_bytes
-from . import feedback
-from .arguments import COMMON, NON_NEGATIVE, POSITIVE, ArgumentError, Rule, one_of
-from .categorical import CategoricalModel
-from .iterative import Iterative
+from ..messages import ArgumentError, warn
+from ..models.potts import Sites, from_tensors
+from ..models.states import Categories
+from .arguments import NON_NEGATIVE, POSITIVE, Rule
+from .base import Seed, estimator
+from .discrete import Discrete
 
 _L2_PER_NEIGHBOUR = 0.4
-_STREAMED = 8  # gradients in hand, when the rows are too many to index once
 _IDENTITY = 0.8
 _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
     lambda value: POSITIVE.passes(value) and value <= 1 and value is not True,
@@ -36,7 +41,8 @@ _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
 )
 
 
-class Potts(CategoricalModel, Iterative):
+@estimator
+class Potts(Discrete):
     """A pairwise model of categories or aligned sequences, fitted by pseudolikelihood.
 
     ``log p(x) = sum_i fields_[i, x[i]] + sum_{i<j} couplings_[i, j, x[i], x[j]] - log Z``
@@ -73,8 +79,8 @@ class Potts(CategoricalModel, Iterative):
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. Reweighting and chains always run on the CPU.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
         Seeds the chains. A fit draws no random numbers.
     verbose : int, default=0
         Whether to show a progress bar.
@@ -114,46 +120,39 @@ class Potts(CategoricalModel, Iterative):
     ('-ACGU', 2)
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        **{name: COMMON[name] for name in ("device", "max_iter", "n_threads", "tol", "verbose")},
+    _: KW_ONLY
+    method: str = "pseudolikelihood"
+    l2: float | None = None
+    l2_fields: float = 0.02
+    reweight: float | str | None = "auto"
+    alphabet: str | None = None
+    categories: Any = None
+    max_iter: int = 1000
+    tol: float = 3e-3
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    couplings_: Array = field(init=False)
+    fields_: Array = field(init=False)
+    alphabet_: str | None = field(init=False)
+    _parts = Part.CONDITIONALS
+    _chains_on_cpu = True
+    _rules: ClassVar = {
         "categories": Rule(
             lambda value: np.iterable(value) and not isinstance(value, str | dict | set),
             "a list of each column's states",
         ).or_else(None),
         "l2": NON_NEGATIVE.or_else(None),
         "l2_fields": NON_NEGATIVE,
-        "method": one_of("pseudolikelihood"),
         "reweight": _FRACTION.or_else("auto").or_else(None),
     }
 
-    def __init__(
-        self,
-        *,
-        method: str = "pseudolikelihood",
-        l2: float | None = None,
-        l2_fields: float = 0.02,
-        reweight: float | str | None = "auto",
-        alphabet: str | None = None,
-        categories: Any = None,
-        max_iter: int = 1000,
-        tol: float = 3e-3,
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.method = method
-        self.l2 = l2
-        self.l2_fields = l2_fields
-        self.reweight = reweight
-        self.alphabet = alphabet
-        self.categories = categories
-        self.max_iter = max_iter
-        self.tol = tol
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
 
     @classmethod
     def from_parameters(cls, couplings: ArrayLike, fields: ArrayLike, **arguments: Any) -> Self:
@@ -192,16 +191,18 @@ class Potts(CategoricalModel, Iterative):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts, before reweighting.
         """
-        with self._fitting(afresh=True) as engine:
-            self.__dict__.pop("_known", None)
-            texts = sequences.as_sequences(X)
-            rows = self._learn_table(X) if texts is None else self._learn_sequences(X, texts)
-            given, sites = read_weights(sample_weight, len(rows)), self._sites(engine.device)
-            self._require_room(sites, len(rows))
+        with self._fitting() as engine:
+            job, rows = self._job(engine), self._learn_states(X, self._table(X, width=None))
+            sites = Sites(self._sizes, engine.device)
+            l2 = _L2_PER_NEIGHBOUR * (len(sites) - 1) if self.l2 is None else self.l2
+            given = read_counts(sample_weight, len(rows), X, l2 + self.l2_fields)
+            require_potts_room(sites, len(rows), self.tol, is_table=self.alphabet_ is None)
             self.sequence_weights_ = weights = self._reweight(rows)
             rows = replace(rows, weights=weights if given is None else weights * given)
             self._rates = sites.rates(rows)
-            self.couplings_, self.fields_ = self._solve(sites, rows, engine)
+            fit = solve(potts_problem(CodedData(sites, rows, self._rates), l2, self.l2_fields), job)
+            self.couplings_, self.fields_ = fit.parameters
+            self.solver_, self.loss_curve_, self.n_iter_ = fit.solver, fit.losses, len(fit.losses)
         return self
 
     def contact_scores(self) -> Array:
@@ -215,22 +216,9 @@ class Potts(CategoricalModel, Iterative):
         ndarray of shape (L, L)
             Symmetric, with a zero diagonal. Pairs with high scores are likely to be in contact.
         """
-        couplings, n_sites = self._parameters()[0], len(self.categories_)
-        present, norms = self._present(), np.zeros((n_sites, n_sites))
-        counted = present & _is_residue(self.alphabet_)
-        means = present / present.sum(axis=1, keepdims=True)
-        for i in range(n_sites - 1):
-            later = slice(i + 1, None)
-            blocks = couplings[i, later]
-            blocks = blocks - np.einsum("jab,jb->ja", blocks, means[later])[:, :, None]
-            blocks -= np.einsum("jab,a->jb", blocks, means[i])[:, None, :]
-            norms[i, later] = np.einsum("jab,a,jb->j", blocks**2, counted[i], counted[later]) ** 0.5
-        norms += norms.T
-        if total := norms.sum():  # each mean is over the other L - 1 columns
-            sums = norms.sum(axis=0)
-            norms -= np.outer(sums, sums) * (n_sites / (n_sites - 1) / total)
-        np.fill_diagonal(norms, 0)
-        return norms
+        check_is_fitted(self)
+        couplings = self._parameters()[0]
+        return corrected_norms(couplings, self._present(), _is_residue(self.alphabet_))
 
     def mutation_effects(self, sequence: Any) -> Array:
         """Return the change in log-probability from each change of one column.
@@ -246,16 +234,59 @@ class Potts(CategoricalModel, Iterative):
             ``[i, a]`` is log p(the sequence with state a at i) - log p(the sequence), so a harmful
             mutation is negative. It is NaN past a column's last state.
         """
-        couplings, fields = self._parameters()
-        rows = self._rows(sequence if np.ndim(sequence) == 2 else [sequence], needs_names=False)
+        check_is_fitted(self)
+        couplings, fields, _ = self._parameters()
+        X = sequence if np.ndim(sequence) == 2 else [self._one_row(sequence, "sequence")]
+        rows = self._coding.encode(self._table(X, len(fields), needs_names=False))
         if len(rows) != 1:
             raise ValueError(f"sequence must be one row, not {len(rows)}.")
         codes, columns = rows.table[0], np.arange(len(fields))
         logits = fields + couplings[columns, :, codes].sum(axis=0)
         return np.where(self._present(), logits - logits[columns, codes, None], np.nan)
 
+    @property
+    def _sizes(self) -> Array:
+        return np.array([len(states) for states in self.categories_])
+
+    @property
+    def _coding(self) -> CategoryCoding:
+        return CategoryCoding(self.categories_, self.alphabet_)
+
+    def _distribution(self, engine: Threads) -> Distribution:
+        (couplings, fields), sizes = read_potts(self.couplings_, self.fields_), self._sizes
+        lettered = self.alphabet_ is None or set(sizes) == {len(self.alphabet_)}
+        if fields.shape != (len(sizes), max(sizes)) or not min(sizes) or not lettered:
+            raise ValueError(
+                f"fields has shape {fields.shape}, but the categories or the alphabet are for "
+                f"{len(sizes)} columns with up to {max(sizes)} states."
+            )
+        return Distribution(
+            build=partial(from_tensors, sizes, couplings, fields),
+            parameters=(couplings, fields, sizes),
+            states=Categories(sizes),
+            coding=self._coding,
+            engine=engine,
+            rates=getattr(self, "_rates", ()),
+            quick_gibbs=True,
+        )
+
+    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
+        """Read sequences too, as a table of their letters."""
+        if (texts := sequences.as_sequences(X)) is None:
+            return super()._table(X, width, needs_names)
+        if width is None and self.categories is not None:
+            raise ArgumentError("categories is for tables. Name the letters with alphabet.")
+        if width is not None and self.alphabet_ is None:
+            raise ValueError(
+                "X is a list of strings, but the model is of a table. Pass a row of values for "
+                "each, or set alphabet= and fit sequences."
+            )
+        points = sequences.letters(texts)
+        self._check_columns(points, points.shape[1], width, check_names=width is None)
+        return Table(points, None, of_letters=True)
+
     def _present(self) -> Array:
-        sizes = self._sites().sizes
+        sizes = self._sizes
         return np.arange(sizes.max()) < sizes[:, None]
 
     def _set_states(self, states: list[Array] | str) -> None:
@@ -272,44 +303,23 @@ class Potts(CategoricalModel, Iterative):
         if self.alphabet is not None:
             self._set_states(sequences.check_alphabet(self.alphabet))
         elif self.categories is not None:
-            self._set_states(coding.check_categories(self.categories, self.n_features_in_))
+            self._set_states(
+                check_categories(self._one_row(self.categories, "categories"), self.n_features_in_)
+            )
         return self.alphabet is not None or self.categories is not None
 
-    def _learn_table(self, X: Any) -> Rows:
-        table = self._table(X, width=None)
-        if not self._take_given_states():
-            self._set_states(coding.find_categories(X, table))
-            for doubt in coding.doubts(table, self.categories_):
-                feedback.warn(doubt)
-        return coding.encode_complete(table, self._states_in(table))
-
-    def _learn_sequences(self, X: Any, texts: list[str]) -> Rows:
-        if self.categories is not None:
-            raise ArgumentError("categories is for tables. Name the letters with alphabet.")
-        points, read = sequences.letters(texts), isinstance(X, Alignment)
-        self._check_columns(points, points.shape[1], None)
-        if not self._take_given_states():
-            self._set_states(X.alphabet if read else sequences.recognise(points))
-        if read:
+    def _learn_states(self, X: Any, table: Table) -> Rows:
+        """Record the states of ``X``, which was read as ``table``, and return its codes."""
+        given, is_read = self._take_given_states(), isinstance(X, Alignment)
+        if not given and table.of_letters:
+            self._set_states(X.alphabet if is_read else sequences.recognise(table.values))
+        elif not given:
+            self._set_states(find_categories(X, table))
+            for doubt in doubts(table, self.categories_):
+                warn(doubt)
+        if is_read:
             self.positions_ = X.positions.copy()
-        return self._gapped(sequences.encode(points, str(self.alphabet_)))
-
-    def _require_room(self, sites: Sites, n_rows: int) -> None:
-        """Refuse a fit whose solver or whose result would not fit."""
-        widest, size = int(sites.sizes.argmax()), point_size(sites)
-        itemsize, n_states = np.dtype(arithmetics(self.tol)[0]).itemsize, int(sites.sizes[widest])
-        matrix, result = itemsize * sites.side**2, 8 * (len(sites) * n_states) ** 2
-        vectors = working_bytes(size, itemsize) + 2 * size * itemsize  # and the scales and start
-        index = 8 * n_rows * len(sites)
-        solver = (
-            vectors + 2 * matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)
-        )
-        work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
-        advice = "Memory grows with the square of each, so use fewer columns"
-        if self.alphabet_ is None:
-            advice += f", or group the rare states of those such as column {widest}"
-        require_memory(max(solver, result + 2 * matrix), work, advice + ".", sites.device)
-        require_memory(result, work, advice + ".")
+        return self._coding.encode(table)
 
     def _reweight(self, rows: Rows) -> Array:
         identity = self.reweight
@@ -318,19 +328,8 @@ class Potts(CategoricalModel, Iterative):
         if identity is None:
             return np.ones(len(rows))
         refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
-        with Threads(self.n_threads) as engine:
+        with self._engine("cpu") as engine:
             return identity_weights(rows.take(slice(None)), float(identity), engine)
-
-    def _solve(self, sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, ...]:
-        l2 = _L2_PER_NEIGHBOUR * (len(sites) - 1) if self.l2 is None else self.l2
-        total, dtype = rows.total_weight, arithmetics(self.tol)[0]
-        penalties = float(l2) / total, float(self.l2_fields) / total
-        family = PottsFamily(sites, self._rates, total, penalties, dtype, engine.run)
-        mean = partial(SiteConditionals(sites, rows, engine).mean, l2_fields=penalties[1])
-        point = self._minimise(family, mean, family.start(), Penalty(penalties[0]), engine)
-        model = family.model(point, point.dtype)
-        parameters = sites.unpack((model.couplings, model.fields), np.float64)
-        return tuple(map(engine.device.get, parameters))
 
 
 def _is_residue(alphabet: str | None) -> Array:

@@ -1,28 +1,34 @@
 """The `ProductOfExperts` estimator."""
 
-import math
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
-from ..data.real import ROUNDING, Frame, read_arrays
+from ..data.parameters import read_arrays
 from ..engines.threads import Threads
-from ..inference.hamiltonian import Hamiltonian
-from ..kernels.devices import Device
+from ..fitting.experts import starting_experts
+from ..fitting.job import Job
+from ..fitting.methods import DENOISING, Part
+from ..fitting.real import PROJECTION_BYTES, projections_problem
+from ..fitting.solve import solve
+from ..inference.densities import ExpertsDistribution
 from ..kernels.layout import Array
-from ..models.experts import EXPERTS, ExpertsFamily
-from .arguments import ArgumentError, Rule, one_of, whole
-from .base import LogPartition, generator
-from .continuous import Placed
-from .continuous_fit import DENOISING, RIDGE_RULES, RidgeEstimator
-from .density import Annealing
+from ..messages import ArgumentError
+from ..models.experts import EXPERTS, Experts, ExpertsFamily
+from ..solvers.full_batch import Descent
+from .arguments import one_of, whole
+from .base import Seed, estimator
+from .continuous import Continuous
 
 
-class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeEstimator):
-    """A product of heavy-tailed densities along learned directions: ICA, if it is square.
+@estimator
+class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous):
+    """A product of densities along learned directions: ICA, if it is square.
 
     ``log p(x) = sum(g(components_ @ (x - location_))) - log Z``
 
@@ -33,14 +39,18 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
     ----------
     n_components : int, optional
         Experts: at least as many as features, which is the default.
-    expert : {"logistic", "student", "laplace"}, default="logistic"
+    expert : {"auto", "logistic", "student", "laplace", "flat"}, default="auto"
         The density exp(g), which has variance 1. In that order, g(s) is
         ``-2 * log(cosh(pi * s / sqrt(12)))``, ``-2.5 * log(1 + s ** 2 / 2)`` for four degrees of
-        freedom, or ``-sqrt(2) * abs(s)``. Score matching refuses the last.
-    method : str, default="score_matching"
-        The fitting principle: that, ``"denoising_score_matching"`` or ``"nce"``.
+        freedom, ``-sqrt(2) * abs(s)``, which score matching refuses, or
+        ``log(cosh(sqrt(2) * s)) - s ** 2``. ``"auto"`` is the last for each source whose tails are
+        lighter than a Gaussian's, and logistic for the others.
+    method : str, default="auto"
+        The fitting principle: ``"score_matching"``, ``"denoising_score_matching"``, ``"nce"``, or
+        for a square model ``"likelihood"``. ``"auto"`` is the last if it can be, and otherwise
+        NCE with the square model as its noise.
     l2 : float, default=0.0
-        The ridge penalty.
+        The ridge penalty. With one, the columns may be collinear, or outnumber the rows.
     noise_std : float or array-like of shape (n_features,), optional
         The noise of denoising score matching and of `denoise`, in the data's units. The default is
         0.05 of each column's standard deviation.
@@ -68,8 +78,8 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
-        The default is the available cores, capped by ``OMP_NUM_THREADS``. It changes no result.
-    random_state : int or RandomState, optional
+        The most threads, BLAS's too. The default is the cores that this process may use.
+    random_state : int, RandomState or Generator, optional
         Seeds the first weights, noise, mini-batches and draws.
     verbose : int, default=0
         Whether to show a progress bar.
@@ -78,6 +88,8 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
     ----------
     components_ : ndarray of shape (n_components, n_features)
         The unmixing matrix, in the data's units. The order and signs of its rows are arbitrary.
+    experts_ : ndarray of shape (n_components,)
+        The name of each one's density.
     location_ : ndarray of shape (n_features,)
         The data's mean, which is also the mode.
     noise_std_ : ndarray of shape (n_features,)
@@ -86,11 +98,11 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
         The log Z that NCE learned, after that method only.
     loss_curve_ : list of float
         The objective per row after each L-BFGS iteration, for whitened data. After each epoch
-        of mini-batches, the score-matching loss on a fixed sample of rows.
+        of mini-batches, the score-matching loss or the likelihood's, on a fixed sample of rows.
     n_iter_ : int
         The iterations or epochs run.
-    solver_ : str
-        The solver that ran.
+    method_, solver_ : str
+        The method and the solver that ran.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -106,49 +118,31 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
     array([1., 1.])
     """
 
-    _rules: ClassVar[dict[str, Rule]] = RIDGE_RULES | {
-        "expert": one_of(*EXPERTS),
+    n_components: int | None = None
+    _: KW_ONLY
+    expert: str = "auto"
+    method: str = "auto"
+    l2: float = 0.0
+    noise_std: ArrayLike | None = None
+    n_negatives: int = 10
+    noise: Any = None
+    solver: str = "auto"
+    max_iter: int = 1000
+    tol: float = 1e-4
+    n_iter: int | str = "auto"
+    batch_size: int = 256
+    learning_rate: float | str = "auto"
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    _parts = Part.GRADIENT | Part.SCORES | Part.NORMALISER
+    _has_auto = True
+    _rules: ClassVar = {
+        "expert": one_of("auto", *EXPERTS),
         "n_components": whole(1).or_else(None),
     }
-
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        expert: str = "logistic",
-        method: str = "score_matching",
-        l2: float = 0.0,
-        noise_std: ArrayLike | None = None,
-        n_negatives: int = 10,
-        noise: Any = None,
-        solver: str = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        n_iter: int | str = "auto",
-        batch_size: int = 256,
-        learning_rate: float | str = "auto",
-        device: str = "cpu",
-        n_threads: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.expert = expert
-        self.method = method
-        self.l2 = l2
-        self.noise_std = noise_std
-        self.n_negatives = n_negatives
-        self.noise = noise
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter = n_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.device = device
-        self.n_threads = n_threads
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from random directions.
@@ -162,26 +156,22 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting(afresh=True) as engine:
-            if self.method == "score_matching":
-                self._require_smooth(f"Use method='nce' or {DENOISING!r}, or another expert.")
-            data, device = self._training(X, sample_weight), engine.device
-            width = data.rows.width
-            count = int(self.n_components or width)
-            if count < width:
-                raise ArgumentError(
-                    f"n_components={count} experts cannot be normalised in {width} dimensions, "
-                    f"since the density would be flat along {width - count}. Use at least "
-                    f"{width}, or reduce the table with PCA."
-                )
-            frame = data.moments.whitened(self.noise_std_ if self.method == DENOISING else None)
-            family = ExpertsFamily(EXPERTS[self.expert], count, width, device)
-            directions = np.linalg.qr(self._generator().standard_normal((count, width)))[0]
-            start = device.put(frame.unturned(directions).ravel())
-            point = self._solve(family, start, count, data, frame, engine)
-            self.components_ = frame.slopes(device.get(point).reshape(count, width))
-            self.location_ = frame.location
-            self._finish(family.model(point, np.float64), data, frame, engine)
+        with self._fitting() as engine:
+            job, device = self._job(engine), engine.device
+            data = self._read(X, sample_weight, self.l2, PROJECTION_BYTES, job)
+            count = int(self.n_components or data.rows.width)
+            job = self._suited(job, count, width := data.rows.width)
+            if job.auto and job.method == "nce":
+                square = clone(self).set_params(n_components=None, noise=None, verbose=0)
+                job = replace(job, noise=square.fit(X, sample_weight=sample_weight))
+            data = data.whitened(with_noise=job.method == DENOISING)
+            start, names = starting_experts(data, count, self.expert, job)
+            family = ExpertsFamily(names, width, device)
+            descent = Descent(family, device.put(start.ravel()), data.penalty(self.l2))
+            fit = solve(projections_problem(data, descent, count), job)
+            self.components_ = data.frame.slopes(device.get(fit.parameters).reshape(count, width))
+            self.location_, self.experts_ = data.frame.location, np.array(names)
+            self._record(data.in_own_units(fit, family, self._distribution(engine)))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -197,11 +187,10 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
         ndarray of shape (n_samples, n_components)
             What each expert sees.
         """
-        (placed, rows), rate = self._fitted(X), EXPERTS[self.expert].rate
-        count = placed.model.n_ridges
-        return self._each(
-            lambda block, _: placed.model.fields(block)[:, :count] / rate, placed, rows, count
-        )
+        with self._fitted() as density:
+            table, count = self._table(X, density.width), density.model.n_projections
+            rate = density.engine.device.put(Experts(self.experts_).rates)
+            return density.each(lambda model, x: model.fields(x)[:, :count] / rate, table, count)
 
     def hyvarinen_score(self, X: Any) -> Array:
         """Return each row's ``|grad log p| ** 2 / 2 + Laplacian of log p``. Lower is better.
@@ -209,55 +198,46 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RidgeE
         Its mean compares models on one data set. It changes with the columns' units, and Laplace
         experts have none.
         """
-        self._require_smooth("Compare such models by score.")
+        check_is_fitted(self)
+        _require_smooth(self.experts_, "Compare such models by score.")
         return super().hyvarinen_score(X)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _require_smooth(self, remedy: str) -> None:
-        if self.expert == "laplace":
+    def _suited(self, job: Job, count: int, width: int) -> Job:
+        """Return the job with the method that suits so many experts, or raise if none does."""
+        if count < width:
             raise ArgumentError(
-                "Score matching needs a second derivative, which expert='laplace' lacks at its "
-                f"kink. {remedy}"
+                f"n_components={count} experts cannot be normalised in {width} dimensions, "
+                f"since the density would be flat along {width - count}. Use at least "
+                f"{width}, or reduce the table with PCA."
             )
-
-    def _arrays(self) -> tuple[Array, ...]:
-        arrays = read_arrays(components_=(self.components_, "md"), location_=(self.location_, "d"))
-        return *arrays, np.array(EXPERTS[self.expert].rate)
-
-    def _placed(self, device: Device) -> Placed:
-        weights, location, _ = self._arrays()
-        return Placed(EXPERTS[self.expert].model(weights, np.float64, device), location)
-
-    def _round(self) -> tuple[Array, Frame]:
-        """Return the weights in a frame where their columns are orthonormal, and that frame."""
-        weights, location, _ = self._arrays()
-        lengths = np.maximum(linalg.norm(weights, axis=0), np.finfo(np.float64).tiny)
-        left, gains, right = linalg.svd(weights / lengths, full_matrices=False)
-        if len(gains) < len(location) or gains[-1] <= ROUNDING * gains[0]:
-            raise ValueError(
-                "The rows of components_ do not span the features, so the density cannot be "
-                "normalised. Fit again with more experts, or a lower l2."
+        if count > width and job.method == "likelihood":
+            raise ArgumentError(
+                f"method='likelihood' needs as many experts as features, {width}. Use another "
+                f"method for n_components={count}."
             )
-        return left, Frame(location, 1 / lengths, 1 / gains, right.T)
+        if job.auto:
+            return replace(job, method="likelihood" if count == width else "nce")
+        if job.method == "score_matching":
+            _require_smooth([self.expert], f"Use method='nce' or {DENOISING!r}, or another expert.")
+        return job
 
-    def _chains(self, weights: Array, engine: Threads, rng: np.random.Generator) -> Hamiltonian:
-        model = EXPERTS[self.expert].model(weights, np.float32, engine.device)
-        return Hamiltonian(model, engine, rng)
+    def _distribution(self, engine: Threads) -> ExpertsDistribution:
+        weights, location = read_arrays(
+            components_=(self.components_, "md"), location_=(self.location_, "d")
+        )
+        names = list(self.experts_)
+        if len(names) != len(weights) or not EXPERTS.keys() >= set(names):
+            raise ValueError(f"experts_ must name one of {tuple(EXPERTS)} for each component.")
+        return ExpertsDistribution(Experts(names), weights, location, engine)
 
-    def _normalise(self, settings: Annealing, engine: Threads) -> LogPartition:
-        (weights, frame), expert = self._round(), EXPERTS[self.expert]
-        if len(weights) == len(frame.location):
-            areas = len(weights) * math.log(expert.area / expert.rate)
-            return LogPartition(areas + frame.log_volume, 0.0, "exact")
-        chains = self._chains(weights, engine, generator(self.random_state))
-        value, stderr = chains.log_partition(settings.n_chains, settings.n_steps)
-        return LogPartition(value + frame.log_volume, stderr, "ais")
 
-    def _draw(self, n_rows: int, engine: Threads, rng: np.random.Generator) -> Array:
-        weights, frame = self._round()
-        if len(weights) == len(frame.location):
-            return frame.outward(EXPERTS[self.expert].draw((n_rows, len(weights)), rng) @ weights)
-        return frame.outward(self._chains(weights, engine, rng).draw(n_rows))
+def _require_smooth(experts: Iterable[str], remedy: str) -> None:
+    if "laplace" in experts:
+        raise ArgumentError(
+            "Score matching needs a second derivative, which expert='laplace' lacks at its kink. "
+            f"{remedy}"
+        )

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
-from ..data.memory import require_memory
-from ..data.rows import Rows, slices
+from ..engines.memory import require_memory
+from ..engines.rows import Rows, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import Smooth
@@ -39,9 +39,9 @@ class Hamiltonian:
             self._step *= math.exp(self._move(states, 1.0) - _ACCEPTANCE)
 
     def _scores(self, states: Array) -> Array:
-        model, out = self._model, np.empty_like(states)
-        return self._engine.apply(
-            lambda block, _: model.derivatives(block)[0], Rows(states), model.blocking, out
+        model, rows = self._model, Rows(states)
+        return self._engine.each(
+            lambda x: model.derivatives(x)[0], rows, model.blocking, rows.width
         )
 
     def _energies(self, states: Array) -> tuple[Array, Array]:

@@ -4,18 +4,16 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from ..data.rows import Rows, dense, slices
+from ..engines.rows import Rows, dense, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.interrupts import interruptible
-from ..models.potts import PottsModel
-from ..models.protocols import Model
-from .population import Discrete, Population, annealed
+from ..models.protocols import DiscreteModel
+from .population import Population, completions
 
 MOST_EXACT = 12  # missing bits in a row, or as many states; these cost about as much as chains do
 _CELLS = 1 << 22  # of completed rows or chains at one time
@@ -30,8 +28,8 @@ _COOLING = 1.0, 2.0, 30.0  # inverse temperatures
 class Imputer:
     """Fills rows with their likeliest completion, each bit's probability, or a draw."""
 
-    exact: Discrete  # in float64
-    quick: Discrete  # the same, for chains
+    exact: DiscreteModel  # in float64
+    quick: DiscreteModel  # the same, for chains
     rates: Callable[[], Array]
     how: str
     engine: Threads
@@ -40,10 +38,7 @@ class Imputer:
     def __post_init__(self) -> None:
         self.rates = cache(self.rates)
         self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
-        model = self.exact
-        self._sizes = (
-            model.sites.sizes if isinstance(model, PottsModel) else np.full(model.width, 2)
-        )
+        self._sizes = self.exact.states.sizes
         self._radix = max(2, int(self._sizes.max()))
 
     def fill(self, rows: Rows, missing: Any) -> Array:
@@ -92,7 +87,7 @@ class Imputer:
 
         def cooled(rows: Array | slice, n_steps: int) -> Population:
             settings = self._n_chains, n_steps, self.engine, self.rng
-            return annealed(self.quick, self.rates(), *settings, clamps=(block[rows], free[rows]))
+            return completions(self.quick, self.rates(), *settings, (block[rows], free[rows]))
 
         chains = cooled(slice(None), _STEPS)
         out, hard = self._summary(chains, free), chains.waste > 1
@@ -129,26 +124,9 @@ class Imputer:
         movable = device.put(np.repeat(free, size, axis=0))
 
         def part(block: Array, first: int) -> Array:
-            own = movable[first : first + len(block)]
-            if isinstance(self.quick, PottsModel):
-                return self.quick.summit(block, own)
-            return climb(self.quick, block.copy(), own)
+            return self.quick.states.climb(self.quick, block, movable[first : first + len(block)])
 
         self.engine.apply(part, Rows(states), self.quick.blocking, states)
-        energies = self.engine.energies(cast(Model, self.quick), Rows(states))
+        energies = self.engine.energies(self.quick, Rows(states))
         picks = energies.reshape(-1, size).argmin(axis=1)
         return states[size * np.arange(len(free)) + picks]
-
-
-def climb(model: Model, states: Array, free: Array) -> Array:
-    """Flip each row's most rewarding free bit, in place, until none is rewarding."""
-    active = model.device.xp.arange(len(states))
-    for _ in interruptible(range(model.width)):  # a bound, in case rounding makes a cycle
-        if not len(active):
-            break
-        rows = states[active]
-        gains = np.where(free[active], (1 - 2 * rows) * model.log_odds(rows), 0)
-        moving = gains.max(axis=1) > 0
-        active, bits = active[moving], gains.argmax(axis=1)[moving]
-        states[active, bits] = 1 - states[active, bits]
-    return states

@@ -1,163 +1,162 @@
-"""Chains that cool from independent sites to a model, and the weights that make them exact.
+"""Chains that cool from independent sites to a model, and the weights that make them exact."""
 
-There are two paths. The one from the data's rates is the shorter. But its starting point pulls
-towards the commoner of two opposite modes, and can lose the other, which the one from fair coins
-keeps. Losing a mode lowers a path's estimate of Z, so callers try both and trust the higher.
-"""
-
-import math
 from functools import partial
 
 import numpy as np
-from scipy.special import logit, logsumexp, softmax
 
-from ..data.memory import require_memory
-from ..data.rows import Rows, slices
-from ..engines.threads import Threads, cut
+from ..engines.blocking import CALL_WORK, Blocking, cut
+from ..engines.memory import require_memory
+from ..engines.rows import Rows, slices
+from ..engines.threads import Threads
+from ..kernels.bits.tempering import Path
 from ..kernels.layout import Array
-from ..kernels.tempering import Path
-from ..models.potts import PottsModel
-from ..models.protocols import CALL_WORK, Blocking, Model
-from ..solvers.minibatch import new_key
+from ..kernels.maths.philox import new_key
+from ..models.protocols import DiscreteModel
+from ..models.states import unclamped
 
-_RAREST = 0.002  # a start any surer of a bit would seldom try its other value
-_CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
+RAREST = 0.002  # a start any surer of a bit would seldom try its other value
+CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
 _RATE_CHAINS, _RATE_SWEEPS = 128, 32
 _SEGMENT_STEPS = 16  # between looks at the weights
 
-Discrete = Model | PottsModel  # its states are bits or codes, and its rates are by bit or feature
 
-
-def starting_fields(model: Discrete, rates: Array) -> tuple[Array, Array]:
-    """Return the fields that the two paths start from: the rates', and then zeros."""
-    link = np.log if isinstance(model, PottsModel) else logit
-    return link(np.clip(rates, _RAREST, 1 - _RAREST)), np.zeros(len(rates))
-
-
-def _starting_weights(model: Discrete, base: Array, rows: Array, free: Array) -> Array:
-    """Return the log of the total weight of each row's completions, with fields ``base`` alone."""
-    if isinstance(model, PottsModel):
-        firsts = model.sites.starts[:-1]
-        totals, own = np.logaddexp.reduceat(base, firsts), base[firsts + rows.astype(np.intp)]
-        return np.where(free, totals, own).sum(axis=1)
-    hidden = model.n_hidden * math.log(2)
-    return np.where(free, np.logaddexp(0, base), rows * base).sum(axis=1) + hidden
+def starting_fields(model: DiscreteModel, centres: Array) -> Array:
+    """Return a base of `Path` for each row of rates, and then the one of fair coins."""
+    bases = model.mean_field(np.clip(centres, RAREST, 1 - RAREST))
+    return np.vstack([bases, np.zeros(bases.shape[1])])
 
 
 class Population:
-    """``size`` chains for each of some rows, whose sites that are not ``free`` stay as they are.
+    """Groups of chains, of some ``sizes``. Each group has its own base, or its own clamped row.
 
-    ``states`` and ``sums`` are on the device, a row's chains together. The mean of a row's weights,
-    which are on the host, is an unbiased estimate of the total weight of its completions.
-    A row's chains are worth about ``size / (1 + waste)`` independent ones after `anneal`.
+    ``states`` and ``sums`` are on the device, a group's chains together. The mean of a group's
+    weights, which are on the host, is an unbiased estimate of Z, or of the total weight of its
+    row's completions. A group is worth about ``size / (1 + waste)`` independent chains.
     """
 
     def __init__(
         self,
-        model: Discrete,
-        base: Array,
-        size: int,
+        model: DiscreteModel,
+        bases: Array,
+        sizes: Array,
         engine: Threads,
         rng: np.random.Generator,
         clamps: tuple[Array, Array] | None = None,
     ) -> None:
-        self._model, self._engine, self._rng, self._beta = model, engine, rng, 0.0
-        rows, free = clamps or (np.zeros((1, model.width)), np.ones((1, model.width), bool))
-        device, count = engine.device, size * len(rows)
+        self.model, self._engine, self._rng, self._beta = model, engine, rng, 0.0
+        device, count = engine.device, int(sizes.sum())
         work = f"Running {count:,} chains"
         require_memory(count * (12 * model.width + 32), work, "Lower n_chains.", device)
-        self._base = device.put(base)
-        self.states, self._free = (
-            np.repeat(device.put(each), size, axis=0) for each in (rows.astype(np.float32), free)
-        )
-        self.sums = np.zeros_like(self.states)
-        hot = _starting_weights(model, base, rows, free)
-        self.log_weights = np.repeat(hot[:, None], size, axis=1)
-        self.waste = np.zeros(len(rows))
+        self.sizes, self.groups = sizes, np.repeat(np.arange(len(sizes)), sizes)
+        self._firsts, self._bases = np.cumsum(sizes) - sizes, bases
+        self._labels = self.groups * (clamps is None)
+        if clamps is None:
+            self.states = device.xp.zeros((count, model.width), np.float32)
+            self._free = device.xp.ones((count, model.width), bool)
+        else:
+            self.states = device.put(clamps[0].astype(np.float32)[self.groups])
+            self._free = device.put(clamps[1][self.groups])
+        self.sums, self.waste = np.zeros_like(self.states), np.zeros(len(sizes))
+        self.log_weights = model.states.log_totals(bases, *clamps or unclamped(model.states))[
+            self.groups
+        ]
         most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 64, 512))
-        blocking = Blocking(64, most, 64).on(device, 8 * model.width, model.row_work)
-        self._blocks = cut(len(self.states), blocking)
+        self._blocks = cut(
+            count, Blocking(64, most, 64).on(device, 8 * model.width, model.row_work)
+        )
         self.run(np.zeros(1))
 
     def run(self, betas: Array) -> None:
         """Sweep once at each inverse temperature."""
-        device, log_weights = self._engine.device, self.log_weights.reshape(-1)
+        device = self._engine.device
 
-        def part(index: slice, path: Path) -> None:
-            chains = self._model.temper(self.states[index], self._free[index], path)
+        def part(index: slice, ladder: Array, key: int) -> None:
+            path = Path(self._bases, self._labels[index], ladder, key, index.start)
+            chains = self.model.temper(self.states[index], self._free[index], path)
             self.states[index] = chains.states
             self.sums[index] += chains.sums
-            log_weights[index] += device.get(chains.log_weights)
+            self.log_weights[index] += device.get(chains.log_weights)
 
-        most = CALL_WORK * device.speed // (self._model.row_work * self._blocks[0].stop)
+        most = CALL_WORK * device.speed // (self.model.row_work * self._blocks[0].stop)
         for steps in slices(len(betas), int(np.clip(most, 1, 1024))):
-            path = partial(Path, self._base, np.r_[self._beta, betas[steps]], new_key(self._rng))
-            self._engine.run([partial(part, index, path(index.start)) for index in self._blocks])
+            shared = np.append(self._beta, betas[steps]), new_key(self._rng)
+            self._engine.run([partial(part, index, *shared) for index in self._blocks])
             self._beta = betas[steps][-1]
 
     def anneal(self, n_steps: int) -> None:
-        """Cool to the model itself, and leave each row's chains with equal weights."""
+        """Cool to the model itself, resampling the groups whose weights grow uneven."""
         betas = np.linspace(0, 1, n_steps + 1)[1:]
         for steps in slices(n_steps, _SEGMENT_STEPS):
             self.run(betas[steps])
-            self._resample(always=steps.stop == n_steps)
+            self.resample(most_waste=1)
+
+    def place(self, rows: Array) -> None:
+        """Put the chains at some rows, and at the model's own temperature."""
+        self.states[:], self._beta = self._engine.device.put(rows), 1.0
+
+    def warm(self, rows: Array, betas: Array) -> Array:
+        """Take the path backwards from some rows, and return the log Z that each one implies."""
+        self.place(rows)
+        self.log_weights *= -1
+        self.run(betas)
+        return -self.log_weights
 
     def log_evidence(self) -> Array:
-        """Return the log of each row's mean weight."""
-        return logsumexp(self.log_weights, axis=1) - math.log(self.log_weights.shape[1])
+        """Return the log of each group's mean weight."""
+        return np.logaddexp.reduceat(self.log_weights, self._firsts) - np.log(self.sizes)
 
-    def _resample(self, *, always: bool) -> None:
-        """Copy chains in proportion to their weights, in the rows where half are wasted."""
-        shares, (n_rows, size) = softmax(self.log_weights, axis=1), self.log_weights.shape
-        waste = size * (shares**2).sum(axis=1, keepdims=True) - 1
-        uneven = always | (waste > 1)
-        self.waste += (waste * uneven).ravel()
-        if uneven.any():
-            edges = np.cumsum(np.where(uneven, size * shares, 1), axis=1)
-            phases = self._rng.uniform(0.001, 0.999, (n_rows, 1))  # systematic resampling
-            copies = np.diff(np.floor(edges + phases), axis=1, prepend=0).astype(int)
-            parents = np.repeat(np.arange(n_rows * size), copies.ravel())
+    def resample(self, most_waste: float = -1) -> None:
+        """Copy chains in proportion to their weights, within each group that wastes more."""
+        evidence = self.log_evidence()[self.groups]
+        ratios = np.exp(self.log_weights - evidence)
+        waste = np.add.reduceat(ratios**2, self._firsts) / self.sizes - 1
+        self.waste += waste * (waste > most_waste)
+        if (uneven := (waste > most_waste)[self.groups]).any():
+            phases = self._rng.uniform(0.001, 0.999, len(self.sizes))  # systematic resampling
+            edges = np.floor(np.cumsum(np.where(uneven, ratios, 1)) + phases[self.groups])
+            parents = np.repeat(np.arange(len(edges)), np.diff(edges, prepend=0).astype(int))
             self.states = self.states[self._engine.device.put(parents)]
-            self.log_weights = np.where(uneven, self.log_evidence()[:, None], self.log_weights)
+            self.log_weights = np.where(uneven, evidence, self.log_weights)
 
     def keep_the_likelier(self, other: "Population") -> None:
-        """Take another annealed population's chains for the rows where it is clearly better."""
-        better = other.log_evidence() - self.log_evidence() > _CLEAR_LEAD
-        taken = self._engine.device.put(np.repeat(better, self.log_weights.shape[1]))
+        """Take another annealed population's chains for the groups where it is clearly better."""
+        better = other.log_evidence() - self.log_evidence() > CLEAR_LEAD
+        taken = self._engine.device.put(better[self.groups])
         self.states = np.where(taken[:, None], other.states, self.states)
         self.waste = np.where(better, other.waste, self.waste)
 
 
-def annealed(
-    model: Discrete,
+def completions(
+    model: DiscreteModel,
     rates: Array,
     size: int,
     n_steps: int,
     engine: Threads,
     rng: np.random.Generator,
-    clamps: tuple[Array, Array] | None = None,
+    clamps: tuple[Array, Array],
 ) -> Population:
-    """Return chains at the model's own temperature, each row's from its better path."""
-    first, second = (
-        Population(model, base, size, engine, rng, clamps) for base in starting_fields(model, rates)
-    )
-    first.anneal(n_steps)
-    second.anneal(n_steps)
+    """Return ``size`` chains of equal weight for each clamped row, from the better of two paths.
+
+    The one from the data's rates is the shorter. But it pulls towards the commoner of two opposite
+    modes, and can lose the other, which the one from fair coins keeps. That lowers its evidence.
+    """
+    bases, sizes = starting_fields(model, rates[None]), np.full(len(clamps[0]), size)
+    bases[:, len(rates) :] = 0  # the clamped values say more of the hidden units than the rates do
+    first, second = (Population(model, base[None], sizes, engine, rng, clamps) for base in bases)
+    for population in first, second:
+        population.anneal(n_steps)
+        population.resample()
     second.keep_the_likelier(first)
     return second
 
 
-def count_rates(model: Discrete) -> int:
-    """Return how many rates describe a model's data: one for each bit, or each column's state."""
-    return model.sites.n_features if isinstance(model, PottsModel) else model.width
-
-
-def typical_rates(model: Discrete, engine: Threads, rng: np.random.Generator) -> Array:
+def typical_rates(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough rates for a model whose data are unknown."""
-    population = Population(model, np.zeros(count_rates(model)), _RATE_CHAINS, engine, rng)
+    fair = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
+    population = Population(model, fair, np.array([_RATE_CHAINS]), engine, rng)
     population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
-    if isinstance(model, PottsModel):  # its chains keep no sums
-        return model.sites.rates(Rows(population.states))
+    if not model.states.has_mean:
+        return model.states.rates(Rows(population.states))
     population.sums.fill(0)
     population.run(np.ones(_RATE_SWEEPS))
     return engine.device.get(population.sums.mean(axis=0)) / _RATE_SWEEPS

@@ -2,34 +2,59 @@
 
 import numpy as np
 
-from ..data.rows import slices
+from ..engines.rows import slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.potts import PottsModel
-from .population import Discrete, Population, annealed
+from ..models.protocols import DiscreteModel
+from .population import Population
+from .strata import Pool, Strata, picks
 
 _CHAINS = 256, 1 << 14  # the fewest and the most
-_STEPS = 512
+_STEPS = 768
 _GAP = 32  # sweeps before each draw from a chain
+_UNSURE = 0.25  # an error in the quick run's log Z that calls for a long run at the model
+_LONG_SWEEPS, _LONG_WORK = 4096, 1 << 38  # the most that it takes
 _SWEEP_WORK = 1 << 29  # the most multiplications in one sweep of every chain
 
 
 class TemperedSampler:
-    """Chains that are cooled once and then kept. The modes' shares are set by the cooling."""
+    """Chains that are cooled once and then kept.
 
-    def __init__(self, model: Discrete, rates: Array, engine: Threads) -> None:
-        self._model, self._rates, self._engine = model, rates, engine
+    The cooling sets the shares of a few distant modes. Among very many, most chains end as copies
+    of a few. Such modes lie close, so fewer chains are kept and given the time to move among them.
+    """
+
+    def __init__(self, model: DiscreteModel, centres: Array, engine: Threads) -> None:
+        self._model, self._centres, self._engine = model, centres, engine
         self._population: Population | None = None
+        self._long_run = 0
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return draws in a random order: one from each chain, until there are enough."""
         if self._population is None:
-            size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
-            self._population = annealed(self._model, self._rates, size, _STEPS, self._engine, rng)
-        dtype = np.uint16 if isinstance(self._model, PottsModel) else bool
+            self._population = self._cooled(n_rows, rng)
+        dtype = self._model.states.dtype
         chains, out = self._population, np.empty((n_rows, self._model.width), dtype)
-        for index in slices(n_rows, len(chains.states)):
-            chains.run(np.ones(_GAP))
+        rounds = slices(n_rows, len(chains.states))
+        for index in rounds:
+            chains.run(np.ones(max(_GAP, self._long_run // max(8, len(rounds)))))
             states = rng.permutation(self._engine.device.get(chains.states.astype(dtype)))
             out[index] = states[: index.stop - index.start]
         return out
+
+    def _cooled(self, n_rows: int, rng: np.random.Generator) -> Population:
+        """Return chains of equal weight. A quick run first finds which strata matter."""
+        size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
+        strata, pools = Strata(self._model, self._centres, size, self._engine), list[Pool]()
+        for n_steps in -(-_STEPS // 4), _STEPS:
+            chains = strata.populate(rng, pools[-1].masses if pools else None)
+            chains.anneal(n_steps)
+            pools.append(strata.pool(chains))
+        quick, pool = pools  # the second's own error is too small if it has lost modes
+        if max(quick.stderr, abs(pool.value - quick.value)) > _UNSURE:
+            size = _CHAINS[0]
+            self._long_run = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
+        kept = Population(self._model, strata.bases[-1:], np.array([size]), self._engine, rng)
+        kept.place(self._engine.device.get(chains.states)[picks(pool.shares, size, rng)])
+        kept.run(np.ones(self._long_run))
+        return kept

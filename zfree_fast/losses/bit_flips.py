@@ -7,15 +7,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..data.frames import column_names, row_labels
+from ..data.labels import require_one_order
 from ..data.parameters import read_ising, read_rbm
-from ..data.rows import DeviceRows, Rows
-from ..data.tables import read_table, read_weights
+from ..data.tables import read_table
 from ..data.units import bits
+from ..data.weights import read_weights
+from ..engines.blocking import Sums
+from ..engines.rows import DeviceRows, Rows
 from ..engines.threads import Threads
-from ..kernels.devices import Device, on_gpu, working_beside
+from ..kernels.device import Device, on_gpu
 from ..kernels.layout import Array
+from ..kernels.placement import on_device_of
 from ..models.ising import GraphIsing, from_matrix
-from ..models.protocols import Model, Sums
+from ..models.protocols import BinaryModel
 from ..models.rbm import RBM
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
 
@@ -29,14 +34,16 @@ def _rows(X: Any, device: Device) -> Rows:
     return bits(read_table(X).numeric(), "Recode or threshold the data.")
 
 
-def _mean(objective: BitFlips, model: Model, X: Any, sample_weight: Any, device: Device) -> Sums:
+def _mean(
+    objective: BitFlips, model: BinaryModel, X: Any, sample_weight: Any, device: Device
+) -> Sums:
     rows = _rows(X, device)
     if rows.width != model.width:
         raise ValueError(
             f"X has {rows.width} columns, but the parameters are for {model.width}. "
             "Pass one column for each visible unit."
         )
-    rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
+    rows = replace(rows, weights=read_weights(sample_weight, len(rows), X))
     with Threads(device=device) as engine:
         loss, gradients = objective.mean(model, rows, engine)
     if not math.isfinite(loss):
@@ -47,12 +54,15 @@ def _mean(objective: BitFlips, model: Model, X: Any, sample_weight: Any, device:
 def _ising(
     objective: BitFlips, X: Any, couplings: Any, fields: Any, sample_weight: Any
 ) -> tuple[float, tuple[Any, Array]]:
-    with working_beside(X, couplings, fields) as device:
+    with on_device_of(X, couplings, fields) as device:
         if device.is_gpu and hasattr(couplings, "tocsr"):
             raise ValueError(
                 "Sparse couplings have no CUDA path in this function. Pass them dense, or fit "
                 "Ising(graph=..., device='cuda')."
             )
+        require_one_order(
+            column_names(X), column_names(couplings), row_labels(couplings), row_labels(fields)
+        )
         couplings, fields = read_ising(couplings, fields)
         model, width = from_matrix(couplings, fields, device), len(fields)
         loss, (by_coupling, by_field) = _mean(objective, model, X, sample_weight, device)
@@ -67,7 +77,9 @@ def _ising(
 def _rbm(
     objective: BitFlips, X: Any, parameters: tuple[Any, Any, Any], sample_weight: Any
 ) -> tuple[float, tuple[Array, Array, Array]]:
-    with working_beside(X, *parameters) as device:
+    with on_device_of(X, *parameters) as device:
+        require_one_order(column_names(X), column_names(parameters[0]), row_labels(parameters[1]))
+        require_one_order(row_labels(parameters[0]), row_labels(parameters[2]))
         components, visible, hidden = read_rbm(*parameters)
         model, dtype = RBM.from_components(components, visible, hidden, device), components.dtype
         loss, (by_weight, by_visible, by_hidden) = _mean(objective, model, X, sample_weight, device)

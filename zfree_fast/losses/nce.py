@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.candidates import non_finite, read_candidates, read_scores
-from ..data.tables import read_weights
+from ..data.weights import read_weights
 from ..engines.threads import Threads
-from ..kernels.devices import Device, working_beside
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..kernels.nce_links import Contrast
+from ..kernels.nce.links import NceOptions
+from ..kernels.placement import on_device_of
 from ..objectives.candidates import TableLoss, score_sums
 
 
@@ -26,9 +27,9 @@ def table_loss(
 ) -> TableLoss:
     """Check the six arrays of `ranking_nce`, and take a loss."""
     items, rows = read_candidates(arrays, engine.device)
-    contrast = Contrast(ranking, bool(mask_hits), rows[2].shape[-1])
+    options = NceOptions(ranking, bool(mask_hits), rows[2].shape[-1])
     result = TableLoss(
-        contrast, items, rows, _shares(sample_weight, len(rows[0]), engine.device), engine
+        options, items, rows, _shares(sample_weight, len(rows[0]), engine.device), engine
     )
     if not (math.isfinite(result.loss) and np.isfinite(result.by_query).all()):
         parameters = {"queries": rows[0], "items": items.table, "bias": items.bias}
@@ -39,7 +40,7 @@ def table_loss(
 def _on_table(
     ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, sparse: bool
 ) -> tuple[float, tuple[Array, Any, Any]]:
-    with working_beside(*arrays) as device, Threads(device=device) as engine:
+    with on_device_of(*arrays) as device, Threads(device=device) as engine:
         result = table_loss(ranking, arrays, sample_weight, mask_hits, engine)
         by_item, by_bias = result.by_table(engine, sparse=sparse)
     if sparse:
@@ -51,11 +52,11 @@ def score_loss(
     ranking: bool, arrays: tuple[Any, ...], sample_weight: Any
 ) -> tuple[float, tuple[Array, Array]]:
     """Check the four arrays of `ranking_nce_from_scores`, and take a loss."""
-    with working_beside(*arrays) as device, Threads(device=device) as engine:
+    with on_device_of(*arrays) as device, Threads(device=device) as engine:
         positive, negative = read_scores(arrays, device)
-        contrast = Contrast(ranking, False, negative[0].shape[1])
+        options = NceOptions(ranking, False, negative[0].shape[1])
         shares = _shares(sample_weight, len(positive), device)
-        loss, gradients = score_sums(contrast, positive, negative, shares, engine)
+        loss, gradients = score_sums(options, positive, negative, shares, engine)
         if not math.isfinite(loss):
             raise non_finite({"positive": positive, "negative": negative[0]}, {}, device)
     return loss, gradients

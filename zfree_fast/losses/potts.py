@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from ..data.categories import read_codes
 from ..data.parameters import read_potts
-from ..data.rows import DeviceRows, Rows
-from ..data.tables import read_table, read_weights
+from ..data.tables import read_table
+from ..data.weights import read_weights
+from ..engines.rows import DeviceRows, Rows
 from ..engines.threads import Threads
-from ..kernels.devices import Device, on_gpu, working_beside
+from ..kernels.device import Device, on_gpu
 from ..kernels.layout import Array
+from ..kernels.placement import on_device_of
 from ..models.potts import PottsModel, Sites
 from ..objectives.sites import SiteConditionals
 
@@ -61,7 +63,7 @@ def potts_pseudolikelihood(
     >>> round(loss, 4), gradients[1][0]
     (2.7726, array([-0.75,  0.25,  0.25,  0.25]))
     """
-    with working_beside(X, couplings, fields) as device, Threads(device=device) as engine:
+    with on_device_of(X, couplings, fields) as device, Threads(device=device) as engine:
         couplings, fields = read_potts(couplings, fields)
         (n_sites, n_states), dtype = fields.shape, fields.dtype
         rows, sites = _rows(X, n_states, device), Sites(np.full(n_sites, n_states), device)
@@ -70,7 +72,7 @@ def potts_pseudolikelihood(
                 f"X has {rows.width} columns, but the parameters are for {n_sites}. "
                 "Pass one column for each row of fields."
             )
-        rows = replace(rows, weights=read_weights(sample_weight, len(rows)))
+        rows = replace(rows, weights=read_weights(sample_weight, len(rows), X))
         model = PottsModel(sites, *sites.pack(couplings, fields, dtype))
         loss, (by_coupling, by_field) = SiteConditionals(sites, rows, engine).mean(model)
         if not math.isfinite(loss):

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engines.blocking import Blocking
 from ..kernels import layout
-from ..kernels.bilinear import BIAS
-from ..kernels.devices import CPU, Device
+from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.simd import LANES
-from .protocols import Blocking
+from ..kernels.maths.simd import LANES
+from ..kernels.nce.bilinear import BIAS
 
 
 class Embeddings(NamedTuple):

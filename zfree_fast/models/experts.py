@@ -1,54 +1,80 @@
 """Products of experts, each a density of mean 0 and variance 1 along one direction."""
 
 import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.blocking import Gradients, Sums
+from ..kernels.continuous.projections import ABSOLUTE, FLAT_TOP, LOG_COSH, LOG_QUADRATIC
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..kernels.ridges import ABSOLUTE, LOG_COSH, LOG_QUADRATIC
-from .protocols import Gradients
-from .ridges import Ridge, RidgeModel
+from .projections import Potential, ProjectionModel
 
 _SHARPNESS = 16  # of the rounded kink: the log-density moves by at most 0.09, within 0.1 of it
 
 
 class Expert(NamedTuple):
-    """The density exp(ridge(rate * s)) of a source s, and its integral over rate * s."""
+    """The density exp(gain * shape(u)) of u = rate * s, for a source s."""
 
-    ridge: Ridge
+    shape: int
+    gain: float
     rate: float
-    area: float
+    area: float  # its integral over u
+    draw: Callable[[np.random.Generator, int], Array]  # values of u
 
-    def model(self, weights: Array, dtype: DTypeLike, device: Device) -> RidgeModel:
-        """Return the product over the sources ``weights @ z``."""
-        offsets, none = (device.xp.zeros(size) for size in weights.shape)
-        parameters = self.rate * device.put(weights), offsets, none, none
-        return RidgeModel(self.ridge, parameters, dtype, device)
 
-    def differentiable(self) -> "Expert":
-        """Return this expert, with any kink rounded off so that a solver can see across it."""
-        if self.ridge.shape != ABSOLUTE:
-            return self
-        ridge = Ridge(LOG_COSH, self.ridge.gain / _SHARPNESS)
-        return Expert(ridge, self.rate * _SHARPNESS, math.nan)
-
-    def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
-        """Return independent sources."""
-        if self.ridge.shape == LOG_QUADRATIC:
-            freedom = -2 * self.ridge.gain - 1
-            return rng.standard_t(freedom, shape) / (self.rate * math.sqrt(freedom))
-        standard = rng.logistic if self.ridge.shape == LOG_COSH else rng.laplace
-        return standard(size=shape) / self.rate
+def _two_normals(rng: np.random.Generator, size: int) -> Array:
+    return 2 * (rng.standard_normal(size) + rng.choice([-1, 1], size))
 
 
 EXPERTS = {
-    "logistic": Expert(Ridge(LOG_COSH, -1.0), math.pi / math.sqrt(3), 4.0),
-    "student": Expert(Ridge(LOG_QUADRATIC, -2.5), math.sqrt(0.5), 4 / 3),  # 4 degrees of freedom
-    "laplace": Expert(Ridge(ABSOLUTE, -1.0), math.sqrt(2), 2.0),
+    "logistic": Expert(LOG_COSH, -1, math.pi / 3**0.5, 4, lambda rng, n: rng.logistic(size=n)),
+    "student": Expert(
+        LOG_QUADRATIC, -2.5, 0.5**0.5, 4 / 3, lambda rng, n: rng.standard_t(4, n) / 2
+    ),
+    "laplace": Expert(ABSOLUTE, -1, 2**0.5, 2, lambda rng, n: rng.laplace(size=n)),
+    # Two normals, as far apart as they can be with one mode.
+    "flat": Expert(FLAT_TOP, 0.5, 8**0.5, math.sqrt(8 * math.pi * math.e), _two_normals),
 }
+
+
+class Experts:
+    """A row of `EXPERTS` for each source. ``smooth`` rounds any kink, for a solver."""
+
+    def __init__(self, names: Iterable[str], *, smooth: bool = False) -> None:
+        self._each = [EXPERTS[name] for name in names]
+        shapes, gains, rates, areas = np.array([each[:4] for each in self._each]).T
+        self.log_area = float(np.log(areas / rates).sum())  # the integral over all the sources
+        rounded = smooth & (shapes == ABSOLUTE)
+        sharpness = np.where(rounded, _SHARPNESS, 1)
+        self._potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / sharpness)
+        self.rates = rates * sharpness
+
+    def model(self, weights: Array, dtype: DTypeLike, device: Device) -> "Product":
+        """Return the product over the sources ``weights @ z``."""
+        slopes = device.put(self.rates)[:, None] * device.put(weights)
+        offsets, none = (device.xp.zeros(size) for size in weights.shape)
+        return Product(self._potential, (slopes, offsets, none, none), dtype, device)
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent sources."""
+        return np.column_stack([each.draw(rng, n_rows) / each.rate for each in self._each])
+
+
+class Product(ProjectionModel):
+    """A product of experts, which is `Normalised` if it is square."""
+
+    @cached_property
+    def log_partition_sums(self) -> Sums:
+        """-log |det(weights)|, which is log Z up to a constant, and its gradient."""
+        weights = self.device.get(self.projections.weights).astype(np.float64)
+        volume = np.linalg.slogdet(weights)[1]
+        slopes = -np.linalg.inv(weights).T if np.isfinite(volume) else np.zeros_like(weights)
+        return -float(volume), (self.device.put(slopes.astype(self.dtype)),)
 
 
 class ExpertsFamily:
@@ -58,14 +84,15 @@ class ExpertsFamily:
     would pair experts into walls along the edges of real data, and leave other directions flat.
     """
 
-    def __init__(self, expert: Expert, n_experts: int, width: int, device: Device) -> None:
-        self._expert, self._device, self._width = expert.differentiable(), device, width
-        self.scales = device.xp.ones(n_experts * width)
+    def __init__(self, names: Iterable[str], width: int, device: Device) -> None:
+        self._experts, self._device, self._width = Experts(names, smooth=True), device, width
+        self._rates = device.put(self._experts.rates)[:, None]
+        self.scales = device.xp.ones(len(self._rates) * width)
 
-    def model(self, point: Array, dtype: DTypeLike) -> RidgeModel:
+    def model(self, point: Array, dtype: DTypeLike) -> Product:
         """Return the model at a point."""
-        return self._expert.model(point.reshape(-1, self._width), dtype, self._device)
+        return self._experts.model(point.reshape(-1, self._width), dtype, self._device)
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
-        return self._expert.rate * gradients[0].astype(np.float64).ravel()
+        return (self._rates * gradients[0].astype(np.float64)).ravel()

@@ -1,7 +1,9 @@
-"""The step that every model's bit flips share."""
+"""What every model's bit flips and subsets share."""
 
-from ..kernels.devices import Device
+from ..engines.blocking import CALL_WORK, Blocking
+from ..kernels.device import Device
 from ..kernels.layout import Array
+from .protocols import BinaryModel, Subsets
 
 
 def link_losses(
@@ -13,3 +15,14 @@ def link_losses(
     losses, by_bias = xp.empty(len(odds)), xp.zeros(odds.shape[1], odds.dtype)
     device.links.apply_link(link, width, states, shares, odds, losses, by_bias)
     return losses, by_bias
+
+
+def subset_blocking(model: BinaryModel, subsets: Subsets) -> Blocking:
+    """Return a model's own block sizes, lowered for the work on some subsets' states."""
+    if model.device.is_gpu:
+        return model.blocking
+    n_states = sum(len(each) << each.shape[1] for each in subsets)
+    work = model.row_work + 4 * n_states * (1 + 2 * model.n_hidden)
+    multiple = max(16, model.blocking.multiple)
+    most = max(multiple, min(model.blocking.most, 1024, CALL_WORK // work))
+    return Blocking(max(multiple, (1 << 22) // work), most, multiple)

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.blocking import Gradients
+from ..kernels.device import Device
 from ..kernels.layout import Array
 from .graphs import Graph
 from .ising import DenseIsing
 from .precision import working_dtype
-from .protocols import Gradients
 
 
 class Gaussian(DenseIsing):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from ..kernels.devices import CPU, Device
+from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
 
 

@@ -1,30 +1,38 @@
 """The Ising model in 0/1 coding: log p(x) = h.x + sum over i < j of J_ij x_i x_j - log Z."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
+from scipy.special import logit
 
 from ..data.parameters import stored_edges
-from ..kernels import blocks_direct, ising_blocks
-from ..kernels.devices import CPU, Device
-from ..kernels.ising import Adjacency
+from ..engines.blocking import Blocking, Gradients, Sums
+from ..engines.interrupts import short_calls
+from ..engines.threads import Threads
+from ..kernels.bits import links, subsets_direct
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import CPU, Device
+from ..kernels.ising import subsets as ising_subsets
+from ..kernels.ising.couplings import Adjacency
 from ..kernels.layout import Array
-from ..kernels.tempering import Chains, Path
+from .enumeration import BitEnumeration
 from .flips import link_losses
 from .graphs import Graph
-from .interrupts import short_calls
 from .precision import working_dtype
-from .protocols import Backward, Blocking, Gradients, Subsets, Sums
+from .protocols import Backward, Energy, Subsets
+from .states import Bits
 
 _TILE_ROWS = 128
 
 
-class IsingModel(ABC):
-    """A `Model` built on a few operations, which depend on how the couplings are stored."""
+class IsingModel(Energy, ABC):
+    """A `BinaryModel` built on a few operations, which depend on how the couplings are stored."""
 
     n_hidden = 0
     couplings: Array
@@ -58,10 +66,6 @@ class IsingModel(ABC):
     def _places(self, first: Array, second: Array) -> Array:
         """Return where pairs of sites are in the flattened couplings, and in their gradient."""
 
-    def energy(self, block: Array) -> Array:
-        """Return each row's energy."""
-        return self.linearised(block)[0]
-
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of energies."""
         return self._backward(self.device.pad(block, self.dtype), weights)
@@ -89,13 +93,40 @@ class IsingModel(ABC):
         device, count = self.device, len(block)
         spins, mask = device.pad(block.T, self.dtype), device.pad(free.T, self.dtype)
         chains = Chains(spins, mask, device.zeros_like(spins), device.xp.zeros(spins.shape[1]))
-        path = path._replace(base=device.pad(path.base, self.dtype))
+        path = path._replace(bases=device.pad(path.bases[path.labels].T, self.dtype))
         device.tempering.ising_path(self._adjacency(), self.fields[: self.width], chains, path)
         return Chains(*(each.T[:count] for each in chains))
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return the fields of independent bits with each row's rates."""
+        return logit(rates)
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders by levels by padded sites in place, and count their first pair's swaps."""
+        device, transposed = self.device, self.device.products.transposed
+        spins = transposed(states.reshape(len(states), -1))
+        swaps, fields = device.xp.zeros(spins.shape[1], self.dtype), self.fields[: self.width]
+        by_level = spins.reshape(*states.shape[1:], -1)
+        device.exchange.ising_exchange(self._adjacency(), fields, by_level, rungs, swaps)
+        states[:] = transposed(spins)[: len(states)].reshape(states.shape)
+        return swaps[: len(states)]
 
     def log_odds(self, block: Array) -> Array:
         """Return each bit's log-odds of being on, given the rest of its row."""
         return self._local_fields(self.device.pad(block, self.dtype))[:, : self.width]
+
+    @property
+    def states(self) -> Bits:
+        """What its rows can be."""
+        return Bits(self.width)
+
+    def enumeration(self, engine: Threads, /) -> BitEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return BitEnumeration(self, engine)
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a bit | the rest)."""
+        return self.flip_losses(links.PSEUDOLIKELIHOOD, block)
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its bit flips."""
@@ -132,7 +163,7 @@ class IsingModel(ABC):
         places = [self._places(sites[:, :, None], sites[:, None, :]) for sites in subsets]
         inner = [self.couplings.reshape(-1)[each] for each in places]
         reach = max(float(abs(each).sum(axis=(1, 2)).max()) for each in inner) / 8
-        dtype = self.dtype if reach <= ising_blocks.reach_limit(self.dtype) else np.float64
+        dtype = self.dtype if reach <= ising_subsets.reach_limit(self.dtype) else np.float64
         spins = transposed(states).astype(dtype, copy=False)
         fields = transposed(self._local_fields(states)).astype(dtype, copy=False)
         losses, slopes = device.xp.zeros(spins.shape[1], dtype), device.zeros_like(spins)
@@ -140,13 +171,19 @@ class IsingModel(ABC):
         by_inner = [device.xp.zeros(each.shape, dtype) for each in inner]
         for sites, couplings, out in zip(subsets, inner, by_inner, strict=True):
             arguments = sites, couplings.astype(dtype, copy=False), *data
-            if device.is_gpu or reach > ising_blocks.reach_limit(dtype):
-                blocks_direct.ising_conditionals(*arguments, device, losses, (slopes, out))
+            if device.is_gpu or reach > ising_subsets.reach_limit(dtype):
+                subsets_direct.ising_conditionals(*arguments, device, losses, (slopes, out))
             else:
-                work = ising_blocks.new_work(sites.shape[1], dtype)
-                ising_blocks.conditionals(*arguments, work, losses, (slopes, out))
+                work = ising_subsets.new_work(sites.shape[1], dtype)
+                ising_subsets.conditionals(*arguments, work, losses, (slopes, out))
         parts = list(zip(places, by_inner, strict=True))
         return losses[: len(states)], slopes.astype(self.dtype, copy=False), parts
+
+    def tilted(self, shift: Array) -> Self:
+        """Return the model with a vector added to the fields."""
+        model = copy(self)
+        model.fields = self.fields + self.device.pad(shift, self.dtype)
+        return model
 
     def frozen(self) -> Self:
         """Return this model, since each step of a solver makes a new one."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..engines.blocking import Gradients, Sums
 from ..kernels.layout import Array
 from .graphs import CompleteGraph, Graph
 from .ising import DenseIsing, GraphIsing, IsingModel
-from .protocols import Gradients, Sums
 
 _SURELY_OFF = -100.0  # log-odds
 
@@ -31,7 +31,7 @@ class IsingFamily:
         """
         couplings, fields = np.zeros_like(self.scales), np.full_like(self.means, _SURELY_OFF)
         _, gradients = pseudolikelihood(self._model(couplings, fields, np.float32))
-        return -self._by_edge(gradients[0]) / 2
+        return -self.by_edge(gradients[0]) / 2
 
     def precondition(self, joint: Array, l2: float, power: int) -> None:
         """Scale by the loss's curvature, as estimated from each pair's own 2 x 2 table.
@@ -55,6 +55,11 @@ class IsingFamily:
         fields = np.log(self.means / (1 - self.means))
         return np.concatenate([np.zeros_like(self.scales), fields / self._field_scales])
 
+    def point(self, couplings: Array, fields: Array) -> Array:
+        """Undo `parameters`."""
+        centred = fields + self.graph.times(couplings, self.means)
+        return np.concatenate([couplings / self.scales, centred / self._field_scales])
+
     def parameters(self, point: Array) -> tuple[Array, Array]:
         """Return each edge's coupling, and the fields."""
         couplings = self.scales * point[: len(self.scales)]
@@ -70,7 +75,7 @@ class IsingFamily:
             return DenseIsing(self.graph.to_dense(couplings, dtype), fields, self.graph.device)
         return GraphIsing(self.graph, couplings.astype(dtype), fields)
 
-    def _by_edge(self, by_coupling: Array) -> Array:
+    def by_edge(self, by_coupling: Array) -> Array:
         """Return a model's gradient by the couplings as one value an edge."""
         return self.graph.tie(by_coupling) if by_coupling.ndim == 2 else by_coupling[:-1]
 
@@ -78,5 +83,5 @@ class IsingFamily:
         """Return a model's gradient in these coordinates."""
         by_field, (first, second) = gradients[1][: len(self.means)], self.graph.ends.T
         shifted = by_field[first] * self._ends[1] + by_field[second] * self._ends[0]
-        by_coupling = self._by_edge(gradients[0]) - shifted
+        by_coupling = self.by_edge(gradients[0]) - shifted
         return np.concatenate([self.scales * by_coupling, self._field_scales * by_field])

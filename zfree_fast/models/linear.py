@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.blocking import Blocking, Gradients
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from .protocols import Backward, Blocking, Gradients
+from .protocols import Backward, Energy
 
 
-class Linear:
+class Linear(Energy):
     """An `Energy` whose gradient is one padded vector."""
 
     def __init__(self, coef: Array, dtype: DTypeLike, device: Device) -> None:
@@ -18,14 +19,6 @@ class Linear:
         self.row_work = len(self._coef)
         rows = max(64, (1 << 18) // self.row_work)
         self.blocking = Blocking(rows, rows, 1).on(device, self.row_work, self.row_work)
-
-    def energy(self, block: Array) -> Array:
-        """Return each row's energy."""
-        return self.linearised(block)[0]
-
-    def energy_gradient(self, block: Array, weights: Array) -> Gradients:
-        """Return the gradient of the weighted sum of energies."""
-        return self.linearised(block)[1](weights)
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.rows import Rows
+from ..engines.blocking import CALL_WORK, Blocking, Sums
+from ..engines.interrupts import short_calls
+from ..engines.threads import Threads
 from ..kernels import layout
-from ..kernels.devices import CPU, Device
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.potts import Pair
-from ..kernels.potts_chains import potts_path
-from ..kernels.simd import LANES, PANEL
-from ..kernels.tempering import Chains, Path
-from .interrupts import interruptible, short_calls
-from .protocols import CALL_WORK, Blocking, Sums
-
-_FROZEN = 1e9  # an inverse temperature
+from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.potts.chains import potts_path
+from ..kernels.potts.conditionals import Pair
+from .enumeration import PottsEnumeration
+from .precision import working_dtype
+from .states import Categories
 
 # Adds up a function over some slices, on threads or in turn.
 Adder = Callable[[Callable[[slice], Sums], list[slice]], Sums]
@@ -32,14 +33,12 @@ def in_turn(part: Callable[[slice], Sums], pieces: list[slice]) -> Sums:
     return sum(part(piece)[0] for piece in pieces), ()
 
 
-class Sites:
-    """Where each site's features lie, and what depends on that alone."""
+class Sites(Categories):
+    """`Categories`, with their features laid out for a device's kernels."""
 
     def __init__(self, sizes: Array, device: Device = CPU) -> None:
-        self.sizes, self.device = sizes, device
-        self.starts = np.r_[0, np.cumsum(sizes, dtype=np.int64)]
-        self.n_features = int(self.starts[-1])
-        self.side = layout.padded(self.n_features, LANES)
+        super().__init__(sizes)
+        self.device, self.side = device, layout.padded(self.n_features, LANES)
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
 
     def __len__(self) -> int:
@@ -61,18 +60,6 @@ class Sites:
     def sums(self, values: Array) -> Array:
         """Return, for each feature, the sum of a host vector over its site."""
         return np.add.reduceat(values, self.starts[:-1])[self.owners]
-
-    def rates(self, rows: Rows) -> Array:
-        """Return each feature's share of the weight of some rows of codes, on the host."""
-        firsts, count = self.starts[:-1], self.n_features
-
-        def totals(own: Rows) -> Any:
-            blocks = (
-                (firsts + own.take(at).astype(int), own.shares(at, 1.0)) for at in own.chunks()
-            )
-            return sum(np.bincount(x.ravel(), w.repeat(len(firsts)), count) for x, w in blocks)
-
-        return rows.reduce(totals) / rows.total_weight
 
     def new_matrix(self, dtype: DTypeLike) -> Array:
         """Allocate a matrix of features, and clear its padding alone."""
@@ -111,13 +98,13 @@ class Sites:
 
 
 class PottsModel:
-    """A Potts model at fixed parameters. A block is rows of codes, of any dtype.
+    """A `DiscreteModel` of categories. A block is rows of codes, of any dtype.
 
     Its chains run on the CPU only.
     """
 
     def __init__(self, sites: Sites, couplings: Array, fields: Array) -> None:
-        self.sites, self.couplings, self.fields = sites, couplings, fields
+        self.sites, self.states, self.couplings, self.fields = sites, sites, couplings, fields
         self.width, self.device, self.dtype = len(sites), sites.device, couplings.dtype
         self.row_work = 2 * (self.width + 16) * sum(layout.padded(int(q), 32) for q in sites.sizes)
         most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 4096))
@@ -161,31 +148,46 @@ class PottsModel:
         parameters, starts = (self.couplings, self.fields), self.sites.starts
         self.device.potts.conditionals(parameters, starts, index, shares, sites, scores, gradients)
 
-    def summit(self, block: Array, free: Array) -> Array:
-        """Return rows that no change of one free site improves: chains too cold to go downhill."""
-        path = Path(np.zeros(self.sites.n_features), np.full(2, _FROZEN), key=0, first=0)
-        for _ in interruptible(range(self.width + 1)):  # a bound, in case rounding makes a cycle
-            before, block = block, self.temper(block, free, path).states
-            if (before == block).all():
-                break
-        return block
-
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
-        free, base = np.ones(block.shape, bool), np.zeros(self.sites.n_features)
+        free = np.ones(block.shape, bool)
         for steps in short_calls(n_steps, self.row_work * self.blocking.most, CPU):
-            betas = np.ones(steps.stop - steps.start + 1)
-            block = self.temper(block, free, Path(base, betas, key + steps.start, first)).states
+            path = self.sites.at_model(
+                np.ones(steps.stop - steps.start + 1), len(block), key + steps.start, first
+            )
+            block = self.temper(block, free, path).states
         return block
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
-        """Return chains that have taken a path from these rows, with only ``free`` sites drawn."""
-        starts, totals = self.sites.starts, layout.zeros(2, len(block), np.float64)
+        """Return chains that have taken a path from these rows, with only ``free`` sites drawn.
+
+        Neighbouring chains with one base are swept together, on a key of their own.
+        """
+        starts, log_weights = self.sites.starts, np.empty(len(block))
         features = np.ascontiguousarray(starts[:-1] + block, np.uint32)
         pulls = layout.zeros(PANEL, self.sites.sizes.max(), self.dtype)
         excess = layout.empty(pulls.shape[1], PANEL, self.dtype)
         work = pulls, excess, layout.empty(len(excess), PANEL, self.dtype)
-        chains = features, layout.read_only(free, bool), totals
-        path = path._replace(base=path.base.astype(self.dtype))
-        potts_path((self.couplings, self.fields), starts, chains, path, work)
-        return Chains(features - starts[:-1], free, np.zeros(1), totals[1, : len(block)])
+        for low, high in pairwise([0, *np.flatnonzero(np.diff(path.labels)) + 1, len(block)]):
+            label, totals = int(path.labels[low]), layout.zeros(2, high - low, np.float64)
+            chains = features[low:high], layout.read_only(free[low:high], bool), totals
+            own = path._replace(bases=path.bases[[label]].astype(self.dtype), key=path.key + label)
+            potts_path((self.couplings, self.fields), starts, chains, own, work)
+            log_weights[low:high] = totals[1, : high - low]
+        return Chains(features - starts[:-1], free, np.zeros(1), log_weights)
+
+    def enumeration(self, _engine: Threads, /) -> PottsEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return PottsEnumeration(self.sites, self.couplings, self.fields)
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return the fields of independent sites with each row's rates."""
+        return np.log(rates)
+
+
+def from_tensors(
+    sizes: Array, couplings: Array, fields: Array, device: Device, dtype: DTypeLike | None = None
+) -> PottsModel:
+    """Return the model with checked (L, L, q, q) couplings and (L, q) fields."""
+    sites, dtype = Sites(sizes, device), working_dtype(dtype or np.float64, couplings, fields)
+    return PottsModel(sites, *sites.pack(couplings, fields, dtype))

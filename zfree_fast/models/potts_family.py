@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..data.rows import slices
+from ..engines.blocking import Gradients
+from ..engines.rows import slices
 from ..kernels.layout import Array
-from ..kernels.simd import LANES
+from ..kernels.maths.simd import LANES
 from .potts import PottsModel, Sites
-from .protocols import Gradients
 
 _TASK_CELLS = 1 << 18
 _PSEUDOCOUNT = 0.1  # about the weight that the usual penalty leaves to a state that never occurs

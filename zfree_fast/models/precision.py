@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..kernels.layout import Array
-from ..kernels.rbm_flips import weight_limit
+from ..kernels.rbm.flips import weight_limit
 
 _BIAS_LIMIT = 1e4
 

@@ -1,63 +1,41 @@
-"""What engines, objectives and solvers may ask of a model."""
+"""What objectives, solvers and inference may ask of a model."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.blocking import Blockwise, Gradients, Sums
+from ..engines.threads import Threads
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..kernels.tempering import Chains, Path
+from .states import States
 
-Gradients = tuple[Array, ...]  # laid out as the model finds best; its `Family` reads them
-Sums = tuple[float, Gradients]
 Backward = Callable[[Array], Gradients]  # from the rows' weights to their weighted sum's gradient
 Subsets = list[Array]  # of the variables: for each size, a matrix with a subset in each row
 M_co = TypeVar("M_co", covariant=True)
 
-CALL_WORK = 1 << 31  # multiplications in one call of a kernel, so that Ctrl-C is answered
 
-
-class Blocking(NamedTuple):
-    """How many rows suit one call."""
-
-    least: int  # fewer cost more to hand to a thread than to compute
-    most: int  # more spill out of cache, or hold up Ctrl-C
-    multiple: int
-
-    def on(self, device: Device, row_cells: int, row_work: int) -> "Blocking":
-        """Return this for the CPU. A GPU wants as many rows as memory and Ctrl-C allow."""
-        most = max(64, min((1 << 26) // row_cells, (1 << 37) // row_work, 1 << 16))
-        return Blocking(most, most, multiple=64) if device.is_gpu else self
-
-    def with_companions(self, count: int) -> "Blocking":
-        """Return this for rows that each bring ``count`` more."""
-        least, most = (max(1, rows // (count + 1)) for rows in self[:2])
-        return Blocking(least, most, self.multiple)
-
-
-class Energy(Protocol):
-    """A model at fixed parameters. A block is a dense array of rows, of any dtype and layout.
-
-    Blocks, weights and results are on the model's device.
-    """
+class Energy(Blockwise, Protocol):
+    """A model at fixed parameters. Blocks, weights and results are on its device."""
 
     width: int
     row_work: int  # about the multiplications in one row's energy or sweep
     device: Device
 
-    @property
-    def blocking(self) -> Blocking:
-        """The block sizes that its kernels want."""
+    def linearised(self, block: Array) -> tuple[Array, Backward]:
+        """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
 
     def energy(self, block: Array) -> Array:
         """Return each row's -log of the unnormalised probability."""
+        return self.linearised(block)[0]
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of energies."""
-
-    def linearised(self, block: Array) -> tuple[Array, Backward]:
-        """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
+        return self.linearised(block)[1](weights)
 
 
 class Markov(Energy, Protocol):
@@ -81,13 +59,62 @@ class ScoreMatched(Smooth, Protocol):
         """Return the weighted sum of |gradient| ** 2 / 2 + Laplacian, and its own gradient."""
 
 
-class Model(Markov, Protocol):
+class Normalised(Energy, Protocol):
+    """A model whose partition function has a closed form."""
+
+    @property
+    def log_partition_sums(self) -> Sums:
+        """Log Z up to a constant, and its gradient by as many parameters as it involves."""
+
+
+class Enumeration(Protocol):
+    """The weight of every state."""
+
+    def log_partition(self) -> float:
+        """Return log Z."""
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+
+
+class DiscreteModel(Blockwise, Protocol):
+    """A model of bits or categories, with all that inference asks of one."""
+
+    width: int
+    row_work: int
+    device: Device
+    dtype: np.dtype[Any]
+
+    @property
+    def states(self) -> States:
+        """What its rows can be."""
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a column's state | the rest)."""
+
+    def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
+        """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that took a path from these rows, with only ``free`` columns drawn."""
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return a base of `Path` for each row of rates. Both are on the host."""
+
+    def enumeration(self, engine: Threads, /) -> Enumeration:
+        """Return the weights of all the states, which must be few."""
+
+
+class BinaryModel(DiscreteModel, Markov, Protocol):
     """A model of bits."""
 
     n_hidden: int  # bits that the energy has summed out
 
-    def temper(self, block: Array, free: Array, path: Path) -> Chains:
-        """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders in place, and return how often each one's first pair has swapped.
+
+        ``states`` is ladders by levels by padded units, which are the hidden ones if there are any.
+        """
 
     def log_odds(self, block: Array) -> Array:
         """Return each bit's log-odds of being on, given the rest of its row."""
@@ -104,10 +131,13 @@ class Model(Markov, Protocol):
     def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `subset_losses`, and its gradient."""
 
-    def frozen(self) -> "Model":
+    def tilted(self, shift: Array) -> "BinaryModel":
+        """Return the model with a vector, on its device, added to the visible biases."""
+
+    def frozen(self) -> "BinaryModel":
         """Return a model that a solver's later steps leave alone."""
 
-    def narrowest(self) -> "Model":
+    def narrowest(self) -> "BinaryModel":
         """Return the marginal over the fewest bits, which has the same partition function."""
 
     def visible_means(self, block: Array) -> Array:

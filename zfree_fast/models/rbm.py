@@ -1,21 +1,29 @@
 """The binary RBM: log p(v) = b.v + sum over j of softplus(c_j + w_j.v) - log Z."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.special import logit
 
-from ..kernels import blocks_direct, rbm_blocks
-from ..kernels.devices import CPU, Device
+from ..engines.blocking import Blocking, Gradients, Sums
+from ..engines.interrupts import short_calls
+from ..engines.threads import Threads
+from ..kernels.bits import links, subsets_direct
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import CPU, Device
 from ..kernels.layout import Array, padded
-from ..kernels.rbm import Layers
-from ..kernels.rbm_flips import weight_limit
-from ..kernels.simd import LANES
-from ..kernels.tempering import Chains, Path
+from ..kernels.maths.simd import LANES
+from ..kernels.rbm import subsets as rbm_subsets
+from ..kernels.rbm.flips import weight_limit
+from ..kernels.rbm.layers import Layers
+from .enumeration import BitEnumeration
 from .flips import link_losses
-from .interrupts import short_calls
 from .precision import largest, working_dtype
-from .protocols import Backward, Blocking, Gradients, Subsets, Sums
+from .protocols import Backward, Energy, Subsets
+from .states import Bits
 
 
 def pad_layers(
@@ -25,8 +33,14 @@ def pad_layers(
     return device.pad(weights, dtype), device.pad(visible, dtype), device.pad(hidden, dtype)
 
 
-class RBM:
-    """A `Model` whose gradients are padded and ordered like its ``layers``."""
+def cut_layers(layers: Sequence[Array], n_hidden: int, device: Device) -> Layers:
+    """Undo `pad_layers`, on the host."""
+    weights, visible, hidden = map(device.get, layers)
+    return weights[:, :n_hidden], visible[: len(weights)], hidden[:n_hidden]
+
+
+class RBM(Energy):
+    """A `BinaryModel` whose gradients are padded and ordered like its ``layers``."""
 
     def __init__(self, layers: Layers, n_hidden: int, device: Device) -> None:
         self.device, dtype = device, working_dtype(layers[0].dtype, *layers)
@@ -46,12 +60,16 @@ class RBM:
 
     @classmethod
     def from_components(
-        cls, components: Array, visible: Array, hidden: Array, device: Device = CPU
+        cls,
+        components: Array,
+        visible: Array,
+        hidden: Array,
+        device: Device = CPU,
+        dtype: DTypeLike | None = None,
     ) -> "RBM":
         """Return the model with checked parameters in scikit-learn's layout."""
-        return cls(
-            pad_layers(components.T, visible, hidden, components.dtype, device), len(hidden), device
-        )
+        dtype = working_dtype(dtype, components, visible, hidden) if dtype else components.dtype
+        return cls(pad_layers(components.T, visible, hidden, dtype, device), len(hidden), device)
 
     def _growth(self) -> Array:
         # Threads may each build it; cached_property would lock all instances before Python 3.12.
@@ -92,16 +110,12 @@ class RBM:
         self.device.rbm.activate(fields)
         return fields[:, : self.n_hidden]
 
-    def energy(self, block: Array) -> Array:
-        """Return each row's free energy."""
-        return self.linearised(block)[0]
-
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of free energies."""
         return self._backward(*self._fields(block), weights)
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
-        """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
+        """Return the free energies, and their gradient as a function of weights, to call once."""
         (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
         self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
         self.device.products.add_row_dots(states, self.visible_bias, sums)
@@ -136,15 +150,48 @@ class RBM:
         states, mask = device.pad(block, self.dtype), device.pad(free, self.dtype)
         chains = Chains(states, mask, device.zeros_like(states), device.xp.zeros(len(block)))
         work = device.empty_like(states), device.empty(len(block), self.n_hidden, self.dtype)
-        path = path._replace(base=device.pad(path.base, self.dtype))
+        by_layer = path.bases[:, : self.width], path.bases[:, self.width :]
+        bases = np.concatenate([device.pad(each, self.dtype) for each in by_layer], axis=1)
+        path = path._replace(bases=bases)
         device.tempering.rbm_path(self.layers, self.n_hidden, chains, path, work)
         return Chains(
             states[:, : self.width], free, chains.sums[:, : self.width], chains.log_weights
         )
 
+    def mean_field(self, rates: Array) -> Array:
+        """Return the biases of independent units with each row's rates, and their mean fields."""
+        hidden = self.device.get(self._fields(rates)[1])[:, : self.n_hidden]
+        return np.hstack([logit(rates), hidden])
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders by levels by padded hidden units in place, and count their first swaps."""
+        device, hidden = self.device, states.reshape(-1, states.shape[2])
+        if hidden.dtype != self.dtype:  # the weights are extreme
+            base, betas, hidden = (each.astype(self.dtype) for each in (*rungs[:2], hidden))
+            swaps = self.exchange(hidden.reshape(states.shape), Rungs(base, betas, *rungs[2:]))
+            states[:] = hidden.reshape(states.shape)
+            return swaps
+        swaps = device.xp.zeros(len(states), self.dtype)
+        work = device.zeros(len(hidden), self.width, self.dtype), np.zeros_like(self.hidden_bias)
+        device.exchange.rbm_exchange(self.layers, self.n_hidden, hidden, rungs, swaps, work)
+        return swaps
+
     def log_odds(self, block: Array) -> Array:
         """Return each bit's log-odds of being on, given the rest. A grey value's is meaningless."""
         return self._flip_odds(*self._fields(block))[:, : self.width]
+
+    @property
+    def states(self) -> Bits:
+        """What its rows can be."""
+        return Bits(self.width, self.n_hidden)
+
+    def enumeration(self, engine: Threads, /) -> BitEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return BitEnumeration(self, engine)
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a bit | the rest)."""
+        return self.flip_losses(links.PSEUDOLIKELIHOOD, block)
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its flips, which take a grey value v to 1 - v."""
@@ -194,7 +241,7 @@ class RBM:
 
     def _can_factorise(self, subsets: Subsets) -> bool:
         size = max(sites.shape[1] for sites in subsets)
-        return largest(self.weights) <= rbm_blocks.largest_weight(size, self.dtype)
+        return largest(self.weights) <= rbm_subsets.largest_weight(size, self.dtype)
 
     def _precise_for(self, subsets: Subsets) -> "RBM":
         if self.dtype == np.float64 or self._can_factorise(subsets):
@@ -214,12 +261,17 @@ class RBM:
         for sites in subsets:
             if direct:
                 arguments = sites, self.layers, (spins, fields[: self.n_hidden]), shares[:n_rows]
-                blocks_direct.rbm_conditionals(*arguments, device, losses, gradients)
+                subsets_direct.rbm_conditionals(*arguments, device, losses, gradients)
             else:
-                work = rbm_blocks.new_work(sites.shape[1], self.n_hidden, n_rows, self.dtype)
+                work = rbm_subsets.new_work(sites.shape[1], self.n_hidden, n_rows, self.dtype)
                 arguments = sites, self.layers, (spins, fields), shares
-                rbm_blocks.conditionals(*arguments, work, losses, gradients)
+                rbm_subsets.conditionals(*arguments, work, losses, gradients)
         return losses[: len(states)], gradients
+
+    def tilted(self, shift: Array) -> "RBM":
+        """Return the model with a vector added to the visible biases."""
+        visible = self.visible_bias + self.device.pad(shift, self.dtype)
+        return RBM((self.weights, visible, self.hidden_bias), self.n_hidden, self.device)
 
     def frozen(self) -> "RBM":
         """Return a model with a copy of the layers."""
@@ -227,8 +279,10 @@ class RBM:
 
     def narrowest(self) -> "RBM":
         """Return this model, or the one with its layers exchanged if it has fewer hidden units."""
-        if self.width <= self.n_hidden:
-            return self
+        return self if self.width <= self.n_hidden else self.transposed()
+
+    def transposed(self) -> "RBM":
+        """Return the model with its layers exchanged."""
         biases = self.hidden_bias[: self.n_hidden], self.visible_bias[: self.width]
         return RBM.from_components(self.weights[:, : self.n_hidden], *biases, self.device)
 

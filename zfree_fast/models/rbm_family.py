@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.devices import Device
+from ..engines.blocking import Gradients
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from .protocols import Gradients
 from .rbm import RBM, pad_layers
 
 _HIDDEN_MEAN = 0.5

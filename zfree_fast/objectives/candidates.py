@@ -5,14 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..engines.threads import Threads, cut
-from ..kernels.devices import Device
-from ..kernels.grouping import Terms, packing
+from ..engines.blocking import Blocking, Sums, cut
+from ..engines.threads import Threads
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..kernels.nce import Batch, Items
-from ..kernels.nce_links import Contrast
-from ..kernels.simd import LANES, PANEL
-from ..models.protocols import Blocking, Sums
+from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.nce.grouping import Terms, packing
+from ..kernels.nce.links import NceOptions
+from ..kernels.nce.sampled import Batch, Items
 
 _TASK_WORK = 1 << 21  # multiplications that are worth handing to a thread
 
@@ -27,7 +27,7 @@ def _dot(losses: Array, shares: Array) -> float:
 
 
 def score_sums(
-    contrast: Contrast,
+    options: NceOptions,
     positive: Array,
     negative: tuple[Array, Array],
     shares: Array,
@@ -42,9 +42,9 @@ def score_sums(
 
     def part(index: slice) -> None:
         given = scores[index], log_q[index] if len(log_q) > 1 else log_q
-        line = device.empty(1, contrast.n_negatives + 1, scores.dtype)[0]
+        line = device.empty(1, options.n_negatives + 1, scores.dtype)[0]
         results = out[0][index], out[1][index], out[2][index]
-        device.nce.given_scores(contrast, positive[index], given, weights[index], line, results)
+        device.nce.given_scores(options, positive[index], given, weights[index], line, results)
 
     blocks = cut(len(scores), _blocking(device, scores.shape[1], 16 * (scores.shape[1] + 64)))
     engine.run([partial(part, index) for index in blocks])
@@ -60,7 +60,7 @@ class TableLoss:
 
     def __init__(
         self,
-        contrast: Contrast,
+        options: NceOptions,
         items: Items,
         rows: tuple[Array, Array, Array],
         shares: Array,
@@ -68,23 +68,23 @@ class TableLoss:
     ) -> None:
         (queries, positives, negatives), dtype = rows, items.table.dtype
         self.device = device = engine.device
-        n_own = contrast.n_negatives if negatives.ndim == 2 else 0
+        n_own = options.n_negatives if negatives.ndim == 2 else 0
         by_score = device.empty(len(queries), n_own + 1, dtype, LANES if n_own else 1)
         losses, self.by_query = device.xp.empty(len(queries)), np.empty_like(queries)
         batch = Batch(queries, positives, shares.astype(dtype), losses, self.by_query, by_score)
         self._n_items, ones = len(items.table), device.xp.ones(len(queries), dtype)
-        row_work = (contrast.n_negatives + 8) * (items.width + 16)
+        row_work = (options.n_negatives + 8) * (items.width + 16)
 
         def own(index: slice) -> None:
             device.nce.own_negatives(
-                contrast, items, negatives[index], Batch(*(x[index] for x in batch))
+                options, items, negatives[index], Batch(*(x[index] for x in batch))
             )
 
         def shared(index: slice) -> Sums:
             by_item = device.empty(len(negatives), items.width, dtype)
             work = device.nce.shared_scratch(by_item, device.xp.empty(len(negatives), dtype))
             part = Batch(*(x[index] for x in batch))
-            device.nce.shared_negatives(contrast, items, negatives, part, work)
+            device.nce.shared_negatives(options, items, negatives, part, work)
             return 0.0, (work.by_item, work.by_bias)
 
         if n_own:  # the sort needs only the ids, so it goes beside the rows

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engines.threads import Threads, cut
+from ..engines.blocking import Gradients, Sums, cut
+from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Gradients, Markov, Sums
+from ..models.protocols import Markov
 
 
 @dataclass

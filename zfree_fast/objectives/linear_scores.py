@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ..data.rows import Rows
 from ..data.statistics import Statistics
+from ..engines.rows import Rows
 from ..kernels.layout import Array
+from .edges import Edges
 from .score_matching import paired_normals
 
 
@@ -19,6 +20,7 @@ class LinearScores:
     functions: Statistics
     noise_std: Array | None = None
     key: int = 0
+    edges: Edges | None = None
 
     def losses(self, coef: Array, rows: Rows) -> Array:
         """Return each row's loss."""
@@ -43,12 +45,23 @@ class LinearScores:
     def _terms(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
         """Yield Jacobians and Laplacians. With noise, Stein's lemma can stand in for the second."""
         functions, noise_std = self.functions, self.noise_std
-        for index, block in functions.blocks(rows):
+        by_stein = noise_std is not None and functions.functions["laplacian"] is None
+        for index, clean in functions.blocks(rows):
+            block = clean
             if noise_std is not None:
                 normal = paired_normals(self.key, index, rows.width, rows.first)
-                block = block + noise_std * normal
+                block = clean + noise_std * normal
+            if self.edges:
+                weights, rises = self.edges.weights(block)
+                block = np.where(weights[:, None] > 0, block, clean)  # the rest may be outside
             slopes = functions.finite("jacobian", block)
-            if noise_std is None or functions.functions["laplacian"] is not None:
-                yield index, slopes, functions.finite("laplacian", block)
+            if by_stein:
+                laplacians = np.einsum("nki,ni->nk", slopes, normal / noise_std)
             else:
-                yield index, slopes, np.einsum("nki,ni->nk", slopes, normal / noise_std)
+                laplacians = functions.finite("laplacian", block)
+            if self.edges:
+                laplacians = laplacians * weights[:, None]
+                if not by_stein:  # whose term is the whole divergence
+                    laplacians += np.einsum("nki,ni->nk", slopes, rises)
+                slopes = slopes * np.sqrt(weights)[:, None, None]
+            yield index, slopes, laplacians

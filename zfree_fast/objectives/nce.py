@@ -16,11 +16,12 @@ from numpy.typing import DTypeLike
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from ..data.rows import Rows, slices
-from ..engines.threads import Threads, cut
-from ..kernels.devices import Device
+from ..engines.blocking import Gradients, Sums, cut
+from ..engines.rows import Rows, slices
+from ..engines.threads import Threads
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..models.protocols import Energy, Family, Gradients, Sums
+from ..models.protocols import Energy, Family
 
 POOL_CELLS = 1 << 22  # of noise drawn in one call
 HUGE = 1e30  # stands for an infinite log q
@@ -29,7 +30,7 @@ _TRACKING_ROWS = 200  # mini-batches move the offset to its optimum over about t
 Shifted = tuple[Energy, float]  # a model and its offset
 
 
-class Noise(NamedTuple):
+class NoiseDistribution(NamedTuple):
     """A distribution q over rows, whose arrays are on the device."""
 
     # Some draws, with a weight of 1 for each, or 0 for one that no model of the family allows.
@@ -58,7 +59,7 @@ class Side(NamedTuple):
     mass: float  # its total weight for each unit of the data's
 
 
-class Verdict(NamedTuple):
+class OffsetFit(NamedTuple):
     """What the fitted classifier says."""
 
     log_partition: float  # -c
@@ -92,7 +93,7 @@ class WithOffset:
         return np.concatenate([self.inner.pull_back(gradients[:-1]), gradients[-1]])
 
 
-class Contrast:
+class FixedNce:
     """NCE between two fixed sides, with ``n_negatives`` draws of noise a unit of weight."""
 
     def __init__(self, n_negatives: int, centre: Array) -> None:
@@ -121,7 +122,7 @@ class Contrast:
         pairs, mass = zip(gradients, by_noise, strict=True), sides[1].mass
         return float(loss + mass * noise_loss), tuple(a + mass * b for a, b in pairs)
 
-    def settle(self, model: Energy, sides: tuple[Side, Side], engine: Threads) -> Verdict:
+    def fit_offset(self, model: Energy, sides: tuple[Side, Side], engine: Threads) -> OffsetFit:
         """Move the offset to its optimum for a model, where both sides are mistaken equally."""
         odds = [
             side.rows.map(partial(_log_odds, model, engine.for_parts_of(side.rows)), side.log_q)
@@ -143,7 +144,9 @@ class Contrast:
         reach = 50 + log_k + max(side.rows.reduce(_reach, own, combine=max) for side, own in pairs)
         constant = brentq(lambda c: np.diff(log_mistakes(c))[0], -reach, reach, xtol=1e-6)
         self.offset = constant - float(model.energy(self._centre)[0])
-        return Verdict(-constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives))
+        return OffsetFit(
+            -constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives)
+        )
 
 
 def _log_odds(model: Energy, engine: Threads, rows: Rows, log_q: Array) -> Array:
@@ -169,12 +172,14 @@ def _log_mistakes(sign: float, shift: float, rows: Rows, odds: Array) -> float:
     return float(np.logaddexp.reduce(terms))
 
 
-class NoiseContrast(Contrast):
+class Nce(FixedNce):
     """NCE that draws its own noise: once for L-BFGS, or afresh for each mini-batch."""
 
     power, pace = 1, 1.0
 
-    def __init__(self, noise: Noise, n_negatives: int, rows: Rows, centre: Array) -> None:
+    def __init__(
+        self, noise: NoiseDistribution, n_negatives: int, rows: Rows, centre: Array
+    ) -> None:
         super().__init__(n_negatives, centre)
         self.noise, self.n_draws = noise, count_draws(rows, n_negatives)
         self._pool_rows = max(1, POOL_CELLS // rows.width)

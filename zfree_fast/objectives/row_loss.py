@@ -1,15 +1,17 @@
 """What the objectives that are a fixed loss for each row share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..data.rows import Rows
-from ..engines.threads import Threads, cut
+from ..engines.blocking import Blocking, Gradients, Sums, cut
+from ..engines.rows import Rows
+from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Blocking, Energy, Gradients, Sums
+from ..models.protocols import Energy
 
 M = TypeVar("M", bound=Energy)
 
@@ -32,13 +34,13 @@ class RowLoss(ABC, Generic[M]):
         """Return how many rows suit one call."""
         return model.blocking
 
+    def fixed_rows(self, rows: Rows, stream: Callable[[], np.random.Generator]) -> Rows:
+        """Return the rows that a full-batch solver takes the mean over."""
+        return rows
+
     def losses(self, model: M, rows: Rows, engine: Threads) -> Array:
         """Return each row's loss."""
-
-        def part(block: Array, _first: int) -> Array:
-            return self.block_losses(model, block)
-
-        return engine.apply(part, rows, self.blocking(model), np.empty(len(rows)))
+        return engine.each(partial(self.block_losses, model), rows, self.blocking(model))
 
     def mean(self, model: M, rows: Rows, engine: Threads) -> Sums:
         """Return the weighted mean loss and its gradient."""

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.rows import Generated, Rows
+from ..engines.blocking import Gradients, Sums
+from ..engines.rows import Generated, Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..kernels.normal import stream
-from ..models.protocols import Gradients, ScoreMatched, Smooth, Sums
+from ..kernels.maths.normal import stream
+from ..kernels.maths.philox import new_key
+from ..models.protocols import ScoreMatched, Smooth
 from .row_loss import RowLoss
 
 _FEWEST_NOISY_ROWS = 1 << 14
@@ -66,8 +68,9 @@ class Denoising(ScoreMatching):
 
     spread: Callable[[Array], Array]  # from standard normal rows to the noise, on the host
 
-    def noisy(self, rows: Rows, key: int) -> Rows:
+    def fixed_rows(self, rows: Rows, stream: Callable[[], np.random.Generator]) -> Rows:
         """Return `copied` rows with fixed noise."""
+        key = new_key(stream())
 
         def with_noise(own: Rows) -> Generated:
             def make(index: slice) -> Array:

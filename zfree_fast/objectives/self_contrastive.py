@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.threads import Threads, cut
+from ..engines.blocking import Gradients, Sums, cut
+from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Gradients, Model, Sums
+from ..models.protocols import BinaryModel
 from .nce import logistic_slopes
 
 _REFRESH_STEPS = 4
@@ -29,7 +30,9 @@ class SelfContrast:
     def __post_init__(self) -> None:
         self._n_steps = 0
 
-    def batch_gradient(self, model: Model, batch: Array, key: int, engine: Threads) -> Gradients:
+    def batch_gradient(
+        self, model: BinaryModel, batch: Array, key: int, engine: Threads
+    ) -> Gradients:
         """Advance the chains, and return the gradient summed over a mini-batch."""
         if self._n_steps % _REFRESH_STEPS == 0:
             self._frozen = model.frozen()
@@ -46,7 +49,9 @@ class SelfContrast:
         return engine.sum(part, cut(len(batch), model.blocking.with_companions(count)))[1]
 
 
-def contrast_gradient(model: Model, frozen: Model, data: Array, draws: Array) -> Gradients:
+def contrast_gradient(
+    model: BinaryModel, frozen: BinaryModel, data: Array, draws: Array
+) -> Gradients:
     """Return the gradient of the summed NCE loss, given draws of the frozen model."""
     block, size = np.concatenate([data, draws]), len(data)
     energies, backward = model.linearised(block)

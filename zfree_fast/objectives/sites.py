@@ -1,21 +1,17 @@
-"""Pseudolikelihood for sites with any number of states, and weights that discount near repeats."""
+"""Pseudolikelihood for sites with any number of states."""
 
-import math
 from functools import partial
 
 import numpy as np
 
-from ..data.rows import HELD_BYTES, Rows, slices
-from ..engines.threads import Threads, cut
-from ..kernels.devices import CPU
-from ..kernels.identity import count_neighbours
+from ..engines.blocking import Blocking, Sums, cut
+from ..engines.rows import HELD_BYTES, Rows, slices
+from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.potts import PottsModel, Sites, in_turn
-from ..models.protocols import Blocking, Sums
 
 _FEW_FEATURES = 512  # a gradient this small is cheap to add up, and has few strips to share out
 _NARROW = Blocking(least=2048, most=8192, multiple=1024)
-_COMPARED_ROWS = 128  # stay in cache while every earlier row passes them
 
 
 def block_sums(model: PottsModel, block: Array, weights: Array) -> Sums:
@@ -64,17 +60,3 @@ class SiteConditionals:
         by_field += l2_fields * model.fields
         squares = float((model.fields.astype(np.float64) ** 2).sum())
         return loss + l2_fields / 2 * squares, (by_coupling, by_field)
-
-
-def identity_weights(codes: Array, identity: float, engine: Threads) -> Array:
-    """Return 1 / the number of rows, itself included, that share that much of each row."""
-    n_rows, width = codes.shape
-    most = width - math.ceil(round(identity * width, 9))  # 0.07 * 100 is just over 7
-    packed = CPU.pad(codes, np.min_scalar_type(codes.max()))
-
-    def part(rows: slice) -> Sums:
-        counts = np.zeros(n_rows, np.int64)
-        count_neighbours(packed, (rows.start, rows.stop), most, counts)
-        return 0.0, (counts,)
-
-    return 1 / (1 + engine.sum(part, slices(n_rows, _COMPARED_ROWS))[1][0])

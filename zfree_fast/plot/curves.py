@@ -23,7 +23,7 @@ def loss_curves(models: Any, *, ax: Axes | None = None) -> Axes:
         pairs = [(str(name), model) for name, model in models.items()]
     else:
         listed = models if isinstance(models, Sequence) else [models]
-        pairs = [(getattr(model, "method", type(model).__name__), model) for model in listed]
+        pairs = [(getattr(model, "method_", type(model).__name__), model) for model in listed]
     curves = [attribute(model, "loss_curve_") for _, model in pairs]
     ax = axes_or_new(ax)
     lines = [

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.labels import fitted_labels, own_labels
 from ..data.real import real_rows
 from ..data.tables import read_table
 from ..estimators.arguments import whole
@@ -53,7 +54,7 @@ def score_field(model: Any, X: Any = None, *, n_arrows: int = 25, ax: Axes | Non
     ax.scatter(shown[:, 0], shown[:, 1], s=4, color="tab:orange", alpha=0.4, linewidths=0)
     moves = arrows * (sides[1] - sides[0])
     ax.quiver(*grid.T, *moves.T, angles="xy", scale_units="xy", scale=1, color="tab:blue")
-    names = getattr(model, "feature_names_in_", ("feature 0", "feature 1"))
+    names = own_labels(fitted_labels(model)) or ("feature 0", "feature 1")
     for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
-        axis.set_label_text(name, parse_math=False, usetex=False)
+        axis.set_label_text(str(name), parse_math=False, usetex=False)
     return ax

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from ..data.labels import by_label, fitted_labels
 from ..data.parameters import numbers, read_ising
-from ..estimators.pairwise import column_labels
+from ..inference.networks import column_labels
 from ..kernels.layout import Array
 from .canvas import COLOURS, attribute, axes_or_new
 
@@ -87,6 +88,7 @@ def network(
     """
     couplings, fields = read_ising(attribute(model, "couplings_"), attribute(model, "fields_"))
     size = len(fields)
+    positions = by_label(positions, fitted_labels(model), "positions", "the model's columns")
     names, points = column_labels(model, labels, size), _read_positions(positions, couplings)
     edges = model.edge_list(range(size))[::-1]  # the strongest on top
     ends, weights = np.column_stack([edges.source, edges.target]).astype(int), edges.weight

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
-from ..data.blocks import read_pair
+from ..data.labels import fitted_labels, own_labels
+from ..data.subsets import read_pair
 from ..estimators.arguments import whole
+from ..inference.networks import column_labels
 from ..kernels.layout import Array
 from .canvas import attribute, axes_or_new, signed_image
 
@@ -74,15 +76,14 @@ def couplings(model: Any, *, labels: Sequence[Any] | None = None, ax: Axes | Non
     model : fitted estimator
         Such as an `Ising`.
     labels : sequence, optional
-        The columns' names, shown if there are at most 60. The default is ``feature_names_in_``.
+        The columns' names, shown if there are at most 60. The default is the fitted table's.
     ax : Axes, optional
         Where to draw.
     """
     matrix = attribute(model, "couplings_")
     size = matrix.shape[0]
-    names = getattr(model, "feature_names_in_", None) if labels is None else labels
-    if names is not None and len(names) != size:
-        raise ValueError(f"There are {len(names)} labels, but the model has {size} columns.")
+    unnamed = labels is None and own_labels(fitted_labels(model)) is None
+    names = None if unnamed else column_labels(model, labels, size)
     ax, cells = axes_or_new(ax), _strongest_by_cell(matrix, math.ceil(size / _MOST_CELLS))
     signed_image(ax, cells, "coupling", extent=(-0.5, size - 0.5, size - 0.5, -0.5))
     for axis, rotation in (ax.xaxis, 90), (ax.yaxis, 0):

@@ -17,7 +17,7 @@ from ..kernels.layout import Array
 FORMAT = "zfree_fast"
 # Raise this for anything that an earlier release would not read whole, and go on reading every
 # earlier version: tests/saved/ has files of each.
-VERSION = 1
+VERSION = 2
 KINDS = "biufSUmM"  # of dtype: booleans, numbers, text and times
 
 FilePath = str | os.PathLike[str]

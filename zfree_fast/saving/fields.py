@@ -1,6 +1,6 @@
 """What a file holds for each fitted estimator, and the checks that those parts fit together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from .values import Record
 Sizes = dict[str, int]  # each dimension has a letter, whose first use fixes its size
 Reader = Callable[[str, Any, Sizes], Any]
 
-_MAY_BE_ZERO = "c"  # contexts, if every one was padding
+_MAY_BE_ZERO = "cf"  # contexts, if every one was padding, and slanted faces
 _ROUNDING = 1e-3  # by which a mean of bits may leave [0, 1]
 
 
@@ -118,12 +118,12 @@ def _couplings(name: str, value: Any, sizes: Sizes) -> Any:
     return value
 
 
-def _bits(name: str, value: Any, sizes: Sizes) -> Array:
-    return _rates("rd").read(name, value, sizes).astype(bool, copy=False)
+def _bits(letters: str) -> Field:
+    return Field(lambda *read: _rates(letters).read(*read).astype(bool, copy=False))
 
 
-def _column_numbers(name: str, value: Any, sizes: Sizes) -> list[int]:
-    if _list_of(int, "integers").read(name, value, sizes):
+def _column_labels(name: str, value: Any, sizes: Sizes) -> list[Any]:
+    if _list_of(Hashable, "labels").read(name, value, sizes):
         _fit(name, (len(value),), "d", sizes)
     return value
 
@@ -141,17 +141,22 @@ _COUNT = _plain(lambda value: isinstance(value, Integral) and int(value) >= 0, "
 _NUMBER = _plain(lambda value: isinstance(value, Real), "a number")
 _WEIGHT = _plain(lambda value: isinstance(value, Real) and 0 < float(value) < np.inf, "above 0")
 _TEXT = _plain(lambda value: isinstance(value, str), "a string")
+_FLAG = _plain(lambda value: isinstance(value, bool), "true or false")
 _CURVE = _list_of(Real, "numbers")
-_STREAM = _plain(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
+_STREAM = _plain(
+    lambda value: isinstance(value, np.random.RandomState | np.random.Generator), "a stream"
+)
 
 _EVERY = {
     "n_features_in_": Field(_width),
     "feature_names_in_": _optional(_labels("d")),
+    "column_numbers": Field(_column_labels, required=False),
     "n_iter_": _optional(_COUNT),
     "random_state_": _optional(_STREAM),
 }
 _SOLVED = {"solver_": _optional(_TEXT), "loss_curve_": _optional(_CURVE)}
-_NCE = _SOLVED | {"nce_log_partition_": _optional(_NUMBER)}
+_METHODS = _SOLVED | {"method_": _optional(_TEXT), "nce_log_partition_": _optional(_NUMBER)}
+_DOUBTFUL = {"doubtful": _optional(_FLAG)}
 _DENSITY = _EVERY | {
     "log_partition": _optional(_record(value=_NUMBER, stderr=_NUMBER, method=_TEXT))
 }
@@ -161,8 +166,8 @@ _PAIRWISE = _DENSITY | {
     "couplings_": Field(_couplings),
     "levels_": Field(lambda _name, value, _sizes: check_levels(value)),
     "coding_": _plain(lambda value: value in ("binary", "spin"), "'binary' or 'spin'"),
-    "column_numbers": Field(_column_numbers, required=False),
     "training_rates": _optional(_rates("d")),
+    "training_clusters": _optional(_rates("kd")),
 }
 _LAYERS = _TRANSFORMER | {
     "components_": _reals("md"),
@@ -170,28 +175,51 @@ _LAYERS = _TRANSFORMER | {
     "intercept_hidden_": _reals("m"),
 }
 _NOISE_STD = {"noise_std_": _optional(_reals("d", 0))}
-_CONTINUOUS = _DENSITY | _NCE | _NOISE_STD
+_CONTINUOUS = _DENSITY | _METHODS | _NOISE_STD
 _SEEN = _record(
     weight=_WEIGHT,
     n_rows=_COUNT,
     visible_means=_rates("d"),
     hidden_means=_rates("m"),
-    chains=_or_none(Field(_bits)),
+    chains=_or_none(_bits("rd")),
+)
+_PROGRESS = _record(
+    steps=_COUNT,
+    stuck=_FLAG,
+    swaps=_plain(lambda value: isinstance(value, float) and 0 <= value <= 1, "in [0, 1]"),
+    hidden=_bits("ltm"),
+    lead=_or_none(_record(weights=_reals("dm"), visible=_reals("d"), hidden=_reals("m"))),
+    scouts=_or_none(_bits("sd")),
 )
 _GAUSSIAN = _record(
     location=_reals("d"), scales=_reals("d", 0), spreads=_reals("d", 0), axes=_reals("dd")
 )
+_SUPPORT = _record(
+    low=_reals("d"),
+    high=_reals("d"),
+    steps=_reals("d", -_ROUNDING),
+    normals=_reals("fd"),
+    offsets=_reals("f"),
+)
 
 FIELDS: dict[str, Fields] = {
-    "Ising": _PAIRWISE | _NCE,
-    "IsingLasso": {**_PAIRWISE, "nodewise_couplings_": _reals("dd"), "lambdas_": _reals("d")},
+    "Ising": _PAIRWISE | _METHODS | _DOUBTFUL,
+    "IsingLasso": {
+        **_PAIRWISE,
+        "nodewise_couplings_": _reals("dd"),
+        "lambdas_": _reals("d"),
+        "thresholds_": _reals("d"),
+    },
     "BernoulliRBM": {
         **_DENSITY,
-        **_NCE,
+        **_METHODS,
         **_LAYERS,
+        **_DOUBTFUL,
         "n_features_in_": Field(_width, required=False),  # if the weights were set by hand
         "h_samples_": _optional(_rates("bm")),
         "seen": _optional(_SEEN),
+        "progress": _optional(_or_none(_PROGRESS)),
+        "training_clusters": _optional(_rates("kd")),
     },
     "Potts": {
         **_DENSITY,
@@ -208,22 +236,27 @@ FIELDS: dict[str, Fields] = {
     "GaussianRBM": {
         **_CONTINUOUS,
         **_LAYERS,
+        **_DOUBTFUL,
         "scale_": _reals("d", 0),
         "training_rates": _optional(_rates("m")),
+        "training_clusters": _optional(_rates("km")),
     },
     "ProductOfExperts": {
         **_CONTINUOUS,
         **_TRANSFORMER,
         "components_": _reals("md"),
+        "experts_": _labels("m"),
         "location_": _reals("d"),
     },
     "ExponentialFamily": {
         **_EVERY,
-        **_NCE,
+        **_METHODS,
         **_NOISE_STD,
         "coef_": _reals("m"),
         "noise_seed": _COUNT,
         "gaussian_noise": _or_none(_GAUSSIAN),
+        "support": _or_none(_SUPPORT),
+        "edges": _or_none(_record(normals=_reals("ed"), offsets=_reals("e"))),
     },
     "LogBilinear": {
         **_EVERY,

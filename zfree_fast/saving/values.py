@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..kernels.alias import MASS_BITS
 from ..kernels.layout import Array
+from ..kernels.nce.alias import MASS_BITS
 from ..noise import AliasSampler
 from .archive import KINDS, Archive
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import slices
+from ..engines.rows import slices
 from ..engines.threads import Threads
-from ..kernels.bilinear import (
+from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
+from ..kernels.nce.bilinear import (
     ALL,
     BIAS,
     BIAS_SQUARES,
@@ -20,9 +22,7 @@ from ..kernels.bilinear import (
     Shape,
     Visit,
 )
-from ..kernels.layout import Array
-from ..kernels.nce_links import Contrast
-from ..kernels.simd import PANEL
+from ..kernels.nce.links import NceOptions
 from ..kernels.team import new_board
 from ..models.bilinear import Embeddings, copy_table, stack, unstack
 from ..models.precision import largest
@@ -31,15 +31,15 @@ _GROUP_ROWS = 128  # share one draw of negatives
 _SOFTMAX_GROUPS = 8  # at most, since each holds a gradient for every item
 _CALL_WORK = 1 << 30  # candidates x width in one kernel call, so that Ctrl-C is answered
 _THREAD_WORK = 1 << 18  # the same in one step, below which a second thread only adds waits
-_LOOKS = 32  # the most times in an epoch that the average takes in the table
+_AVERAGINGS = 32  # the most times in an epoch that the average takes in the table
 _LOOK_COST = 400  # step work between looks, for each number in the table, so that they stay cheap
 _RECENCY = 4  # the average gives the first share s of a run the weight s ** _RECENCY
 
 
-class Noise(NamedTuple):
+class Negatives(NamedTuple):
     """What each row is contrasted with."""
 
-    contrast: Contrast
+    options: NceOptions
     sharing: int
     table: Array  # an alias table
     log_q: Array
@@ -52,7 +52,7 @@ class AdagradSteps:
     """
 
     def __init__(
-        self, start: Embeddings, pairs: Pairs, noise: Noise, batch_size: int, engine: Threads
+        self, start: Embeddings, pairs: Pairs, noise: Negatives, batch_size: int, engine: Threads
     ) -> None:
         self._pairs, self._engine, self.batch_size = pairs, engine, batch_size
         (self._n_items, self._width), device = start.items.shape, engine.device
@@ -71,7 +71,7 @@ class AdagradSteps:
         n_groups, n_columns, count = (
             -(-batch_size // height),
             len(start.columns),
-            noise.contrast.n_negatives,
+            noise.options.n_negatives,
         )
         self._step_work = batch_size * (count + 4 * n_columns) * table.shape[1]
         n_owners = min(engine.n_threads, n_groups, max(1, self._step_work // _THREAD_WORK))
@@ -86,7 +86,7 @@ class AdagradSteps:
         entries = np.bincount(self._pairs.targets[rows], minlength=size).astype(np.float64)
         entries += np.bincount(contexts[contexts >= 0], minlength=size)
         entries[size - contexts.shape[1] :] = np.inf  # the columns' weights are free
-        each = 1 if noise.sharing == ALL else noise.contrast.n_negatives * np.exp(noise.log_q)
+        each = 1 if noise.sharing == ALL else noise.options.n_negatives * np.exp(noise.log_q)
         entries[: self._n_items] += each * (len(rows) if noise.sharing == OWN else n_groups)
         self.table[:, DECAY] = self._engine.device.put(l2 / np.maximum(entries, 1))
 
@@ -122,11 +122,13 @@ class AdagradSteps:
             max(1, _CALL_WORK * device.speed // self._step_work),
         )
         affordable = -(-_LOOK_COST * table.size // self._step_work)
-        between_looks = max(-(-n_steps // _LOOKS), affordable) if table is self.table else n_steps
-        for stretch in slices(len(order), size * between_looks):
+        between_averagings = (
+            max(-(-n_steps // _AVERAGINGS), affordable) if table is self.table else n_steps
+        )
+        for stretch in slices(len(order), size * between_averagings):
             for rows in slices(stretch.stop, size * call_steps, stretch.start):
                 plan = Plan(
-                    noise.contrast,
+                    noise.options,
                     noise.sharing,
                     noise.table,
                     size,

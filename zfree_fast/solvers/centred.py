@@ -1,18 +1,18 @@
 """Plain mini-batch steps for an RBM, centred or not, in float32 arithmetic."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from ..data.rows import DeviceRows, Rows, slices
+from ..engines.rows import DeviceRows, Rows, slices
 from ..engines.threads import Threads
-from ..kernels.centring import Offsets
 from ..kernels.layout import Array
-from ..kernels.rbm import Layers
-from ..kernels.rbm_contrastive import Data, Plan, State
-from ..kernels.simd import PANEL
+from ..kernels.maths.simd import PANEL
+from ..kernels.rbm.centring import Offsets
+from ..kernels.rbm.contrastive import Data, Plan, State
+from ..kernels.rbm.layers import Layers
 from ..kernels.team import new_board
 from ..models.precision import largest
 from ..models.rbm import RBM
@@ -79,15 +79,19 @@ class GradientSteps(CentredSteps):
 
 @dataclass
 class FusedSteps(CentredSteps):
-    """CD or SML in one kernel. ``chains`` are hidden states, a row for each row of a batch."""
+    """CD or SML in one kernel. ``chains`` are hidden states.
+
+    If they are ``paired``, each row of a batch has one. Otherwise all of them run at every step.
+    """
 
     objective: Contrastive
     chains: Array
+    paired: bool = True
 
     def __post_init__(self) -> None:
         weights, visible_bias, hidden_bias = self.layers
-        device = self.engine.device
-        parts, rows, dtype = self._count_parts(), 2 * self.batch_size, weights.dtype
+        device, rows = self.engine.device, self.batch_size + len(self.chains)
+        parts, dtype = self._count_parts(), weights.dtype
         shares = device.zeros(parts, self.n_hidden, dtype)
         shares[0] = hidden_bias
         self._state = State(
@@ -102,10 +106,24 @@ class FusedSteps(CentredSteps):
             live=device.pad(np.ones(self.n_hidden), dtype),
         )
 
+    def with_chains(self, chains: Array) -> "FusedSteps":
+        """Return steps that move the same layers, with other chains."""
+        return replace(self, chains=chains)
+
+    def raise_hidden(self, shift: Array) -> None:
+        """Add a padded vector to the hidden biases."""
+        self._state.hidden_biases[0] += shift
+        self._state.hidden_biases.sum(axis=0, out=self.layers[2])
+
+    @property
+    def _height(self) -> int:
+        """The mean of a step's rows and its chains."""
+        return (self.batch_size + len(self.chains)) // 2
+
     def _count_parts(self) -> int:
         """Return a power of two that leaves each part much more to compute than to exchange."""
         weights, visible_bias, _ = self.layers
-        affordable = min(len(visible_bias) // (4 * PANEL), weights.size * self.batch_size >> 19, 16)
+        affordable = min(len(visible_bias) // (4 * PANEL), weights.size * self._height >> 19, 16)
         return 1 if self.engine.device.is_gpu else 1 << max(0, affordable.bit_length() - 1)
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
@@ -113,7 +131,7 @@ class FusedSteps(CentredSteps):
         state, size, sweeps = self._state, self.batch_size, self.objective.n_gibbs_steps
         device, parts = self.engine.device, len(state.fields)
         in_place = isinstance(rows, DeviceRows) or (_is_readable(rows) and not device.is_gpu)
-        most = max(1, _CALL_WORK // (max(state.weights.size, 1 << 14) * sweeps * size))
+        most = max(1, _CALL_WORK // (max(state.weights.size, 1 << 14) * sweeps * self._height))
         for steps in slices(
             len(rates), most if in_place else min(most, rows.batches_at_once(size))
         ):
@@ -124,6 +142,7 @@ class FusedSteps(CentredSteps):
             plan = Plan(
                 rates=self._per_row(rates[steps]),
                 batch_size=size,
+                n_chains=0 if self.paired else len(self.chains),
                 n_hidden=self.n_hidden,
                 n_gibbs_steps=sweeps,
                 persistent=self.objective.persistent,

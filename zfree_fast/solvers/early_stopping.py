@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
 from .adagrad import AdagradSteps
-from .minibatch import check_finite, new_key
+from .minibatch import check_finite
 
 _LEAST_HELD = 20  # expected held-out counts; fewer say too little to stop on
 _GAIN = 1e-3  # nats a row that count as progress

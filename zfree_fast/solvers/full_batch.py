@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..engines.blocking import Sums
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Family, Sums
+from ..models.protocols import Family
 from .lbfgs import lbfgs
 from .vectors import Vectors
-
-M = TypeVar("M")
 
 _FLOAT32_TOL = 1e-5  # a tighter tolerance is near the rounding error of float32 gradients
 
@@ -23,6 +22,14 @@ class Penalty(NamedTuple):
 
     l2: float
     l1: float = 0.0
+
+
+class Descent(NamedTuple):
+    """A penalised family, and the point to start from."""
+
+    family: Family[Any]
+    start: Array
+    penalty: Penalty
 
 
 class Solution(NamedTuple):
@@ -39,11 +46,8 @@ def arithmetics(tol: float) -> tuple[type[np.floating[Any]], ...]:
 
 
 def minimise(
-    family: Family[M],
-    mean: Callable[[M], Sums],
-    start: Array,
-    penalty: Penalty,
-    *,
+    mean: Callable[[Any], Sums],
+    descent: Descent,
     engine: Threads,
     max_iter: int,
     tol: float,
@@ -53,6 +57,7 @@ def minimise(
 
     If ``start`` is float32, so are the points until then.
     """
+    family, start, penalty = descent
     l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
     kernels = Vectors(len(start), engine)
 

@@ -1,16 +1,18 @@
 """Epochs of mini-batch steps: shuffling, the learning rate's schedule, and divergence."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..data.rows import Rows
+from ..engines.blocking import Gradients
+from ..engines.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import Gradients
+from ..kernels.maths.philox import new_key
 
+AVERAGED = 0.3  # of a fit's steps
 _DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
 
 
@@ -42,20 +44,22 @@ class Steps(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A learning rate that is constant, or falls in a line to zero over the run."""
+    """A learning rate that is constant, or falls in a line to zero by the end of the run."""
 
     rate: float
     n_epochs: int
     falling: bool
+    held: float = 0.0  # the fraction of the run before it starts to fall
+    passes: int = 1  # over the rows, in each epoch
+
+    def count_steps(self, rows: Rows, batch_size: int) -> int | None:
+        """Return the steps in a whole fit, or None for one call of a stream."""
+        n_batches = -(-rows.n_counted // batch_size)
+        return self.n_epochs * self.passes * n_batches if self.falling else None
 
     def rates(self, progress: Array) -> Array:
         """Return the rate at each fraction of the run."""
-        return float(self.rate) * (1 - self.falling * progress)
-
-
-def new_key(rng: np.random.Generator) -> int:
-    """Return a key for the kernels' generator, leaving room to count up from it."""
-    return int(rng.integers(1 << 62))
+        return float(self.rate) * np.minimum(1, (1 - self.falling * progress) / (1 - self.held))
 
 
 def check_finite(largest: float, epoch: int, rate: float) -> None:
@@ -68,18 +72,20 @@ def check_finite(largest: float, epoch: int, rate: float) -> None:
 
 
 def run_epochs(
-    steps: Steps,
-    rows: Rows,
-    schedule: Schedule,
-    rng: np.random.Generator,
-    after_epoch: Callable[[], None],
-) -> None:
-    """Pass over the rows in a new order each epoch, and raise if the parameters blow up."""
+    steps: Steps, rows: Rows, schedule: Schedule, rng: np.random.Generator
+) -> Iterator[Any]:
+    """Pass over the rows in a new order each time. Yield each epoch's model, unless it blows up."""
     for epoch in range(schedule.n_epochs):
-        order = rows.shuffled(rng)
-        done = np.arange(0, len(order), steps.batch_size) / len(order)
-        rates = schedule.rates((epoch + done) / schedule.n_epochs)
-        with np.errstate(over="ignore", invalid="ignore"):
-            steps.epoch(rows, order, rates, new_key(rng))
+        for earlier in range(schedule.passes):
+            order = rows.shuffled(rng)
+            done = earlier + np.arange(0, len(order), steps.batch_size) / len(order)
+            rates = schedule.rates((epoch + done / schedule.passes) / schedule.n_epochs)
+            with np.errstate(over="ignore", invalid="ignore"):
+                steps.epoch(rows, order, rates, new_key(rng))
         check_finite(steps.largest(), epoch + 1, schedule.rate)
-        after_epoch()
+        yield steps.model()
+
+
+def late_share(start: int, stop: int, total: int, late: float = AVERAGED) -> float:
+    """Return the share of some steps in a running mean of the late ones. Until then it is 1."""
+    return (stop - start) / max(stop - start, stop - (1 - late) * total)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import Rows, slices
+from ..engines.interrupts import interruptible
+from ..engines.rows import Rows, slices
 from ..engines.threads import Threads
 from ..kernels import layout
-from ..kernels.bit_columns import BLOCK, Columns
-from ..kernels.lasso_path import N_POINTS, ROWS_A_TURN, Choices, advance, new_walk
 from ..kernels.layout import Array
-from ..models.interrupts import interruptible
+from ..kernels.solvers.bit_columns import ROWS_PER_WORD, Columns
+from ..kernels.solvers.lasso_path import N_POINTS, ROWS_A_TURN, Choices, advance, new_walk
 
 _PACKED_CELLS = 1 << 20  # decoded at once
 _TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
@@ -29,7 +29,7 @@ class Regressions(NamedTuple):
     penalties: Array
     rates: Array
     rare: Array  # whether a column was left out
-    unsettled: Array  # whether its path has a point that did not converge
+    unconverged: Array  # whether its path has a point that did not converge
     n_points: int  # on the longest path
     loss: float  # the sum of the EBICs, over twice the rows
 
@@ -43,14 +43,14 @@ def _pack(rows: Rows, kept: Array, flipped: Array, rates: Array) -> Columns:
     """Pack some columns of the rows that count, with the ``flipped`` ones inverted."""
     weights = rows.shares(slice(0, len(rows)), 1.0) / rows.total_weight
     counted = np.flatnonzero(weights)
-    shares = layout.zeros(1, len(counted), np.float64, BLOCK)[0]
+    shares = layout.zeros(1, len(counted), np.float64, ROWS_PER_WORD)[0]
     shares[: len(counted)] = weights[counted]
-    bits = np.empty((len(shares) // BLOCK, 8 * (len(kept) + 1)), np.uint8)
-    for blocks in slices(len(bits), max(1, _PACKED_CELLS // (BLOCK * rows.width))):
-        values = rows.take(counted[blocks.start * BLOCK : blocks.stop * BLOCK])
-        table = np.ones((len(bits[blocks]) * BLOCK, len(kept) + 1), bool)
+    bits = np.empty((len(shares) // ROWS_PER_WORD, 8 * (len(kept) + 1)), np.uint8)
+    for blocks in slices(len(bits), max(1, _PACKED_CELLS // (ROWS_PER_WORD * rows.width))):
+        values = rows.take(counted[blocks.start * ROWS_PER_WORD : blocks.stop * ROWS_PER_WORD])
+        table = np.ones((len(bits[blocks]) * ROWS_PER_WORD, len(kept) + 1), bool)
         table[: len(values), :-1] = values[:, kept] != flipped
-        by_column = table.reshape(-1, BLOCK, len(kept) + 1).transpose(0, 2, 1)
+        by_column = table.reshape(-1, ROWS_PER_WORD, len(kept) + 1).transpose(0, 2, 1)
         bits[blocks] = np.packbits(by_column.ravel(), bitorder="little").reshape(-1, bits.shape[1])
     return Columns(bits, shares, np.append(rates, 1.0))
 
@@ -64,7 +64,7 @@ def _walk_paths(
         penalties=np.zeros(width),
         scores=np.full(width, np.inf),
         lengths=np.zeros(width, np.int64),
-        unsettled=np.zeros(width, bool),
+        unconverged=np.zeros(width, bool),
     )
     ratio = (1e-2 if n_rows < width - 1 else 1e-4) ** (1 / (N_POINTS - 1))
     price = (math.log(n_rows) + 2 * gamma * math.log(max(1, width - 1))) / n_rows
@@ -106,6 +106,6 @@ def regress(
     intercepts = np.log(rates * n_rows + 0.5) - np.log((1 - rates) * n_rows + 0.5)
     intercepts[kept] = signs * best.slopes.sum(axis=1, where=np.append(flipped, True))
     penalties[kept] = best.penalties
-    unsettled = np.isin(np.arange(rows.width), kept[best.unsettled])
+    unconverged = np.isin(np.arange(rows.width), kept[best.unconverged])
     n_points, loss = int(best.lengths.max(initial=1)), float(best.scores.sum() / 2)
-    return Regressions(slopes, intercepts, penalties, rates, rare, unsettled, n_points, loss)
+    return Regressions(slopes, intercepts, penalties, rates, rare, unconverged, n_points, loss)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engines.threads import Threads, cut
-from ..kernels.simd import PANEL
+from ..engines.blocking import Blocking, cut
+from ..engines.threads import Threads
+from ..kernels.maths.simd import PANEL
 from ..models.precision import largest
-from ..models.protocols import Blocking
 
 _PIECES = Blocking(least=1 << 18, most=1 << 20, multiple=PANEL)
 

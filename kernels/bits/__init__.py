@@ -1,0 +1,1 @@
+"""What every model of bits shares."""

@@ -1,0 +1,134 @@
+"""Parallel tempering: ladders of Gibbs chains that exchange their states (Geyer, 1991).
+
+A ladder has a chain at each inverse temperature on the path of `tempering`, the model's own first.
+A step sweeps every chain, and then offers an exchange to alternate pairs of neighbours: the even
+pairs on even steps and the odd ones on odd steps, so that a state keeps its direction of travel
+(Syed, Bouchard-Cote, Deligiannidis and Doucet, 2022).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ising.couplings import Adjacency
+from ..jit import ZERO, inline, kernel
+from ..layout import Array
+from ..maths.functions import exp
+from ..maths.philox import bernoulli, uniforms
+from ..maths.products import affine, bits_affine
+from ..maths.simd import LANES, PANEL, add_to, first, full, load, store, total, where
+from ..maths.vector import Lanes
+from ..rbm.layers import Layers
+from .tempering import softplus_rise
+
+
+class Rungs(NamedTuple):
+    """A ladder's temperatures, and where its draws come from."""
+
+    base: Array  # the visible biases at beta = 0
+    betas: Array
+    key: int
+    steps: tuple[int, int]
+    first: int  # the first ladder's number
+
+
+@inline
+def _sweep(
+    graph: Adjacency, fields: Array, spins: Array, rungs: Rungs, at: tuple[int, int, int]
+) -> Lanes:
+    """Sweep a panel of one level, and return the derivative of its new states' log p by beta.
+
+    The sites before this one already have their new values, so that comes with the local fields.
+    """
+    (indptr, neighbours, couplings), (step, level, column) = graph, at
+    gap, beta = full(spins, 0, PANEL), rungs.betas[level]
+    for site in range(len(fields)):
+        entry, stop = np.uint64(indptr[site]), np.uint64(indptr[site + 1])
+        earlier, later = full(spins, fields[site] - rungs.base[site], PANEL), full(spins, 0, PANEL)
+        while entry < stop and neighbours[entry] < site:
+            earlier += couplings[entry] * load(spins, (neighbours[entry], column), PANEL)
+            entry += np.uint64(1)
+        for rest in range(entry, stop):
+            later += couplings[rest] * load(spins, (neighbours[rest], column), PANEL)
+        row = level * len(fields) + site
+        uniform = uniforms(rungs.key, 2 * step, row, rungs.first + column, spins)
+        drawn = bernoulli(rungs.base[site] + beta * (earlier + later), uniform)
+        store(spins, (site, column), drawn)
+        gap += drawn * earlier
+    return gap
+
+
+@kernel
+def ising_exchange(
+    graph: Adjacency, fields: Array, spins: Array, rungs: Rungs, swaps: Array
+) -> None:
+    """Step ladders stored levels by sites by ladders, and count the first pair's exchanges.
+
+    Each site's neighbours must be sorted, and `PANEL` must divide the first ladder's number.
+    """
+    betas = rungs.betas
+    for column in range(0, spins.shape[2], PANEL):
+        for step in range(rungs.steps[0], rungs.steps[1]):
+            colder = full(spins, 0, PANEL)
+            for level in range(len(betas)):
+                gap = _sweep(graph, fields, spins[level], rungs, (step, level, column))
+                if level and (level + step) % 2:
+                    uniform = uniforms(rungs.key, 2 * step + 1, level, rungs.first + column, spins)
+                    taken = uniform < exp((betas[level - 1] - betas[level]) * (gap - colder))
+                    for site in range(len(fields)):
+                        cold = load(spins, (level - 1, site, column), PANEL)
+                        hot = load(spins, (level, site, column), PANEL)
+                        store(spins, (level - 1, site, column), where(taken, hot, cold))
+                        store(spins, (level, site, column), where(taken, cold, hot))
+                    if level == 1:
+                        add_to(swaps, column, where(taken, full(swaps, 1, PANEL), 0))
+                colder = gap
+
+
+@kernel
+def rbm_exchange(
+    layers: Layers,
+    n_hidden: int,
+    hidden: Array,
+    rungs: Rungs,
+    swaps: Array,
+    work: tuple[Array, Array],
+) -> None:
+    """Step ladders of hidden states, each in adjacent rows, and count the first pair's exchanges.
+
+    Exchanges are between visible states with the hidden ones summed out, which is accepted far more
+    often. ``work`` is a matrix like the visible states, and a padded vector of hidden zeros.
+    """
+    (weights, visible_bias, hidden_bias), (visible, zeros) = layers, work
+    base, betas, top = rungs.base, rungs.betas, rungs.first * len(rungs.betas)
+    for step in range(rungs.steps[0], rungs.steps[1]):
+        bits_affine(hidden, n_hidden, weights, visible_bias, visible, ZERO)
+        for row in range(len(visible)):
+            beta = betas[row % len(betas)]
+            for i in range(0, len(weights), PANEL):
+                start = load(base, i, PANEL)
+                field = start + beta * (load(visible, (row, i), PANEL) - start)
+                uniform = uniforms(rungs.key, 3 * step, top + row, i, visible)
+                store(visible, (row, i), bernoulli(field, uniform))
+        affine(visible, ZERO, weights, hidden_bias, hidden)
+        for ladder in range(len(hidden) // len(betas)):
+            for level in range(step % 2, len(betas) - 1, 2):
+                cold, hot = ladder * len(betas) + level, ladder * len(betas) + level + 1
+                gap, low, high = full(visible, 0, LANES), betas[level + 1], betas[level]
+                for i in range(0, len(weights), LANES):
+                    change = load(visible, (hot, i), LANES) - load(visible, (cold, i), LANES)
+                    gap += change * (load(visible_bias, i, LANES) - load(base, i, LANES))
+                gain = (high - low) * gap + softplus_rise(hidden[hot], zeros, n_hidden, low, high)
+                gain -= softplus_rise(hidden[cold], zeros, n_hidden, low, high)
+                uniform = uniforms(rungs.key, 3 * step + 1, top + cold, ZERO, visible)
+                if first(uniform) < first(exp(full(gain, total(gain), LANES))):
+                    swaps[ladder] += level == 0
+                    for j in range(0, n_hidden, PANEL):
+                        field = load(hidden, (cold, j), PANEL)
+                        store(hidden, (cold, j), load(hidden, (hot, j), PANEL))
+                        store(hidden, (hot, j), field)
+        for row in range(len(hidden)):
+            beta = betas[row % len(betas)]
+            for j in range(0, n_hidden, PANEL):
+                uniform = uniforms(rungs.key, 3 * step + 2, top + row, j, hidden)
+                store(hidden, (row, j), bernoulli(beta * load(hidden, (row, j), PANEL), uniform))

@@ -1,0 +1,137 @@
+"""Gibbs chains on the path from independent bits to a model, with their importance weights."""
+
+import numpy as np
+
+from ...bits.tempering import Chains, Path
+from ...ising.couplings import Adjacency
+from ...layout import Array
+from ...rbm.layers import Layers
+from ..arrays import put, xp
+from ..maths.functions import HALF, ONE, ZERO, sigmoid, softplus
+from ..maths.philox import uniform
+from ..runtime import WARP, cuda, device_function, kernel, on_threads, on_warps, warp_sum
+
+
+@device_function
+def lanes_pull(graph: Adjacency, states: Array, chain: int, site: int, lane: int) -> float:
+    """Return one lane's share of the pull of a site's neighbours."""
+    indptr, neighbours, couplings = graph
+    pull = ZERO
+    for entry in range(indptr[site] + lane, indptr[site + 1], WARP):
+        pull += couplings[entry] * states[chain, neighbours[entry]]
+    return pull
+
+
+@kernel
+def _ising_path(
+    indptr: Array,
+    neighbours: Array,
+    couplings: Array,
+    fields: Array,
+    bases: Array,
+    betas: Array,
+    states: Array,
+    free: Array,
+    sums: Array,
+    gaps: Array,
+    key: int,
+    first: int,
+) -> None:
+    """Give a warp to each chain. Every lane writes each new bit, so none waits to read it."""
+    lane, graph = cuda.grid(1) % WARP, (indptr, neighbours, couplings)
+    for chain in range(cuda.grid(1) // WARP, len(states), cuda.gridsize(1) // WARP):
+        base, gap = bases[chain], ZERO
+        for site in range(len(fields)):
+            pull = warp_sum(lanes_pull(graph, states, chain, site, lane))
+            gap += (HALF * pull + fields[site] - base[site]) * states[chain, site]
+        for step in range(len(betas) - 1):
+            gaps[chain, step], change = gap, ZERO
+            for site in range(len(fields)):
+                old = states[chain, site]
+                pull = warp_sum(lanes_pull(graph, states, chain, site, lane))
+                excess = fields[site] + pull - base[site]
+                chance = sigmoid(base[site] + betas[step + 1] * excess)
+                if lane == 0:
+                    sums[chain, site] += chance
+                if free[chain, site] != ZERO:
+                    new = ONE if uniform(key, step, site, first + chain) < chance else ZERO
+                    states[chain, site] = new
+                    change += excess * (new - old)
+            gap += change
+
+
+def ising_path(graph: Adjacency, fields: Array, chains: Chains, path: Path) -> None:
+    """Run chains that are stored sites by chains, all in one launch."""
+    by_rows = [xp.ascontiguousarray(each.T) for each in chains[:3]]
+    betas, n_chains = put(path.betas), len(chains.log_weights)
+    gaps = xp.empty((n_chains, len(betas) - 1), fields.dtype)
+    settings = fields, xp.ascontiguousarray(path.bases.T), betas.astype(fields.dtype)
+    on_warps(_ising_path, n_chains, *graph, *settings, *by_rows, gaps, path.key, path.first)
+    chains.states[:], chains.sums[:] = by_rows[0].T, by_rows[2].T
+    chains.log_weights[:] += gaps.astype(np.float64) @ (betas[1:] - betas[:-1])
+
+
+@kernel
+def _draw_hidden(
+    fields: Array,
+    bias: Array,
+    bases: Array,
+    betas: Array,
+    rises: Array,
+    key: int,
+    step: int,
+    first: int,
+) -> None:
+    """Replace the products by bits, and write the change in each row's sum of softplus."""
+    old, beta = betas[step], betas[step + 1]
+    for row in range(cuda.grid(1) // WARP, len(fields), cuda.gridsize(1) // WARP):
+        rise = ZERO
+        for unit in range(cuda.grid(1) % WARP, fields.shape[1], WARP):
+            start = bases[row, unit]
+            excess = fields[row, unit] + bias[unit] - start
+            rise += softplus(start + beta * excess) - softplus(start + old * excess)
+            on = uniform(key, 2 * step, first + row, unit) < sigmoid(start + beta * excess)
+            fields[row, unit] = ONE if on else ZERO
+        rises[step, row] = warp_sum(rise)
+
+
+@kernel
+def _draw_visible(
+    products: Array,
+    bias: Array,
+    bases: Array,
+    betas: Array,
+    states: Array,
+    free: Array,
+    sums: Array,
+    key: int,
+    step: int,
+    first: int,
+) -> None:
+    for cell in range(cuda.grid(1), products.size, cuda.gridsize(1)):
+        row, unit = cell // products.shape[1], cell % products.shape[1]
+        excess = products[row, unit] + bias[unit] - bases[row, unit]
+        chance = sigmoid(bases[row, unit] + betas[step + 1] * excess)
+        sums[row, unit] += chance
+        if free[row, unit] != ZERO:
+            on = uniform(key, 2 * step + 1, first + row, unit) < chance
+            states[row, unit] = ONE if on else ZERO
+
+
+def rbm_path(
+    layers: Layers, n_hidden: int, chains: Chains, path: Path, work: tuple[Array, Array]
+) -> None:
+    """Run chains that are stored by rows. There are few, so cuBLAS shares out each product."""
+    del work  # CuPy's products bring their own
+    weights, visible_bias, hidden_bias = xp.ascontiguousarray(layers[0][:, :n_hidden]), *layers[1:]
+    states, exact, own = chains.states, put(path.betas), path.bases[put(path.labels)]
+    bases, hidden_bases = own[:, : len(visible_bias)].copy(), own[:, len(visible_bias) :].copy()
+    betas, excess = exact.astype(weights.dtype), visible_bias - bases
+    gaps, rises = xp.empty((2, len(betas) - 1, len(states)), weights.dtype)
+    for step in range(len(betas) - 1):
+        clock, gaps[step] = (path.key, step, path.first), (states * excess).sum(axis=1)
+        hidden = states[:, : len(weights)] @ weights
+        on_warps(_draw_hidden, len(states), hidden, hidden_bias, hidden_bases, betas, rises, *clock)
+        products, shared = hidden @ weights.T, (visible_bias, bases, betas, *chains[:3])
+        on_threads(_draw_visible, products.size, products, *shared, *clock)
+    chains.log_weights[:] += (exact[1:] - exact[:-1]) @ gaps + rises.sum(axis=0, dtype=np.float64)

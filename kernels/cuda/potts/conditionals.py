@@ -1,0 +1,138 @@
+"""The Potts pseudolikelihood. Neighbouring threads take neighbouring features of a strip.
+
+Both gathers have a fixed order and no atomics, so the bits of a result repeat.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...layout import Array
+from ...maths.simd import LANES
+from ...potts.conditionals import Pair
+from ..arrays import xp
+from ..maths.functions import ONE, ZERO
+from ..runtime import cuda, kernel, on_threads
+
+_CELLS = 1 << 23  # of a strip's slopes, which are read once for each site and so must stay in cache
+_BATCH = 1 << 14  # rows
+
+
+class Index(NamedTuple):
+    """Rows of codes, arranged for the gathers."""
+
+    starts: Array
+    features: Array  # rows by sites
+    batches: list[tuple[Array, Array]]  # the end of each feature's list of rows, and those lists
+
+
+def index_rows(codes: Array, starts: Array) -> Index:
+    """Arrange rows of uint16 codes. ``starts`` is on the host."""
+    on_device = xp.asarray(starts)
+    features, batches = (codes + on_device[:-1]).astype(np.int32), []
+    for first in range(0, len(codes), _BATCH):
+        cells = features[first : first + _BATCH].reshape(-1)
+        order = xp.argsort(cells, kind="stable")
+        ends = xp.searchsorted(cells[order], xp.arange(int(starts[-1]) + 1, dtype=np.int32))
+        batches.append((ends, (order // codes.shape[1]).astype(np.int32)))
+    return Index(on_device, features, batches)
+
+
+def strip_width(n_rows: int) -> int:
+    """Return the most features in a strip, unless one site has more."""
+    return _CELLS // min(n_rows, _BATCH)
+
+
+@kernel
+def _potts_logits(couplings: Array, fields: Array, features: Array, low: int, out: Array) -> None:
+    for cell in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        row, column = cell // out.shape[1], cell % out.shape[1]
+        logit = fields[low + column]
+        for site in range(features.shape[1]):
+            logit += couplings[features[row, site], low + column]
+        out[row, column] = logit
+
+
+@kernel
+def _potts_softmax(
+    logits: Array, starts: Array, features: Array, weights: Array, first: int, scores: Array
+) -> None:
+    """Turn logits into weighted slopes, and write each site's loss and its own state's logit."""
+    for cell in range(cuda.grid(1), len(logits) * scores.shape[2], cuda.gridsize(1)):
+        row, site = cell // scores.shape[2], first + cell % scores.shape[2]
+        low, high = starts[site] - starts[first], starts[site + 1] - starts[first]
+        own = features[row, site] - starts[first]
+        top, norm = logits[row, low], ZERO
+        for k in range(low + 1, high):
+            top = max(top, logits[row, k])
+        for k in range(low, high):
+            norm += math.exp(logits[row, k] - top)
+        scores[0, row, site - first] = top - logits[row, own] + math.log(norm)
+        scores[1, row, site - first] = logits[row, own]
+        for k in range(low, high):
+            chance = math.exp(logits[row, k] - top) / norm
+            logits[row, k] = weights[row] * (chance - (ONE if k == own else ZERO))
+
+
+@kernel
+def _potts_sums(slopes: Array, ends: Array, rows: Array, low: int, out: Array) -> None:
+    for cell in range(cuda.grid(1), (len(ends) - 1) * slopes.shape[1], cuda.gridsize(1)):
+        feature, column, sums = cell // slopes.shape[1], cell % slopes.shape[1], ZERO
+        for entry in range(ends[feature], ends[feature + 1]):
+            sums += slopes[rows[entry], column]
+        out[feature, low + column] += sums
+
+
+def conditionals(
+    parameters: Pair,
+    starts: Array,
+    index: Index,
+    weights: Array,
+    sites: slice,
+    scores: Array,
+    gradients: Pair | None,
+) -> None:
+    """Add up some sites' losses and own logits, and write their columns of the gradients."""
+    low, high = int(starts[sites.start]), int(starts[sites.stop])
+    for gradient in gradients or ():
+        gradient[..., low:high] = 0
+    for number, lists in enumerate(index.batches):
+        rows = slice(number * _BATCH, min((number + 1) * _BATCH, len(index.features)))
+        features = index.features[rows]
+        slopes = xp.empty((len(features), high - low), weights.dtype)
+        parts = xp.empty((2, len(features), sites.stop - sites.start), weights.dtype)
+        on_threads(_potts_logits, slopes.size, *parameters, features, low, slopes)
+        data = index.starts, features, weights[rows]
+        on_threads(_potts_softmax, parts.size // 2, slopes, *data, sites.start, parts)
+        scores[:, rows] += parts.sum(axis=2, dtype=np.float64)
+        if gradients:
+            on_threads(
+                _potts_sums, int(starts[-1]) * (high - low), slopes, *lists, low, gradients[0]
+            )
+            gradients[1][low:high] += slopes.sum(axis=0)
+
+
+def _tiles(matrix: Array) -> Array:
+    """Return a view of a matrix as tiles down, tiles across, rows and columns."""
+    count = len(matrix) // LANES
+    return matrix.reshape(count, LANES, count, LANES).transpose(0, 2, 1, 3)
+
+
+def spread(corners: Array, scales: Array, values: Array, matrix: Array) -> None:
+    """Write square tiles of ``scales * values`` to both sides of a matrix's diagonal."""
+    (down, across), tiles = corners.T // LANES, scales * values
+    _tiles(matrix)[across, down] = tiles.transpose(0, 2, 1)
+    tiles += (down == across)[:, None, None] * tiles.transpose(0, 2, 1)
+    _tiles(matrix)[down, across] = tiles
+
+
+def tie(corners: Array, scales: Array, gradients: Pair, means: Array, out: Array) -> None:
+    """Write the tiles of ``scales * (C + C.T)``, for C = by_coupling - outer(means, by_field)."""
+    (down, across), tiles = corners.T // LANES, _tiles(gradients[0])
+    slopes, rates = gradients[1].reshape(-1, LANES), means.reshape(-1, LANES)
+    out[:] = tiles[down, across]
+    out += tiles[across, down].transpose(0, 2, 1)
+    out -= rates[down][:, :, None] * slopes[across][:, None, :]
+    out -= slopes[down][:, :, None] * rates[across][:, None, :]
+    out *= scales

@@ -1,0 +1,162 @@
+"""An RBM's bit flips with no exp or log in the rows x visible x hidden loop.
+
+The notation is the CPU's. Each kernel keeps a strip of `_STRIP` outputs in a thread's registers,
+reads one operand across the threads, and takes the other from a tile in shared memory. The two
+gradients sum over different axes, so each has its own pass, and neither needs atomics.
+"""
+
+import math
+
+from ...layout import Array
+from ..arrays import xp
+from ..maths.functions import HALF, ONE, ZERO
+from ..runtime import THREADS, cuda, kernel, on_blocks, quotient
+
+_STRIP = 8
+_SLICE = 8 * THREADS  # rows in one partial sum of the weights' gradient
+
+
+def fill_growth(weights: Array, growth: Array) -> None:
+    """Write E for each weight."""
+    xp.exp(weights, out=growth)
+
+
+def empty_terms(fields: Array) -> Array:
+    """Allocate the workspace of `flip_odds`, which holds p and q."""
+    return xp.empty((2, *fields.shape), fields.dtype)
+
+
+def _fill_terms(limit: float, fields: Array, terms: Array) -> None:
+    odds = xp.exp(xp.clip(fields, -2 * limit, 2 * limit))
+    terms[1] = 1 / (1 + odds)
+    terms[0] = odds * terms[1]
+
+
+@kernel
+def _odds(rises: Array, terms: Array, runs: Array, bias: Array, states: Array, out: Array) -> None:
+    """Give a thread a strip of rows and two visible units. ``rises`` is E, transposed."""
+    tile, thread = cuda.shared.array((THREADS, 2, _STRIP), out.dtype), cuda.threadIdx.x
+    products = cuda.local.array((_STRIP, 2), out.dtype)
+    gains = cuda.local.array((_STRIP, 2), out.dtype)
+    on = cuda.local.array((_STRIP, 2), out.dtype)
+    top, left = cuda.blockIdx.x * _STRIP, cuda.blockIdx.y * 2 * THREADS + thread
+    last_row, last_unit, run = len(out) - 1, rises.shape[1] - 1, runs[0]
+    for n in range(_STRIP):
+        for side in range(2):
+            on[n, side] = states[min(top + n, last_row), min(left + side * THREADS, last_unit)]
+            products[n, side], gains[n, side] = ONE, ZERO
+    for base in range(0, len(rises), THREADS):
+        cuda.syncthreads()
+        for n in range(_STRIP):
+            row, j = min(top + n, last_row), min(base + thread, len(rises) - 1)
+            tile[thread, 0, n], tile[thread, 1, n] = terms[0, row, j], terms[1, row, j]
+        cuda.syncthreads()
+        count = min(THREADS, len(rises) - base) if left <= last_unit else 0
+        for start in range(0, count, run):
+            for k in range(start, min(start + run, count)):
+                for side in range(2):
+                    rise = rises[base + k, min(left + side * THREADS, last_unit)]
+                    fall = quotient(ONE, rise)
+                    for n in range(_STRIP):
+                        growth = fall if on[n, side] > HALF else rise
+                        products[n, side] *= tile[k, 1, n] + tile[k, 0, n] * growth
+            for n in range(_STRIP):
+                for side in range(2):
+                    gains[n, side] += math.log(products[n, side])
+                    products[n, side] = ONE
+    for n in range(_STRIP):
+        for side in range(2):
+            i, gain = left + side * THREADS, gains[n, side]
+            if top + n <= last_row and i <= last_unit:
+                out[top + n, i] = bias[i] + (-gain if on[n, side] > HALF else gain)
+
+
+def flip_odds(
+    n_hidden: int,
+    limit: float,
+    growth: Array,
+    visible_bias: Array,
+    states: Array,
+    fields: Array,
+    terms: Array,
+    out: Array,
+) -> None:
+    """Write each bit's log-odds given the rest of its row."""
+    _fill_terms(limit, fields, terms)
+    rises = xp.ascontiguousarray(growth[:, :n_hidden].T)
+    # A factor lies between 1 and its E, so a run of this many cannot leave the range.
+    runs = (4 * limit / xp.maximum(abs(xp.log(rises)).max(), 0.01)).astype(int).reshape(1)
+    grid = -(-len(out) // _STRIP), -(-len(growth) // (2 * THREADS))
+    on_blocks(_odds, grid, rises, terms, runs, visible_bias, states, out)
+
+
+@kernel
+def _by_field(n_hidden: int, growth: Array, terms: Array, slopes: Array, out: Array) -> None:
+    """Give a thread a strip of rows and one hidden unit."""
+    tile, thread = cuda.shared.array((THREADS, _STRIP), out.dtype), cuda.threadIdx.x
+    p = cuda.local.array(_STRIP, out.dtype)
+    q = cuda.local.array(_STRIP, out.dtype)
+    sums = cuda.local.array(_STRIP, out.dtype)
+    top, j = cuda.blockIdx.x * _STRIP, cuda.blockIdx.y * THREADS + thread
+    for n in range(_STRIP):
+        row, unit = min(top + n, len(out) - 1), min(j, n_hidden - 1)
+        p[n], q[n], sums[n] = terms[0, row, unit], terms[1, row, unit], ZERO
+    for base in range(0, len(growth), THREADS):
+        cuda.syncthreads()
+        for n in range(_STRIP):
+            tile[thread, n] = slopes[min(base + thread, len(growth) - 1), top + n]
+        cuda.syncthreads()
+        for k in range(min(THREADS, len(growth) - base) if j < n_hidden else 0):
+            rise = growth[base + k, j]
+            for n in range(_STRIP):
+                slope = tile[k, n]
+                factor = p[n] + q[n] * rise if slope < ZERO else q[n] + p[n] * rise
+                sums[n] += quotient(slope, factor) * (rise - ONE)
+    for n in range(_STRIP):
+        if top + n < len(out) and j < n_hidden:
+            out[top + n, j] = p[n] * q[n] * sums[n]
+
+
+@kernel
+def _by_weight(n_hidden: int, growth: Array, terms: Array, slopes: Array, out: Array) -> None:
+    """Give a thread a strip of visible units, one hidden unit and one slice of the rows."""
+    tile, thread = cuda.shared.array((_STRIP, THREADS), out.dtype), cuda.threadIdx.x
+    rises = cuda.local.array(_STRIP, out.dtype)
+    sums = cuda.local.array(_STRIP, out.dtype)
+    top, j, part = cuda.blockIdx.x * _STRIP, cuda.blockIdx.y * THREADS + thread, cuda.blockIdx.z
+    stop = min((part + 1) * _SLICE, terms.shape[1])
+    for i in range(_STRIP):
+        rises[i], sums[i] = growth[min(top + i, len(growth) - 1), min(j, n_hidden - 1)], ZERO
+    for base in range(part * _SLICE, stop, THREADS):
+        cuda.syncthreads()
+        for i in range(_STRIP):
+            tile[i, thread] = slopes[top + i, min(base + thread, stop - 1)]
+        cuda.syncthreads()
+        for k in range(min(THREADS, stop - base) if j < n_hidden else 0):
+            p, q = terms[0, base + k, j], terms[1, base + k, j]
+            for i in range(_STRIP):  # the slope, times the unit's mean after the flip
+                slope, raised = tile[i, k], p * rises[i]
+                after, rest = (p, q * rises[i]) if slope < ZERO else (raised, q)
+                sums[i] += quotient(slope * after, after + rest)
+    for i in range(_STRIP):
+        if top + i < len(growth) and j < n_hidden:
+            out[part, top + i, j] = sums[i]
+
+
+def flip_gradients(
+    n_hidden: int,
+    limit: float,
+    growth: Array,
+    fields: Array,
+    slopes: Array,
+    by_weight: Array,
+    by_field: Array,
+) -> None:
+    """Pass ``slopes[i, n]``, the loss's derivative by each log-odds, back through `flip_odds`."""
+    terms, n_slices = empty_terms(fields), -(-len(fields) // _SLICE)
+    _fill_terms(limit, fields, terms)
+    inputs, across = (n_hidden, growth, terms, slopes), -(-n_hidden // THREADS)
+    on_blocks(_by_field, (-(-len(fields) // _STRIP), across), *inputs, by_field)
+    parts = xp.zeros((n_slices, *growth.shape), growth.dtype)
+    on_blocks(_by_weight, (-(-len(growth) // _STRIP), across, n_slices), *inputs, parts)
+    by_weight[:] = parts.sum(axis=0)

@@ -1,0 +1,107 @@
+"""An RBM's conditionals, free energy and Gibbs chains."""
+
+import numpy as np
+
+from ...layout import Array
+from ...rbm.layers import Layers
+from ..arrays import xp
+from ..maths.functions import ONE, ZERO, sigmoid
+from ..maths.philox import to_uniform, words
+from ..maths.products import transposed
+from ..runtime import THREADS, cuda, kernel, on_blocks, on_threads
+
+_CHAINS = 8  # in a block: they share each load of a weight
+
+
+@kernel
+def _activate(values: Array) -> None:
+    for k in range(cuda.grid(1), len(values), cuda.gridsize(1)):
+        values[k] = sigmoid(values[k])
+
+
+def activate(fields: Array) -> None:
+    """Replace each field by its sigmoid."""
+    on_threads(_activate, fields.size, fields.reshape(-1))
+
+
+def softplus_sums(fields: Array, width: int, out: Array) -> None:
+    """Write each row's sum of softplus over its first ``width`` fields."""
+    out[:] = xp.logaddexp(fields[:, :width], 0).sum(axis=1, dtype=np.float64)
+
+
+@kernel
+def _alternate(
+    up: Array,
+    down: Array,
+    visible_bias: Array,
+    hidden_bias: Array,
+    visible: Array,
+    hidden: Array,
+    key: int,
+    clocks: tuple[int, int, int],
+    first: int,
+) -> None:
+    """Give a block some chains, and a thread the four units that one counter serves."""
+    tile, thread = cuda.shared.array((THREADS, _CHAINS), up.dtype), cuda.threadIdx.x
+    fields, top = cuda.local.array((_CHAINS, 4), up.dtype), cuda.blockIdx.x * _CHAINS
+    for clock in range(clocks[0], clocks[1]):
+        rising = clock & 1 == clocks[2]
+        weights, bias = (up, hidden_bias) if rising else (down, visible_bias)
+        source, target = (visible, hidden) if rising else (hidden, visible)
+        n_units = len(down) if rising else len(up)
+        for start in range(0, target.shape[1] // 4, THREADS):
+            counter = start + thread
+            unit = counter >> 4 << 6 | counter & 15
+            for chain in range(_CHAINS):
+                for word in range(4):
+                    fields[chain, word] = ZERO
+            for base in range(0, len(weights), THREADS):
+                cuda.syncthreads()  # the tile is free, and the last layer's draws are visible
+                column = min(base + thread, len(weights) - 1)
+                for chain in range(_CHAINS):
+                    tile[thread, chain] = source[min(top + chain, len(source) - 1), column]
+                cuda.syncthreads()
+                for k in range(min(THREADS, len(weights) - base) if unit < n_units else 0):
+                    for word in range(4):
+                        weight = weights[base + k, unit + 16 * word]
+                        for chain in range(_CHAINS):
+                            fields[chain, word] += weight * tile[k, chain]
+            for chain in range(_CHAINS):
+                if top + chain < len(target) and unit < n_units:
+                    for word in range(4):  # through memory, so that the loop below stays rolled
+                        target[top + chain, unit + 16 * word] = fields[chain, word]
+            for row in range(top, min(top + _CHAINS, len(target)) if unit < n_units else top):
+                draws = words(key, clock, first + row, counter)
+                for word in range(4):
+                    at = unit + 16 * word
+                    on = to_uniform(draws[word]) < sigmoid(target[row, at] + bias[at])
+                    target[row, at] = ONE if on and at < n_units else ZERO
+
+
+def alternate(
+    layers: Layers,
+    n_hidden: int,
+    states: tuple[Array, Array],
+    key: int,
+    clocks: tuple[int, int, int],
+    first: int,
+) -> None:
+    """Draw one layer for each clock in ``range(*clocks[:2])``, all in one launch.
+
+    The hidden layer is drawn at the clocks whose lowest bit is ``clocks[2]``.
+    """
+    (weights, *biases), n_blocks = layers, -(-len(states[0]) // _CHAINS)
+    down = transposed(weights)[:n_hidden]
+    on_blocks(_alternate, n_blocks, weights, down, *biases, *states, key, clocks, first)
+
+
+def gibbs_steps(
+    layers: Layers,
+    n_hidden: int,
+    states: tuple[Array, Array],
+    key: int,
+    steps: tuple[int, int],
+    first: int,
+) -> None:
+    """Draw the hidden states, then the visible ones, once for each step in ``range(*steps)``."""
+    alternate(layers, n_hidden, states, key, (2 * steps[0], 2 * steps[1], 0), first)

@@ -1,0 +1,155 @@
+"""Ising kernels: bit flips on all pairs, sparse graphs, and Gibbs sweeps.
+
+For the last two, lanes are rows of the data: ``spins`` is sites by rows, and work follows edges.
+A graph is ``(indptr, neighbours, couplings)`` as in CSR, with each edge in both directions.
+"""
+
+import numpy as np
+
+from ..bits.links import apply_link
+from ..jit import ZERO, inline, kernel
+from ..layout import Array
+from ..maths.dense import add_dense_product
+from ..maths.philox import bernoulli, uniforms
+from ..maths.products import add_transposed_product, affine
+from ..maths.simd import LANES, PANEL, full, load, store, total, widen
+from ..maths.vector import Lanes
+
+_DENSE = 1 / 3  # the share of bits on from which a product does better not to skip the others
+
+Adjacency = tuple[Array, Array, Array]
+
+
+@kernel
+def complete_flips(
+    link: int,
+    parameters: tuple[Array, Array],
+    bits: Array,
+    weights: Array,
+    tiles: tuple[Array, Array],
+    losses: Array,
+    gradients: tuple[Array, Array],
+) -> None:
+    """Write each row's bit-flip loss and add the gradients, through two tiles that stay in cache.
+
+    ``bits`` is unpadded, and the first tile's padding must be zero.
+    """
+    (couplings, fields), width = parameters, bits.shape[1]
+    for top in range(0, len(bits), len(tiles[0])):
+        states, odds = tiles[0][: len(bits) - top], tiles[1][: len(bits) - top]
+        count = 0
+        for row in range(len(states)):
+            source, target, ones = bits[top + row], states[row], np.int32(0)
+            for column in range(width):
+                target[column], ones = source[column], np.int32(ones + source[column])
+            count += int(ones)
+        dense = count > _DENSE * width * len(states)
+        if dense:
+            for row in range(len(odds)):
+                for column in range(0, odds.shape[1], PANEL):
+                    store(odds, (row, column), load(fields, column, PANEL))
+            add_dense_product(states, couplings, odds, width)
+        else:
+            affine(states, ZERO, couplings, fields, odds)
+        apply_link(link, width, states, weights[top:], odds, losses[top:], gradients[1])
+        if dense:
+            add_dense_product(states.T, odds, gradients[0], width)
+        else:
+            add_transposed_product(states, ZERO, odds, gradients[0])
+
+
+@kernel
+def energies(states: Array, local_fields: Array, fields: Array, out: Array) -> None:
+    """Write each row's energy. The local fields count each coupling twice, and each field once."""
+    for row in range(len(states)):
+        sums = full(out, 0, LANES)
+        for column in range(0, states.shape[1], LANES):
+            twice = load(local_fields, (row, column), LANES) + load(fields, column, LANES)
+            sums += widen(load(states, (row, column), LANES) * twice)
+        out[row] = -0.5 * total(sums)
+
+
+@inline
+def local_field(graph: Adjacency, fields: Array, spins: Array, site: int, column: int) -> Lanes:
+    """Return one site's log-odds given the rest, in a panel of rows."""
+    indptr, neighbours, couplings = graph
+    field = full(spins, fields[site], PANEL)
+    for entry in range(np.uint64(indptr[site]), np.uint64(indptr[site + 1])):
+        field += couplings[entry] * load(spins, (neighbours[entry], column), PANEL)
+    return field
+
+
+@kernel
+def graph_fields(graph: Adjacency, fields: Array, spins: Array, out: Array) -> None:
+    """Do ``out = couplings @ spins + fields[:, None]``."""
+    for site in range(len(fields)):
+        for column in range(0, spins.shape[1], PANEL):
+            store(out, (site, column), local_field(graph, fields, spins, site, column))
+
+
+@kernel
+def edge_sums(edges: Array, left: Array, right: Array, out: Array) -> None:
+    """Write ``left[i] @ right[j] + left[j] @ right[i]`` for each edge (i, j)."""
+    for edge in range(len(edges)):
+        i, j = edges[edge, 0], edges[edge, 1]
+        sums = full(left, 0, PANEL)
+        for column in range(0, left.shape[1], PANEL):
+            sums += load(left, (i, column), PANEL) * load(right, (j, column), PANEL)
+            sums += load(left, (j, column), PANEL) * load(right, (i, column), PANEL)
+        out[edge] = total(sums)
+
+
+@kernel
+def graph_sweeps(
+    graph: Adjacency, fields: Array, spins: Array, key: int, steps: tuple[int, int], first: int
+) -> None:
+    """Resample the sites in order, once for each step in ``range(*steps)``.
+
+    The chains are numbered from ``first``, a multiple of `PANEL`.
+    """
+    for column in range(0, spins.shape[1], PANEL):
+        for step in range(steps[0], steps[1]):
+            for site in range(len(fields)):
+                field = local_field(graph, fields, spins, site, column)
+                uniform = uniforms(key, step, site, first + column, spins)
+                store(spins, (site, column), bernoulli(field, uniform))
+
+
+@kernel
+def complete_sweeps(
+    couplings: Array, fields: Array, spins: Array, key: int, steps: tuple[int, int], first: int
+) -> None:
+    """Do `graph_sweeps` for a symmetric matrix of couplings with a zero diagonal."""
+    for column in range(0, spins.shape[1], PANEL):
+        for step in range(steps[0], steps[1]):
+            for site in range(len(couplings)):
+                field, row = full(spins, fields[site], PANEL), couplings[site]
+                for other in range(len(couplings)):
+                    field += row[other] * load(spins, (other, column), PANEL)
+                uniform = uniforms(key, step, site, first + column, spins)
+                store(spins, (site, column), bernoulli(field, uniform))
+
+
+@kernel
+def spread(edges: Array, values: Array, matrix: Array) -> None:
+    """Write each edge's value to both sides of a matrix's diagonal."""
+    for edge in range(len(edges)):
+        i, j = edges[edge, 0], edges[edge, 1]
+        matrix[i, j] = matrix[j, i] = values[edge]
+
+
+@kernel
+def tie(edges: Array, matrix: Array, out: Array) -> None:
+    """Write ``matrix[i, j] + matrix[j, i]`` for each edge (i, j)."""
+    for edge in range(len(edges)):
+        i, j = edges[edge, 0], edges[edge, 1]
+        out[edge] = matrix[i, j] + matrix[j, i]
+
+
+@kernel
+def edge_products(edges: Array, values: Array, vector: Array, out: Array) -> None:
+    """Add to ``out`` the symmetric matrix that has ``values`` on the edges, times ``vector``."""
+    for edge in range(len(edges)):
+        i, j = edges[edge, 0], edges[edge, 1]
+        out[i] += values[edge] * vector[j]
+        out[j] += values[edge] * vector[i]

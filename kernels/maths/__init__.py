@@ -1,0 +1,1 @@
+"""Vectors, and the functions, random numbers and products built on them."""

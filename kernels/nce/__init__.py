@@ -1,0 +1,1 @@
+"""NCE over a vocabulary, and the log-bilinear model."""

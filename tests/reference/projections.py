@@ -1,0 +1,81 @@
+"""A diagonal quadratic plus potentials of projections: numerical slopes, and Gibbs chains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from .chains import uniforms
+
+# Each shape and its first two derivatives, in forms that take complex steps.
+SHAPES = (
+    (
+        lambda u: 2 * np.log(np.cosh(u / 2)),
+        lambda u: np.tanh(u / 2),
+        lambda u: 1 / (1 + np.cosh(u)),
+    ),
+    (
+        lambda u: np.log(1 + u**2),
+        lambda u: 2 * u / (1 + u**2),
+        lambda u: 2 * (1 - u**2) / (1 + u**2) ** 2,
+    ),
+    (lambda u: u * np.sign(u.real), lambda u: np.sign(u.real), lambda u: 0 * u),
+    (
+        lambda u: 2 * np.log(np.cosh(u / 2)) - u**2 / 4,
+        lambda u: np.tanh(u / 2) - u / 2,
+        lambda u: 1 / (1 + np.cosh(u)) - 1 / 2,
+    ),
+)
+
+
+@dataclass
+class Projections:
+    shape: int  # or one for each projection, as the gain may be
+    gain: float
+    parameters: tuple  # weights, offsets, linear, stiffness
+
+    def _ridge(self, order, X):
+        fields = X @ self.parameters[0].T + self.parameters[1]
+        return self.gain * np.choose(self.shape, [each[order](fields) for each in SHAPES])
+
+    def energy(self, X):
+        _, _, linear, stiffness = self.parameters
+        return X**2 @ stiffness / 2 - X @ linear - self._ridge(0, X).sum(axis=1)
+
+    def derivatives(self, X):
+        weights, _, linear, stiffness = self.parameters
+        laplacians = self._ridge(2, X) @ (weights**2).sum(axis=1) - stiffness.sum()
+        return self._ridge(1, X) @ weights + linear - stiffness * X, laplacians
+
+    def hyvarinen(self, X):
+        scores, laplacians = self.derivatives(X)
+        return (scores**2).sum(axis=1) / 2 + laplacians
+
+    def slope(self, loss, X, which, direction):
+        """Return each row's derivative of a loss along one parameter, by a complex step."""
+        moved = list(self.parameters)
+        moved[which] = moved[which] + 1e-30j * direction
+        return loss(Projections(self.shape, self.gain, tuple(moved)), X).imag / 1e-30
+
+
+def normals(key, step, rows, positions):
+    radii = np.sqrt(-2 * np.log(uniforms(key, step, 2 * rows, positions)))
+    return radii * np.sin(np.pi * (uniforms(key, step, 2 * rows + 1, positions) - 0.5))
+
+
+def gibbs(model, X, key, n_steps, first, hops):
+    weights, offsets, linear, stiffness = model.parameters
+    chains, units = first + np.arange(len(X)), np.arange(len(weights))
+    for step in range(0, 3 * n_steps, 3):
+        hidden = (expit(X @ weights.T + offsets) > uniforms(key, step, units, chains).T) - 0.5
+        for j in units if hops else ():
+            logs = []
+            for hidden[:, j] in -0.5, 0.5:  # the log-marginal of each value
+                pulls = linear + hidden @ weights
+                logs.append(hidden @ offsets + pulls**2 @ (0.5 / stiffness))
+            hidden[:, j] = (
+                uniforms(key, step + 1, [j], chains)[0] < expit(logs[1] - logs[0])
+            ) - 0.5
+        noise = normals(key, step + 2, np.arange(X.shape[1]), chains).T
+        X = (linear + hidden @ weights) / stiffness + noise / np.sqrt(stiffness)
+    return X

@@ -1,0 +1,180 @@
+"""DataFrames of any library that narwhals knows, such as pandas, polars and Arrow.
+
+pandas has its own path for values, since its columns may repeat a name or hold any object.
+"""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ..kernels.layout import Array
+from .cells import EXACT, folded
+
+meanings = np.frompyfunc(folded, 1, 1)
+
+
+def _is_pandas(X: Any) -> bool:
+    return nw.dependencies.is_pandas_dataframe(X)
+
+
+def _other_frame(X: Any) -> Any:
+    """Return narwhals' view of a frame that is not pandas', and otherwise None."""
+    if isinstance(X, np.ndarray | list | None):  # asking would take longer than scoring a row
+        return None
+    known = not _is_pandas(X) and nw.dependencies.is_into_dataframe(X)
+    return nw.from_native(X, eager_only=True) if known else None
+
+
+def is_frame(X: Any) -> bool:
+    """Return whether some values are a DataFrame in memory."""
+    return _is_pandas(X) or _other_frame(X) is not None
+
+
+def series_as_frame(values: Any) -> Any:
+    """Return any library's Series as a frame of one column, and otherwise None."""
+    if nw.dependencies.is_pandas_series(values):
+        return values.to_frame()
+    known = nw.dependencies.is_into_series(values)
+    return nw.from_native(values, series_only=True).to_frame().to_native() if known else None
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """Return the columns' labels, if they have any."""
+    frame = X if (other := _other_frame(X)) is None else other
+    return list(frame.columns) if hasattr(frame, "columns") else None
+
+
+def has_index(values: Any) -> bool:
+    """Return whether some values have labels on their rows, as only pandas' do."""
+    return _is_pandas(values) or nw.dependencies.is_pandas_series(values)
+
+
+def row_labels(values: Any) -> list[Any] | None:
+    """Return the rows' labels, if they have any."""
+    return list(values.index) if has_index(values) else None
+
+
+def stacked(X: Any) -> Any:
+    """Return a list of pandas Series as the frame of those rows, and anything else as it is."""
+    are_series = isinstance(X, list | tuple) and X and all(map(nw.dependencies.is_pandas_series, X))
+    return type(X[0].to_frame())(X) if are_series else X
+
+
+def may_be_rounded(values: Array) -> bool:
+    """Return whether some floats are too large to have kept every digit of an integer."""
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    return float(max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None))) >= EXACT
+
+
+def declared_categories(X: Any) -> dict[int, list[Any]]:
+    """Return the categories of each column whose type lists them, in their order."""
+    if _is_pandas(X):
+        dtypes = list(X.dtypes)
+    else:
+        dtypes = [] if (frame := _other_frame(X)) is None else frame.schema.dtypes()
+    return {
+        k: list(each.categories) for k, each in enumerate(dtypes) if hasattr(each, "categories")
+    }
+
+
+def _pandas_values(frame: Any) -> Array:
+    """Convert a pandas frame to the narrowest dtype that holds it, without a copy if possible."""
+    dtypes = [
+        getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes
+    ]
+    if not dtypes or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
+        return frame.to_numpy(object)
+    nullable = any(not isinstance(each, np.dtype) for each in frame.dtypes)
+    if nullable and frame.isna().any(axis=None):
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    return frame.to_numpy(np.result_type(*set(dtypes)))
+
+
+def frame_values(X: Any, *, exact: bool = False) -> Array:
+    """Return a frame's cells as one array: of objects, if it must be ``exact`` and they differ.
+
+    It is exact anyway if floats would round its integers.
+    """
+    if _is_pandas(X):
+        kinds = set(X.dtypes)
+        if exact:
+            plain = len(kinds) == 1 and isinstance(kinds.pop(), np.dtype)
+            return (X if plain else X.astype(object)).to_numpy()
+        values, has_integers = _pandas_values(X), any(each.kind in "iu" for each in kinds)
+    else:
+        frame = _other_frame(X)
+        values = _other_values(frame, exact=exact)
+        has_integers = any(each.is_integer() for each in frame.schema.dtypes())
+    return frame_values(X, exact=True) if has_integers and may_be_rounded(values) else values
+
+
+def _other_values(frame: Any, *, exact: bool) -> Array:
+    columns, kinds = list(frame.iter_columns()), set(frame.schema.dtypes())
+    numeric = all(each.is_integer() or each.is_float() or each == nw.Boolean for each in kinds)
+    gapped = any(column.null_count() for column in columns)
+    if columns and numeric and not (exact and (gapped or len(kinds) > 1)):
+        plain = (x.cast(nw.Float64) if gapped and x.dtype == nw.Boolean else x for x in columns)
+        return np.array([column.to_numpy() for column in plain]).T
+    values = np.empty(frame.shape, object)
+    for place, column in enumerate(columns):
+        values[:, place] = np.fromiter(column.to_list(), object)
+    return values
+
+
+def filled_frame(X: Any, cells: dict[int, tuple[Array, Array]]) -> Any:
+    """Return a copy with new values in some columns, given the rows and the values for each."""
+    if _is_pandas(X):
+        frame = X.copy()
+        for column, new in cells.items():
+            frame.isetitem(column, _filled_pandas(X.iloc[:, column], *new))
+        return frame
+    frame = _other_frame(X).clone()
+    columns = [_filled(frame[:, column], *new) for column, new in cells.items()]
+    return (frame.with_columns(*columns) if columns else frame).to_native()
+
+
+def _filled(column: Any, rows: Array, values: Array) -> Any:
+    """Return a narwhals column with values in some rows, in its own type if that holds them."""
+    cells, dtype, said = np.fromiter(column.to_list(), object), column.dtype, meanings(values)
+    new = partial(nw.new_series, column.name, backend=column.implementation)
+    if (dtype.is_numeric() or dtype == nw.Boolean) and str not in set(map(type, said)):
+        is_flag = dtype == nw.Boolean and set(said) <= {0, 1}
+        is_whole = dtype.is_integer() and not (said % 1).any()
+        cells[rows], kind = said, bool if is_flag else int if is_whole else float
+        series = new([kind(cell) for cell in cells])
+        return series if kind is float and not dtype.is_float() else series.cast(dtype)
+    if column.null_count() == len(column) and not hasattr(dtype, "categories"):  # it has no type
+        return new(values.tolist())
+    spellings = {folded(each): each for each in getattr(dtype, "categories", ())}
+    own = [
+        value if value in spellings.values() else spellings.get(folded(value), value)
+        for value in values.tolist()
+    ]
+    cells[rows] = own
+    series = new([str(cell) for cell in cells])
+    holds = dtype == nw.Categorical or (spellings and set(own) <= set(spellings.values()))
+    return series.cast(dtype) if holds else series
+
+
+def _filled_pandas(column: Any, rows: Array, values: Array) -> Any:
+    """Return a pandas column with values in some rows, in its own dtype if that holds them."""
+    cells = column.to_numpy(object, copy=True)
+    cells[rows] = values
+    merged = type(column)(cells, column.index, object)
+    if hasattr(column.dtype, "categories"):
+        if set(values) <= set(column.dtype.categories):
+            return merged.astype(column.dtype)
+        spellings = {folded(category): category for category in column.dtype.categories}
+        if not set(meanings(values)) <= spellings.keys():
+            return merged.infer_objects()
+        merged.iloc[rows] = [spellings[each] for each in meanings(values)]
+    with suppress(TypeError, ValueError):
+        cast = merged.astype(column.dtype)
+        held = meanings(cast.to_numpy(object)[rows]) == meanings(values)
+        if column.dtype.kind == "f" or held.all():
+            return cast
+    return merged.infer_objects()

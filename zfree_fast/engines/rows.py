@@ -1,0 +1,300 @@
+"""The user's rows, left where they are and decoded a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels.device import CPU, Device
+from ..kernels.layout import Array
+from .shards import Shards, on_cluster
+
+T = TypeVar("T")
+
+_SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
+_CHUNK_CELLS = 1 << 18
+_MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
+_MERGED_ROWS = 1 << 16
+HELD_BYTES = 1 << 28  # past which `Rows.held` decodes on each pass
+
+
+def dense(table: Any, index: slice | Array) -> Array:
+    """Return some rows of an array or a CSR matrix as an array."""
+    return table[index].toarray() if sparse.issparse(table) else table[index]
+
+
+def slices(stop: int, size: int, first: int = 0) -> list[slice]:
+    """Cut ``range(first, stop)`` into pieces of ``size``, the last one shorter."""
+    return [slice(start, min(start + size, stop)) for start in range(first, stop, size)]
+
+
+def added(first: Any, second: Any) -> Any:
+    """Add two numbers, arrays or tuples of them, or join two lists."""
+    return tuple(map(added, first, second)) if isinstance(first, tuple) else first + second
+
+
+def to_bits(codes: Array, width: int) -> Array:
+    """Return the states that some codes stand for: a code has the k-th bit in place k."""
+    octets = codes.astype("<u4")[:, None].view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=width, bitorder="little").view(bool)
+
+
+def scan(table: Any) -> Iterator[tuple[slice, Array]]:
+    """Yield a table in small dense blocks, each with its place."""
+    for index in slices(table.shape[0], max(1, _SCAN_CELLS // table.shape[1])):
+        yield index, dense(table, index)
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A table whose rows are computed when they are asked for, by slices."""
+
+    shape: tuple[int, int]
+    make: Callable[[slice], Array]
+
+    def __getitem__(self, index: slice) -> Array:
+        return self.make(slice(*index.indices(self.shape[0])[:2]))
+
+    def part(self, place: slice) -> "Generated":
+        """Return some of the rows, still without computing them."""
+        first, shape = place.start, (place.stop - place.start, self.shape[1])
+        return Generated(shape, lambda at: self.make(slice(first + at.start, first + at.stop)))
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Some rows of a table, which is not copied."""
+
+    table: Any
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The picked rows, and the columns."""
+        return len(self.numbers), self.table.shape[1]
+
+    def __getitem__(self, index: slice | Array) -> Array:
+        return dense(self.table, self.numbers[index])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A checked table with its weights.
+
+    If the table is `Shards`, `take` fetches rows from Dask's workers. So any pass over all of them
+    goes through `reduce` or `map`, which give a function each worker's own `Rows`.
+    """
+
+    table: Any  # an array, a CSR matrix, `Generated`, `Picked` or `Shards`, never modified
+    weights: Array | None = None
+    decode: Callable[[Array], Array] | None = None  # from stored values to the model's
+    columns: Array | None = None  # the ones that the model sees
+    first: int = 0  # the first row's number, in a part of a larger table
+
+    def __len__(self) -> int:
+        return int(self.table.shape[0])
+
+    @property
+    def width(self) -> int:
+        """The columns in a block."""
+        return int(self.table.shape[1]) if self.columns is None else len(self.columns)
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    @property
+    def n_counted(self) -> int:
+        """The rows of positive weight, which is the length of an epoch."""
+        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether the rows are with Dask."""
+        return isinstance(self.table, Shards)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether what is computed from them takes a cluster's memory, and not this process's."""
+        return self.is_sharded and on_cluster()
+
+    def reduce(
+        self, function: Callable[..., T], *columns: Any, combine: Callable[[T, T], T] = added
+    ) -> T:
+        """Combine ``function(rows, *their columns)`` over the parts. ``columns`` are from `map`."""
+        if not self.is_sharded:
+            return function(self, *columns)
+        return self.table.reduce(self._on_part(function), [*columns, *self._sent], combine)
+
+    def map(self, function: Callable[..., Any], *columns: Any) -> Any:
+        """Return the same calls' results as one column or table, which stays with the rows."""
+        if not self.is_sharded:
+            return function(self, *columns)
+        return self.table.map(self._on_part(function), [*columns, *self._sent])
+
+    def view(self, function: Callable[["Rows"], Any]) -> Any:
+        """Do `map` for a table that holds on to its rows, and so is kept only if they are."""
+        if not self.is_sharded:
+            return function(self)
+        return self.table.map(self._on_part(function), self._sent, view=True)
+
+    def gather(self, function: Callable[["Rows"], Array]) -> Array:
+        """Return a function's value for each row, here."""
+        parts = self.reduce(lambda own: [function(own)])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def colocated(self, table: Any) -> Any:
+        """Return another table, to be made where these rows are if it is `Generated`."""
+        spreads = self.is_sharded and isinstance(table, Generated)
+        return self.table.spread(table.part, table.shape[0]) if spreads else table
+
+    @cached_property
+    def _sent(self) -> list[Shards]:
+        return [] if self.weights is None else [self.table.split(self.weights)]
+
+    def _on_part(self, function: Callable[..., T]) -> Callable[..., T]:
+        local = partial(Rows, decode=self.decode, columns=self.columns)
+        if self.weights is None:
+            return lambda first, part, *rest: function(local(part, first=first), *rest)
+        return lambda first, part, *rest: function(local(part, rest[-1], first=first), *rest[:-1])
+
+    def counted(self) -> "Rows":
+        """Return the rows of positive weight."""
+        if self.weights is None or self.weights.all():
+            return self
+        table = self.view(lambda own: Picked(own.table, np.flatnonzero(np.asarray(own.weights))))
+        return replace(self, table=table, weights=self.weights[self.weights > 0])
+
+    def take(self, index: slice | Array) -> Array:
+        """Return some rows' values as a dense array of any real dtype and layout."""
+        block = dense(self.table, index)
+        if self.columns is not None:
+            block = block[:, self.columns]
+        return block if self.decode is None else self.decode(block)
+
+    def chunks(self) -> list[slice]:
+        """Return blocks that suit a pass by NumPy."""
+        return slices(len(self), max(64, _CHUNK_CELLS // self.width))
+
+    def batches(self, order: Array, size: int) -> Iterator[Array]:
+        """Yield the rows that ``order`` numbers, ``size`` at a time."""
+        for chunk in slices(len(order), size * self.batches_at_once(size)):
+            block = self.take(order[chunk])
+            yield from (block[index] for index in slices(len(block), size))
+
+    def batches_at_once(self, size: int) -> int:
+        """Return how many batches to take together, so that the cost of a call is spread thin."""
+        return max(1, _CHUNK_CELLS // (self.width * size))
+
+    def shares(self, index: slice, mean_weight: float) -> Array:
+        """Return some rows' weights, scaled to average 1 so that float32 can hold them."""
+        if self.weights is None:
+            return np.ones(index.stop - index.start)
+        return self.weights[index] / mean_weight
+
+    def means(self) -> Array:
+        """Return each column's weighted mean: exactly 0 or 1 for a constant binary column."""
+        on, off = self.reduce(Rows._weights_on_and_off)
+        return on / (on + off)
+
+    def _weights_on_and_off(self) -> tuple[Array, Array]:
+        on, off = np.zeros((2, self.width))
+        for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
+            # One dtype and layout, so that the container cannot change the rounding.
+            block = np.ascontiguousarray(self.take(index), np.float32)
+            if self.weights is None:
+                sums = block.sum(axis=0)
+                on, off = on + sums, off + (len(block) - sums)
+            else:
+                on += np.einsum("n,ni->i", self.weights[index], block)
+                off += np.einsum("n,ni->i", self.weights[index], 1 - block)
+        return on, off
+
+    def merged(self) -> "Rows":
+        """Return binary rows with repeats turned into weights, or these rows if too many differ.
+
+        The result is sorted and small, so it also spares a solver the decoding on each pass.
+        """
+        if self.is_sharded:
+            return self
+        words = -(-self.width // 64)
+        most = max(1, min(_MERGED_ROWS, _MERGED_CELLS // self.width))
+        packed, weights = np.empty((0, words), np.uint64), np.empty(0)
+        for index in slices(len(self), max(1, most // 2)):
+            bits = np.packbits(self.take(index).astype(bool, copy=False), axis=1)
+            block = np.zeros((len(bits), 8 * words), np.uint8)
+            block[:, : bits.shape[1]] = bits
+            packed = np.concatenate([packed, block.view(np.uint64)])
+            weights = np.concatenate([weights, self.shares(index, 1.0)])
+            order = np.lexsort(packed.T)
+            order = order[weights[order] > 0]
+            packed = packed[order]
+            fresh = np.ones(len(packed), bool)
+            fresh[1:] = (packed[1:] != packed[:-1]).any(axis=1)
+            packed, weights = packed[fresh], np.add.reduceat(weights[order], np.flatnonzero(fresh))
+            if len(packed) > most:
+                return self
+        return Rows(np.unpackbits(packed.view(np.uint8), axis=1, count=self.width), weights)
+
+    def held(self) -> "Rows":
+        """Return the rows decoded once, or these rows if they are too many."""
+        one = self.reduce(lambda own: own.take(slice(1)), combine=lambda first, _: first)
+        if len(self) * one.nbytes > HELD_BYTES:
+            return self
+
+        def decoded(own: Rows) -> Array:
+            table = np.empty((len(own), one.shape[1]), one.dtype)
+            for index in own.chunks():
+                table[index] = own.take(index)
+            return table
+
+        return Rows(self.map(decoded), self.weights)
+
+    def kept_on(self, device: Device) -> "Rows":
+        """Return bits or float32 values on a device, or these rows if they should stay here."""
+        if not device.is_gpu:
+            return self
+        dtype = np.dtype(np.float32 if self.take(slice(1)).dtype.kind == "f" else np.uint8)
+        if not device.can_keep(len(self) * (self.width * dtype.itemsize + 8)):
+            return self
+        table = device.xp.empty((len(self), self.width), dtype)
+        for index in slices(len(self), max(1, _MERGED_CELLS // self.width)):
+            table[index] = device.put(self.take(index).astype(dtype, copy=False))
+        return DeviceRows(table, self.weights, device=device)
+
+    def shuffled(self, rng: np.random.Generator, count: int | None = None) -> Array:
+        """Return row numbers for one epoch, or ``count`` of them, in proportion to the weights.
+
+        Systematic resampling gives each row its expected count to within one. Unlike a weighted
+        gradient, it keeps a heavy row from making one huge step.
+        """
+        phase = rng.uniform(0.001, 0.999)  # clear of the ends, where rounding could move a draw
+        if self.weights is None:
+            return rng.permutation(len(self))[:count]
+        length, cumulative = self.n_counted, np.cumsum(self.weights)
+        points = (rng.permutation(length)[:count] + phase) * (cumulative[-1] / length)
+        return np.searchsorted(cumulative, points)
+
+
+@dataclass(frozen=True)
+class DeviceRows(Rows):
+    """Decoded rows on a device, for a solver. Row numbers and ``weights`` stay on the host."""
+
+    device: Device = CPU
+
+    @cached_property
+    def _weights(self) -> Array:
+        xp = self.device.xp
+        return xp.ones(len(self)) if self.weights is None else self.device.put(self.weights)
+
+    def take(self, index: slice | Array) -> Array:
+        """Return some rows, on the device."""
+        return self.table[index if isinstance(index, slice) else self.device.put(index)]
+
+    def shares(self, index: slice, mean_weight: float) -> Array:
+        """Return some rows' scaled weights, on the device."""
+        return self._weights[index] / mean_weight

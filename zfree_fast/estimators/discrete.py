@@ -1,0 +1,105 @@
+"""What a fitted model of bits or categories can do."""
+
+from functools import partial
+from typing import Any
+
+from ..engines.shards import refuse_dask
+from ..inference.distribution import Distribution
+from ..inference.partition import Annealing, check_log_partition, shortfall
+from ..kernels.layout import Array
+from .arguments import one_of, whole
+from .base import generator
+from .density import Density
+
+
+class Discrete(Density[Distribution]):
+    """The calls that only discrete rows have."""
+
+    def score_samples(self, X: Any) -> Array:
+        """Return each row's exact log-pseudolikelihood, the sum of log p(x_i | the rest).
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Higher is better.
+        """
+        with self._fitted() as distribution:
+            return distribution.log_pseudolikelihood(self._table(X, distribution.width))
+
+    def log_likelihood(self, X: Any) -> Array:
+        """Return each row's log-probability, normalised by `log_partition`.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`. An RBM's must be binary.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In nats. Every row shares any error in log Z.
+        """
+        with self._fitted() as distribution:
+            table = self._table(X, distribution.width, needs_names=False)
+            rows = distribution.coding.encode(table, only_states=True)
+            self._check_rates(distribution)
+            energies = distribution.engine.energies(distribution.exact, rows)
+        with self._fitted(chains=True) as distribution:
+            result = self._log_partition(distribution, Annealing(rows=rows))
+            if shortfall(result, energies):  # these rows prove the remembered estimate too low
+                del self._known
+                result = self._log_partition(distribution, Annealing(rows=rows))
+                check_log_partition(result._replace(stderr=shortfall(result, energies)))
+        return -energies - result.value
+
+    def gibbs(self, X: Any, n_steps: int = 1) -> Array:
+        """Run a Gibbs chain from each row. Each call draws new random numbers.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The starting states, as in `fit`.
+        n_steps : int, default=1
+            Sweeps, each of which resamples every column in order.
+
+        Returns
+        -------
+        ndarray
+            The final states, in the form that `sample` gives.
+        """
+        whole(0).check("n_steps", n_steps)
+        with self._fitted(chains=True) as distribution:
+            table = self._table(X, distribution.width, needs_names=False)
+            return distribution.gibbs(table, int(n_steps), self._generator)
+
+    def impute(self, X: Any, how: str = "mode") -> Any:
+        """Fill the missing values from their distribution given the rest of their rows.
+
+        With q states, it is exact for a row that lacks k values if ``q ** k <= 4096``, which is up
+        to 12 bits. It uses clamped chains for more.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`, with NaN, None or blank text where a value is missing. In a sequence
+            that is an ambiguous letter, such as X or ?. A gap is a state, and is kept.
+        how : {"mode", "mean", "sample"}, default="mode"
+            The row's likeliest completion, each value's expectation, or a new draw at each call.
+            Categories have no mean.
+
+        Returns
+        -------
+        {ndarray, sparse matrix, DataFrame}
+            A copy of ``X`` in which only the missing values differ, or an array of sequences.
+        """
+        refuse_dask(X, "impute")
+        with self._fitted(chains=True) as distribution:
+            one_of("mode", *["mean"] * distribution.states.has_mean, "sample").check("how", how)
+            table = self._table(X, distribution.width, needs_names=False)
+            stream = self._generator if how == "sample" else partial(generator, self.random_state)
+            return distribution.impute(X, table, how, stream)

@@ -1,0 +1,261 @@
+"""NCE's noise: the default for bits or for real rows, a fitted model, or a user's object."""
+
+import inspect
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, Self, cast
+
+import numpy as np
+from scipy.special import logit
+from sklearn.utils.validation import check_is_fitted
+
+from ..data.cells import folded
+from ..data.codings import BitCoding
+from ..data.labels import fitted_labels, require_same_columns
+from ..data.levels import Levels, in_levels, two_valued
+from ..data.real import Frame
+from ..data.tables import Table, read_table
+from ..engines.memory import require_memory
+from ..engines.rows import Generated, Rows, slices, to_bits
+from ..inference.distribution import Distribution
+from ..inference.partition import Annealing
+from ..kernels.device import Device
+from ..kernels.layout import Array
+from ..kernels.maths.normal import stream
+from ..kernels.maths.philox import new_key
+from ..kernels.maths.simd import PANEL
+from ..models.graphs import Graph
+from ..models.ising import GraphIsing
+from ..objectives.nce import POOL_CELLS, NoiseDistribution, log_q_of
+from .job import Job
+
+_MOST_STATES = 1 << 22
+_FEWER = "Lower n_negatives, or use the default noise, which is not stored."
+
+
+@dataclass
+class MatchedGaussian:
+    """The Gaussian that is standard in a whitened frame."""
+
+    frame: Frame
+
+    def draws(self, count: int, rng: np.random.Generator) -> Rows:
+        """Return draws that take no memory."""
+        key, width = new_key(rng), len(self.frame.location)
+
+        def make(index: slice) -> Array:
+            normal = stream(key, index.start * width, index.stop * width).reshape(-1, width)
+            return self.frame.outward(self.frame.unturned(normal))
+
+        return Rows(Generated((count, width), make))
+
+    def log_q(self, block: Array) -> Array:
+        """Return each row's log-density."""
+        squares = (self.frame.inward(block) ** 2).sum(axis=1)
+        return -(squares + block.shape[1] * math.log(2 * math.pi)) / 2 - self.frame.log_volume
+
+
+@dataclass
+class GivenNoise:
+    """Any object with ``sample`` and ``log_likelihood``. Bits reach it as the data's ``levels``."""
+
+    noise: Any
+    width: int
+    levels: Levels | None = None
+
+    def draws(self, count: int, rng: np.random.Generator) -> Rows:
+        """Return some draws, seeded if the noise takes a seed."""
+        seeded = "random_state" in inspect.signature(self.noise.sample).parameters
+        seed = {"random_state": int(rng.integers(1 << 31))} if seeded else {}
+        draws, levels = self.noise.sample(count, **seed), self.levels
+        values = f"values, each {levels[0]!r} or {levels[1]!r}" if levels else "finite values"
+        wanted = f"noise.sample({count}) must return {count} rows of {self.width} {values}"
+        try:
+            if (table := read_table(draws)).is_numeric:
+                table.finite_range()
+            rows = two_valued(table, levels, [])[0] if levels else Rows(table.values)
+        except ValueError as error:
+            raise ValueError(f"{wanted}.") from error
+        if table.values.shape != (count, self.width):
+            raise ValueError(f"{wanted}, but its result has shape {table.values.shape}.")
+        return rows
+
+    def log_q(self, block: Array) -> Array:
+        """Return each row's log-probability or log-density."""
+        values = in_levels(block > 0.5, self.levels) if self.levels else block
+        log_q = np.asarray(self.noise.log_likelihood(values), np.float64)
+        if log_q.shape != (len(block),):
+            raise ValueError(
+                f"noise.log_likelihood must return one value a row, but for {len(block)} rows its "
+                f"result has shape {log_q.shape}."
+            )
+        ceiling = 0.5 if self.levels else np.inf  # with room for an estimated normaliser
+        if len(wrong := log_q[~(log_q < ceiling)]):
+            raise ValueError(
+                f"noise.log_likelihood returned {wrong[0]}, which is not the log of a probability."
+            )
+        return log_q
+
+    def checked(self, rows: Rows, names: list[Any] | None, rng: np.random.Generator) -> Self:
+        """Return this noise, if it could have drawn every row that counts, and its own draws."""
+        require_same_columns(names, fitted_labels(self.noise), "noise")
+        draws = self.draws(64, rng).take(slice(None))
+
+        def impossible(own: Rows) -> list[int]:
+            for index in own.chunks():
+                wrong = np.isinf(self.log_q(own.take(index))) & (own.shares(index, 1) > 0)
+                if wrong.any():
+                    return [own.first + index.start + int(wrong.argmax())]
+            return []
+
+        if found := rows.reduce(impossible):
+            among = "'s rows of positive weight" * (rows.weights is not None and all(rows.weights))
+            raise ValueError(
+                f"noise gives zero probability to row {found[0]} of X{among}, and NCE needs noise "
+                "wherever there are data. Smooth the noise, or use the default."
+            )
+        if np.isinf(self.log_q(draws)).any():
+            raise ValueError("noise.log_likelihood gives zero probability to one of its own draws.")
+        return self
+
+
+class Source(Protocol):
+    """Noise in the data's own units."""
+
+    def draws(self, count: int, rng: np.random.Generator, /) -> Rows:
+        """Return some draws."""
+
+    def log_q(self, block: Array, /) -> Array:
+        """Return each row's log-probability or log-density."""
+
+
+def real_source(
+    noise: Any,
+    gaussian: Frame | None,
+    rows: Rows,
+    names: list[Any] | None,
+    rng: np.random.Generator,
+) -> Source:
+    """Return the Gaussian that is standard in a frame, or without one the ``noise`` argument."""
+    if gaussian is None:
+        return GivenNoise(noise, rows.width).checked(rows, names, rng)
+    return MatchedGaussian(gaussian)
+
+
+def in_frame(
+    source: Source, frame: Frame, device: Device, rng: np.random.Generator
+) -> NoiseDistribution:
+    """Return the same noise in a frame's coordinates."""
+
+    def draw(count: int) -> tuple[Array, Array]:
+        block = source.draws(count, rng).take(slice(None))
+        return device.put(frame.inward(block)), device.xp.ones(count)
+
+    def log_q(block: Array) -> Array:
+        return device.put(source.log_q(frame.outward(device.get(block))) + frame.log_volume)
+
+    def fixed(count: int, data: Rows) -> tuple[Rows, float]:
+        return frame.view(Rows(data.colocated(source.draws(count, rng).table))), 1.0
+
+    return NoiseDistribution(draw, log_q, fixed)
+
+
+def _over_bits(noise: NoiseDistribution, width: int, device: Device) -> NoiseDistribution:
+    """Return noise whose fixed sample is every state, if that is no dearer, since it is exact."""
+
+    def fixed(n_draws: int, data: Rows) -> tuple[Rows, float]:
+        if 1 << width > min(n_draws, _MOST_STATES):
+            return noise.fixed(n_draws, data)
+        bits = to_bits(np.arange(1 << width), width)
+        weights = np.exp(device.get(log_q_of(noise.log_q, Rows(bits), device)))
+        return Rows(bits, weights), float(weights.sum())
+
+    return noise._replace(fixed=fixed)
+
+
+def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> NoiseDistribution:
+    """Return noise with these rates, which are strictly between 0 and 1."""
+    graph, none = Graph(len(rates), np.empty((0, 2)), device), device.xp.zeros(0, np.float32)
+    model, log_all_off = GraphIsing(graph, none, logit(rates)), float(np.log1p(-rates).sum())
+
+    def bits(key: int, index: slice) -> Array:
+        first = index.start // PANEL * PANEL
+        start = device.xp.zeros((len(rates), index.stop - first), bool).T
+        return model.gibbs(start, key, 1, first)[index.start - first :] > 0.5
+
+    def draw(count: int) -> tuple[Array, Array]:
+        return bits(new_key(rng), slice(0, count)), device.xp.ones(count)
+
+    def fixed(count: int, data: Rows) -> tuple[Rows, float]:
+        key = new_key(rng)
+        table = Generated((count, len(rates)), lambda index: device.get(bits(key, index)))
+        return Rows(data.colocated(table)).held().merged(), 1.0
+
+    def log_q(block: Array) -> Array:
+        sums = device.xp.full(len(block), log_all_off)
+        device.products.add_row_dots(device.pad(block, model.dtype), model.fields, sums)
+        return sums
+
+    return _over_bits(NoiseDistribution(draw, log_q, fixed), len(rates), device)
+
+
+class _Fitted:
+    """One of this package's models, which is asked for bits and keeps its chains between calls."""
+
+    def __init__(
+        self, noise: Any, own: Distribution, table: Table, levels: Levels, rng: np.random.Generator
+    ) -> None:
+        if own.width != (width := table.values.shape[1]):
+            raise ValueError(f"noise is a model of {own.width} columns, but X has {width}.")
+        require_same_columns(table.names, fitted_labels(noise), "noise")
+        pairs = cast(BitCoding, own.coding).levels, levels[::-1]
+        self._swapped = all(folded(a) == folded(b) for a, b in zip(*pairs, strict=True))
+        self._draw, self._energies = own.sampler(rng), partial(own.engine.energies, own.exact)
+        self._log_z = noise._log_partition(own, Annealing()).value
+
+    def draws(self, count: int, _rng: np.random.Generator) -> Rows:
+        return Rows(self._draw(count) ^ self._swapped)
+
+    def log_q(self, bits: Array) -> Array:
+        return -self._energies(Rows(bits ^ self._swapped)) - self._log_z
+
+
+def given_bits(
+    table: Table, rows: Rows, levels: Levels, keep: Array, job: Job
+) -> NoiseDistribution:
+    """Return a user's noise on the columns in ``keep``. The others are constant in ``rows``."""
+    noise, rng, own = job.noise, job.stream(), None
+    if hasattr(noise, "_distribution"):
+        check_is_fitted(noise, msg="noise is an unfitted %(name)s. Fit it first.")
+        own = noise._distribution(job.engine)
+    source: Source
+    if isinstance(own, Distribution) and isinstance(own.coding, BitCoding):
+        source = _Fitted(noise, own, table, levels, rng)
+    else:
+        source = GivenNoise(noise, rows.width, levels).checked(rows, table.names, rng)
+    device, usual, width = job.device, rows.means() > 0.5, int(keep.sum())
+
+    def draw(count: int) -> tuple[Array, Array]:
+        bits = source.draws(count, rng).take(slice(None))
+        allowed = (bits == usual)[:, ~keep].all(axis=1)
+        return device.put(bits[:, keep]), device.put(allowed.astype(np.float64))
+
+    def log_q(block: Array) -> Array:
+        bits = np.tile(usual, (len(block), 1))
+        bits[:, keep] = device.get(block)
+        return device.put(source.log_q(bits))
+
+    def fixed(count: int, _data: Rows) -> tuple[Rows, float]:
+        require_memory(count * (width + 24), f"A sample of {count:,} draws of noise", _FEWER)
+        bits, weights = np.empty((count, width), bool), np.empty(count)
+        for index in slices(count, max(1, POOL_CELLS // width)):
+            bits[index], weights[index] = map(device.get, draw(index.stop - index.start))
+        if not weights.any():
+            raise ValueError(
+                "No draw of the noise agrees with the constant columns of X. Drop those columns, "
+                "or use the default noise."
+            )
+        return Rows(bits, weights).merged(), float(weights.mean())
+
+    return _over_bits(NoiseDistribution(draw, log_q, fixed), width, device)

@@ -1,0 +1,138 @@
+"""A discrete model and its coding: scores, log Z, draws and imputation, in the user's values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..data.codings import Coding
+from ..data.parameters import precision
+from ..data.tables import Table
+from ..engines.rows import Rows
+from ..engines.threads import Threads
+from ..kernels.device import Device
+from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..models.protocols import DiscreteModel
+from ..models.states import States
+from . import annealing
+from .imputation import Imputer
+from .partition import Annealing, LogPartition
+from .population import typical_rates
+from .sampling import TemperedSampler
+
+Stream = Callable[[], np.random.Generator]  # called only if random numbers are needed
+
+
+@dataclass
+class Distribution:
+    """One call's view of a fitted model of bits or categories.
+
+    ``build`` makes the model on a device, in a precision or else in its own. ``parameters`` fix
+    it. ``rates`` and ``centres`` are the training data's, in all and by cluster: chains start
+    from them if they are still for the model's features.
+    """
+
+    build: Callable[[Device, DTypeLike | None], DiscreteModel]
+    parameters: tuple[Array, ...]
+    states: States
+    coding: Coding
+    engine: Threads
+    rates: Any = ()
+    centres: Any = ()
+    offset: float = 0.0  # what the user's energy adds to the model's
+    keeps_float32: bool = False  # whether float32 rows get float32 results
+    quick_gibbs: bool = False  # whether `gibbs` runs in float32, as the other chains do
+    draw_bytes = 24  # for each cell of `sample`'s result, at the peak
+
+    @cached_property
+    def model(self) -> DiscreteModel:
+        """The model in its own precision."""
+        return self.build(self.engine.device, None)
+
+    @cached_property
+    def exact(self) -> DiscreteModel:
+        """The model in float64."""
+        is_exact = self.model.dtype == np.float64
+        return self.model if is_exact else self.build(self.engine.device, np.float64)
+
+    @cached_property
+    def quick(self) -> DiscreteModel:
+        """The model in float32, for chains."""
+        return self.build(self.engine.device, np.float32)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.states.sizes)
+
+    def energy(self, table: Table) -> Array:
+        """Return each row's -log of the unnormalised probability."""
+        rows = self.coding.encode(table)
+        energies = self.engine.energies(self.model, rows) + self.offset
+        return energies.astype(self.result_dtype(rows), copy=False)
+
+    def log_pseudolikelihood(self, table: Table) -> Array:
+        """Return each row's sum of log p(a column's value | the rest)."""
+        model, rows = self.model, self.coding.encode(table)
+        losses = self.engine.each(model.site_losses, rows, model.blocking)
+        return (-losses).astype(self.result_dtype(rows), copy=False)
+
+    def result_dtype(self, rows: Rows) -> type[np.floating[Any]]:
+        """Return the dtype of the results for some rows."""
+        return precision(rows.table) if self.keeps_float32 else np.float64
+
+    def starting_at(self, table: Table, settings: Annealing) -> Annealing:
+        """Return settings that anneal from some rows' clusters, and back from the rows."""
+        rows, states = self.coding.encode(table), self.states
+        if states.are_few:
+            return settings
+        return settings._replace(centres=states.clusters(rows), rows=rows)
+
+    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+        """Return the model's own log Z, without the offset."""
+        if self.states.are_few:
+            return LogPartition(self.exact.enumeration(self.engine).log_partition(), 0.0, "exact")
+        (n_chains, n_steps, centres, rows, _), rng = settings, stream()
+        centres = self._starting_centres(rng) if centres is None else centres
+        run = self.quick, centres, rows, n_chains, n_steps, self.engine, rng
+        return LogPartition(*annealing.estimate(*run), "ais")
+
+    def sampler(self, rng: np.random.Generator) -> Callable[[int], Array]:
+        """Return a function that draws so many states, and keeps any chains between calls."""
+        if self.states.are_few:
+            return partial(self.exact.enumeration(self.engine).draw, rng=rng)
+        sampler = TemperedSampler(self.quick, self._starting_centres(rng), self.engine)
+        return partial(sampler.draw, rng=rng)
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return some draws."""
+        return self.coding.decode(self.sampler(rng)(n_rows))
+
+    def gibbs(self, table: Table, n_steps: int, stream: Stream) -> Array:
+        """Return a chain from each row, after so many sweeps."""
+        model, rows = self.quick if self.quick_gibbs else self.model, self.coding.encode(table)
+        key, out = new_key(stream()), np.empty((len(rows), rows.width), self.states.dtype)
+
+        def part(block: Array, first: int) -> Array:
+            return model.states.rounded(model.gibbs(block, key, n_steps, first))
+
+        return self.coding.decode(self.engine.apply(part, rows, model.blocking, out), like=rows)
+
+    def impute(self, X: Any, table: Table, how: str, stream: Stream) -> Any:
+        """Return ``X``, which was read as ``table``, with its missing values filled."""
+        (rows, missing, fill), rng = self.coding.incomplete(table, as_means=how == "mean"), stream()
+        rates = partial(self._starting_rates, rng)
+        imputer = Imputer(self.exact, self.quick, rates, how, self.engine, rng)
+        return fill(X, imputer.fill(rows, missing))
+
+    def _starting_centres(self, rng: np.random.Generator) -> Array:
+        known = np.shape(self.centres)[1:] == (self.states.n_features,)
+        return self.centres if known else self._starting_rates(rng)[None]
+
+    def _starting_rates(self, rng: np.random.Generator) -> Array:
+        known = len(self.rates) == self.states.n_features
+        return self.rates if known else typical_rates(self.quick, self.engine, rng)

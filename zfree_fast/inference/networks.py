@@ -1,0 +1,67 @@
+"""A network's edges as records, and what its resamples say about each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..data.labels import by_label, fitted_labels
+from ..engines.rows import slices
+from ..kernels.layout import Array
+
+_DENSE_CELLS = 1 << 20
+
+
+class Bootstrap(NamedTuple):
+    """The result of `IsingLasso.bootstrap`."""
+
+    edges: Array
+    lower: Array
+    upper: Array
+    inclusion: Array
+    n_degenerate: int
+
+
+def as_row(couplings: Array) -> Any:
+    """Return a network's upper triangle as one sparse row, so that memory follows its edges."""
+    return sparse.csr_array(np.triu(couplings).reshape(1, -1))
+
+
+def summarise(
+    couplings: Array, resamples: list[Any], level: float, names: list[Any], n_degenerate: int
+) -> Bootstrap:
+    """Return percentile intervals and inclusion rates, given each resample from `as_row`."""
+    draws = sparse.vstack(resamples, format="csc")
+    seen = np.union1d(draws.nonzero()[1], np.flatnonzero(np.triu(couplings)))
+    table = np.empty((3, len(seen)))
+    for index in slices(len(seen), max(1, _DENSE_CELLS // len(resamples))):
+        values = draws[:, seen[index]].toarray()
+        table[:2, index] = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        table[2, index] = (values != 0).mean(axis=0)
+    first, second = np.divmod(seen, len(couplings))
+    matrices = np.zeros((3, *couplings.shape))
+    matrices[:, first, second] = matrices[:, second, first] = table
+    spread = dict(zip(("lower", "upper", "inclusion"), table, strict=True))
+    edges = edge_records(names, first, second, couplings[first, second], **spread)
+    lower, upper, inclusion = matrices
+    return Bootstrap(edges, lower, upper, inclusion, n_degenerate)
+
+
+def edge_records(
+    names: list[Any], first: Array, second: Array, weight: Array, **more: Array
+) -> Array:
+    """Return a record for each pair of columns, the strongest first."""
+    labels = np.fromiter(names, object)
+    columns = {"source": labels[first], "target": labels[second], "weight": weight, **more}
+    records = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
+    return records[np.argsort(-np.abs(weight), kind="stable")]
+
+
+def column_labels(model: Any, labels: Any, width: int) -> list[Any]:
+    """Return the given labels, else the names that a model was fitted with, else positions."""
+    own = fitted_labels(model)
+    given = by_label(labels, own, "labels", "the model's columns")
+    names = list((own or range(width)) if labels is None else given)
+    if len(names) != width:
+        raise ValueError(f"There are {len(names)} labels, but the model has {width} columns.")
+    return names

@@ -1,0 +1,22 @@
+"""The exact likelihood, for a model whose partition function has a closed form."""
+
+from ..engines.blocking import Sums
+from ..kernels.layout import Array
+from ..models.protocols import Normalised
+from .row_loss import RowLoss
+
+
+class ExactLikelihood(RowLoss[Normalised]):
+    """The mean of -log p, up to a constant."""
+
+    def block_losses(self, model: Normalised, block: Array) -> Array:
+        """Return each row's loss."""
+        return model.energy(block) + model.log_partition_sums[0]
+
+    def block_sums(self, model: Normalised, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of the rows' losses, and its gradient."""
+        (energies, backward), (log_z, by_log_z) = model.linearised(block), model.log_partition_sums
+        gradients, mass = backward(weights), float(weights.sum())
+        for gradient, part in zip(gradients, by_log_z, strict=False):
+            gradient += mass * part
+        return float((energies * weights).sum()) + mass * log_z, gradients

@@ -1,0 +1,98 @@
+"""From a file to its estimator. `storing` goes the other way."""
+
+import os
+from typing import IO, Any
+
+from ..fitting.checks import Doubt
+from ..fitting.domain import Domain
+from ..fitting.rbm_tempering import Progress
+from ..fitting.streams import Seen
+from ..inference.partition import Known, LogPartition, digest
+from ..messages import ArgumentError
+from .archive import Archive, FilePath
+from .fields import FIELDS, read_fields
+from .migrations import migrated
+from .storing import ATTRIBUTES, CLASSES, DOMAIN, checked_parameters
+from .values import CODE, Decoder, Saved
+
+
+def load(path: FilePath, **arguments: Any) -> Any:
+    """Return the estimator that ``save`` wrote, in this release or an earlier one.
+
+    Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    **arguments
+        Passed to ``set_params``. Those that are code, such as ``statistics``, are not in the file,
+        and must be given. Any other, such as ``device="cpu"``, replaces the saved one.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut off, damaged, not a saved model, or of a newer format.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from zfree_fast import Ising, load
+    >>> with TemporaryDirectory() as folder:
+    ...     Ising.from_parameters([[0, 1], [1, 0]], [0, 0], l2=3).save(f"{folder}/pair.npz")
+    ...     load(f"{folder}/pair.npz")
+    Ising(l2=3)
+    """
+    name = os.fspath(path)
+    with open(name, "rb") as file:
+        try:
+            model = _read(file)
+        except (ImportError, MemoryError):  # no fault of the file's
+            raise
+        except Exception as error:  # zipfile, NumPy and SciPy report damage in many types
+            reason = error if type(error) is ValueError else f"It is damaged: {error!r}"
+            raise ValueError(f"Cannot load {name}. {reason}") from error
+    model.set_params(**arguments)
+    if missing := [key for key, value in model.get_params().items() if value is CODE]:
+        raise ArgumentError(
+            f"The model in {name} has arguments that are code, which no file holds. Pass them "
+            f"again: load(path, {', '.join(f'{key}=...' for key in missing)})."
+        )
+    model._check_arguments()
+    return model
+
+
+def _read(file: IO[bytes]) -> Any:
+    archive = Archive(file)
+    header = archive.header
+    decoder = Decoder(archive, lambda saved: _build(migrated(saved, header["version"])))
+    model = decoder.value(header["model"])
+    if type(model) not in CLASSES.values():
+        raise ValueError("It holds no estimator.")
+    return model
+
+
+def _build(saved: Saved) -> Any:
+    model = CLASSES[saved.estimator](**saved.arguments)
+    for name, rule in model._argument_rules().items():
+        if getattr(model, name) is not CODE:
+            rule.check(name, getattr(model, name))
+    values = read_fields(FIELDS[saved.estimator], saved.fitted, {})
+    if seen := values.get("seen"):
+        values["seen"] = Seen(**seen)
+    if progress := values.get("progress"):
+        lead = progress["lead"] and tuple(progress["lead"].values())
+        values["progress"] = Progress(**progress | {"lead": lead})
+    if "gaussian_noise" in values:
+        parts = ((kind, values.pop(name)) for name, kind in DOMAIN.items())
+        model._domain = Domain(*(part and kind(**part) for kind, part in parts))
+    if output := values.get("transform_output"):
+        values["transform_output"] = {"transform": output}
+    known, doubtful = values.pop("log_partition", None), values.pop("doubtful", False)
+    model.__dict__.update({ATTRIBUTES.get(name, name): value for name, value in values.items()})
+    parameters = checked_parameters(model)
+    if known:
+        model._known = Known(LogPartition(**known), digest(*parameters), b"")
+    if doubtful:
+        model._doubt = Doubt.of(parameters)
+    return model

@@ -1,0 +1,28 @@
+"""From the parts that an earlier format version holds to those of the present one."""
+
+import numpy as np
+
+from .fields import FIELDS
+from .values import Record, Saved
+
+
+def migrated(saved: Saved, version: int) -> Saved:
+    """Return a model as the present version would hold it."""
+    return _from_version_1(saved) if version == 1 else saved
+
+
+def _from_version_1(saved: Saved) -> Saved:
+    """No fit chose its own method, knew its data's clusters, or made sure of their rates."""
+    fields, fitted = FIELDS[saved.estimator], Record(saved.fitted)
+    if "gaussian_noise" in fitted:  # the family was fitted on all of space
+        fitted |= {"support": None, "edges": None}
+    rates = fitted.get("training_rates", fitted.get("seen", {}).get("visible_means"))
+    added = {
+        "experts_": np.full(len(fitted.get("components_", ())), saved.arguments.get("expert")),
+        "method_": saved.arguments.get("method") if "solver_" in fitted else None,
+        "thresholds_": np.copy(fitted["fields_"]) if "fields_" in fitted else None,
+    }
+    if rates is not None:
+        added |= {"training_clusters": np.array([rates]), "doubtful": "solver_" in fitted or None}
+    fitted |= {name: value for name, value in added.items() if name in fields and value is not None}
+    return Saved(saved.estimator, saved.arguments, fitted)
