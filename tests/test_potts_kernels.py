@@ -14,8 +14,9 @@ from zfree_fast.engines.threads import Threads
 from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.potts import conditionals as kernels
-from zfree_fast.models.potts import PottsModel, Sites
+from zfree_fast.models.potts import PottsModel
 from zfree_fast.models.potts_family import PottsFamily
+from zfree_fast.models.sites import Sites
 from zfree_fast.objectives.sites import SiteConditionals, block_sums
 
 from .cases import assert_close, dtypes, keys, rngs, sizes

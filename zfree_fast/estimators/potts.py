@@ -21,13 +21,15 @@ from ..engines.rows import Rows
 from ..engines.shards import refuse_dask
 from ..engines.threads import Threads
 from ..fitting.methods import Part
-from ..fitting.potts import CodedData, potts_problem, require_potts_room
+from ..fitting.potts import potts_problem
+from ..fitting.potts_pseudolikelihood import CodedData, require_potts_room
 from ..fitting.solve import solve
 from ..inference.contacts import corrected_norms
 from ..inference.distribution import Distribution
 from ..kernels.layout import Array
 from ..messages import ArgumentError, warn
-from ..models.potts import Sites, from_tensors
+from ..models.potts import from_tensors
+from ..models.sites import Sites
 from ..models.states import Categories
 from .arguments import NON_NEGATIVE, POSITIVE, Rule
 from .base import Seed, estimator
@@ -201,7 +203,7 @@ class Potts(Discrete):
             rows = replace(rows, weights=weights if given is None else weights * given)
             self._rates = sites.rates(rows)
             fit = solve(potts_problem(CodedData(sites, rows, self._rates), l2, self.l2_fields), job)
-            self.couplings_, self.fields_ = fit.parameters
+            self.couplings_, self.fields_, _ = fit.parameters
             self.solver_, self.loss_curve_, self.n_iter_ = fit.solver, fit.losses, len(fit.losses)
         return self
 

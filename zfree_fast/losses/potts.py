@@ -16,7 +16,8 @@ from ..engines.threads import Threads
 from ..kernels.device import Device, on_gpu
 from ..kernels.layout import Array
 from ..kernels.placement import on_device_of
-from ..models.potts import PottsModel, Sites
+from ..models.potts import PottsModel
+from ..models.sites import Sites
 from ..objectives.sites import SiteConditionals
 
 

@@ -10,7 +10,8 @@ from ..engines.blocking import Gradients
 from ..engines.rows import slices
 from ..kernels.layout import Array
 from ..kernels.maths.simd import LANES
-from .potts import PottsModel, Sites
+from .potts import PottsModel
+from .sites import Sites
 
 _TASK_CELLS = 1 << 18
 _PSEUDOCOUNT = 0.1  # about the weight that the usual penalty leaves to a state that never occurs

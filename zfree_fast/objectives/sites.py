@@ -8,7 +8,8 @@ from ..engines.blocking import Blocking, Sums, cut
 from ..engines.rows import HELD_BYTES, Rows, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.potts import PottsModel, Sites, in_turn
+from ..models.potts import PottsModel
+from ..models.sites import Sites, in_turn, site_sums
 
 _FEW_FEATURES = 512  # a gradient this small is cheap to add up, and has few strips to share out
 _NARROW = Blocking(least=2048, most=8192, multiple=1024)
@@ -16,7 +17,7 @@ _NARROW = Blocking(least=2048, most=8192, multiple=1024)
 
 def block_sums(model: PottsModel, block: Array, weights: Array) -> Sums:
     """Return the weighted sum of a block's losses and its gradient, for any engine to add up."""
-    return model.site_sums(model.sites.index(block), weights)
+    return site_sums(model.sites, model.pair, model.sites.index(block), weights)
 
 
 def most_indexed(sites: Sites) -> int:
@@ -46,7 +47,7 @@ class SiteConditionals:
 
         def part(number: slice) -> Sums:
             index, weights = self._parts[number.start]
-            return model.site_sums(index, weights, add)
+            return site_sums(model.sites, model.pair, index, weights, add)
 
         return self._engine.sum(part, slices(len(self._parts), 1))
 
