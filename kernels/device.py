@@ -20,7 +20,10 @@ from .maths import products
 from .maths.simd import PANEL
 from .nce import bilinear, grouping, softmax
 from .nce import sampled as nce
+from .potts import chains as potts_chains
 from .potts import conditionals as potts
+from .potts import identity
+from .potts import pairs as potts_pairs
 from .rbm import centring
 from .rbm import contrastive as rbm_contrastive
 from .rbm import flips as rbm_flips
@@ -36,6 +39,7 @@ class Device:
     links, nce, products, quasi_newton, softmax = links, nce, products, quasi_newton, softmax
     rbm, rbm_contrastive, projections, tempering = rbm, rbm_contrastive, projections, tempering
     exchange, potts, rbm_flips, rbm_flips_direct = exchange, potts, rbm_flips, rbm_flips_direct
+    identity, potts_chains, potts_pairs = identity, potts_chains, potts_pairs
 
     xp: Any = np
     is_gpu = False

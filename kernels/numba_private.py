@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import binding
 from numba.core import cgutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import get_host_cpu_features
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.np.arrayobj import populate_array
 
@@ -21,6 +22,10 @@ BARE = {"_nrt": False, "no_cfunc_wrapper": True}
 
 # Kernels shape their tiles by this, even where NUMBA_CPU_NAME hides the processor from Numba's key.
 HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
+
+# What Numba tells LLVM that it may use, such as "+avx2". It is part of Numba's own key.
+_CHOSEN = numba.config.CPU_FEATURES
+CPU_FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 _HERE = Path(__file__).parent
 _PATHS = sorted(set(_HERE.rglob("*.py")) - set(_HERE.glob("cuda/**/*.py")))

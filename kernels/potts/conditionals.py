@@ -211,8 +211,9 @@ def conditionals(
 ) -> None:
     """Add up some sites' losses in ``scores[0]``, and their own states' logits in ``scores[1]``.
 
-    Write these sites' columns of the weighted loss's gradients. A pair's derivative is the sum of
-    its two entries, and entries within a site mean nothing. ``weights`` and ``scores`` are padded.
+    Write these sites' columns of the weighted loss's gradients, which may overwrite the couplings.
+    A pair's derivative is the sum of its two entries, and entries within a site mean nothing.
+    ``weights`` and ``scores`` are padded.
     """
     ends, n_rows, dtype = (sites.start, sites.stop), len(index.by_row[0]) - 1, weights.dtype
     height, width = starts[-1] + 1, starts[sites.stop] - starts[sites.start]

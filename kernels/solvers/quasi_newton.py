@@ -22,17 +22,31 @@ def combine(scale: float, vector: Array, amount: float, term: Array, out: Array)
 
 
 @kernel
+def combine_three(a: float, first: Array, b: float, second: Array, c: float, third: Array) -> None:
+    """Do ``first = a * first + b * second + c * third``, in the arithmetic of ``first``."""
+    size = len(first)
+    for k in range(0, size, LANES):
+        sums = a * load_before(first, k, size, LANES) + b * load_before(second, k, size, LANES)
+        store_before(first, k, size, sums + c * load_before(third, k, size, LANES))
+
+
+@kernel
 def along_step(
     start: Array, end: Array, before: Array, after: Array, slope: Array
-) -> tuple[float, float, float]:
-    """Return the step's inner products with ``slope``, the change in gradient, and itself."""
-    expected = bend = square = widen(full(slope, 0, LANES))
+) -> tuple[float, float, float, float, float]:
+    """Return inner products: the step's with ``slope``, the change in gradient, and itself.
+
+    That change's follow, with ``after`` and with itself.
+    """
+    expected = bend = square = overlap = turn = widen(full(slope, 0, LANES))
     for k in range(0, len(slope), LANES):
-        step = _wide(end, k) - _wide(start, k)
+        step, change = _wide(end, k) - _wide(start, k), _wide(after, k) - _wide(before, k)
         expected += step * _wide(slope, k)
-        bend += step * (_wide(after, k) - _wide(before, k))
+        bend += step * change
         square += step * step
-    return total(expected), total(bend), total(square)
+        overlap += change * _wide(after, k)
+        turn += change * change
+    return total(expected), total(bend), total(square), total(overlap), total(turn)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """The `BernoulliRBM` estimator."""
 
 from dataclasses import KW_ONLY, replace
-from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -304,7 +303,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
     def _distribution(self, engine: Threads) -> Distribution:
         parameters = read_rbm(self.components_, self.intercept_visible_, self.intercept_hidden_)
         return Distribution(
-            build=partial(RBM.from_components, *parameters),
+            build=RBM.from_components,
+            terms=parameters,
             parameters=parameters,
             states=Bits(*parameters[0].T.shape),
             coding=BitCoding(binarize=self.binarize, grey=True),

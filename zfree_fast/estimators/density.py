@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,8 +38,6 @@ D = TypeVar("D", bound=Distribution | RealDistribution)
 
 class Density(Estimator, ABC, Generic[D]):
     """The public calls of a fitted model. It checks their input, and its distribution answers."""
-
-    _chains_on_cpu: ClassVar[bool] = False  # whatever ``device`` is
 
     @abstractmethod
     def _distribution(self, engine: Threads) -> D:
@@ -111,7 +109,7 @@ class Density(Estimator, ABC, Generic[D]):
         n_steps = None if isinstance(n_temperatures, str | None) else int(n_temperatures)
         asked = any(each is not None for each in (X, n_chains, n_temperatures))
         settings = Annealing(int(n_chains or CHAINS), n_steps, binding=asked)
-        with self._fitted(chains=True) as distribution:
+        with self._fitted() as distribution:
             if X is not None:
                 table = self._table(X, distribution.width, needs_names=False)
                 settings = distribution.starting_at(table, settings)
@@ -122,8 +120,7 @@ class Density(Estimator, ABC, Generic[D]):
         """Draw from the model.
 
         The draws are exact and independent where `log_partition` is exact. Otherwise they come from
-        many Markov chains, which for discrete units are annealed so that distant modes get their
-        shares.
+        many Markov chains.
 
         Parameters
         ----------
@@ -134,23 +131,28 @@ class Density(Estimator, ABC, Generic[D]):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features), or (n_samples,) for sequences
-            In the data's own values or units. With ``binarize``, off and on are the whole numbers
-            on either side of it.
+        ndarray of shape (n_samples, n_features)
+            In the data's own units.
         """
-        whole(1).check("n_samples", n_samples)
-        with self._fitted(chains=True) as distribution:
-            require_result((n_samples, distribution.width), distribution.draw_bytes)
-            rng = self._generator() if random_state is None else generator(random_state)
-            self._check_rates(distribution)
+        with self._drawing(n_samples, random_state) as (distribution, rng):
             return distribution.sample(int(n_samples), rng)
 
     @contextmanager
-    def _fitted(self, *, chains: bool = False) -> Iterator[D]:
+    def _drawing(self, n_samples: int, seed: Any) -> Iterator[tuple[D, np.random.Generator]]:
+        """Yield the distribution and a stream, after the checks that `sample` makes."""
+        whole(1).check("n_samples", n_samples)
+        with self._fitted() as distribution:
+            require_result((n_samples, distribution.width), distribution.draw_bytes)
+            rng = self._generator() if seed is None else generator(seed)
+            self._check_draws(distribution)
+            yield distribution, rng
+
+    @contextmanager
+    def _fitted(self) -> Iterator[D]:
         """Yield the distribution, on an engine for one call."""
         check_is_fitted(self)
         self._check_arguments()
-        with self._engine("cpu" if chains and self._chains_on_cpu else None) as engine:
+        with self._engine() as engine:
             yield self._distribution(engine)
 
     def _parameters(self) -> tuple[Array, ...]:
@@ -171,10 +173,18 @@ class Density(Estimator, ABC, Generic[D]):
         if not job.is_sound:
             self._doubt = Doubt.of(self._parameters())
 
-    def _check_rates(self, distribution: D) -> None:
-        """Warn if the parameters are still such a fit's, and its draws do miss those rates."""
+    def _check_draws(self, distribution: D) -> None:
+        """Warn if draws will be unlike the training data."""
+        self._check_rates(distribution)
+
+    def _doubt_about(self, distribution: D) -> Doubt | None:
+        """Return any doubt about a fit, if the parameters are still that fit's."""
         doubt: Doubt | None = getattr(self, "_doubt", None)
-        if doubt and doubt.is_of(distribution.parameters):
+        return doubt if doubt and doubt.is_of(distribution.parameters) else None
+
+    def _check_rates(self, distribution: D) -> None:
+        """Warn if a doubtful fit's draws do miss the training rates."""
+        if doubt := self._doubt_about(distribution):
             if doubt.warning is None:
                 names, sound = own_labels(fitted_labels(self)), self._has_auto
                 warning = feedback.wrong_rate(distribution, names, self.method_, has_auto=sound)

@@ -7,7 +7,7 @@ from ..engines.shards import refuse_dask
 from ..inference.distribution import Distribution
 from ..inference.partition import Annealing, check_log_partition, shortfall
 from ..kernels.layout import Array
-from .arguments import one_of, whole
+from .arguments import POSITIVE, one_of, whole
 from .base import generator
 from .density import Density
 
@@ -49,13 +49,41 @@ class Discrete(Density[Distribution]):
             rows = distribution.coding.encode(table, only_states=True)
             self._check_rates(distribution)
             energies = distribution.engine.energies(distribution.exact, rows)
-        with self._fitted(chains=True) as distribution:
+        with self._fitted() as distribution:
             result = self._log_partition(distribution, Annealing(rows=rows))
             if shortfall(result, energies):  # these rows prove the remembered estimate too low
                 del self._known
                 result = self._log_partition(distribution, Annealing(rows=rows))
                 check_log_partition(result._replace(stderr=shortfall(result, energies)))
         return -energies - result.value
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, temperature: float = 1.0
+    ) -> Array:
+        """Draw from the model.
+
+        The draws are exact and independent where `log_partition` is exact. Otherwise they come from
+        many Markov chains, which are annealed so that distant modes get their shares.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+        random_state : int, RandomState or Generator, optional
+            A seed. The default is the estimator's own stream, which is new at each call.
+        temperature : float, default=1.0
+            Every weight and bias is divided by this. Below 1, the draws are likelier and less
+            varied. For an RBM that cools both layers together.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features), or (n_samples,) for sequences
+            In the data's own values. With ``binarize``, off and on are the whole numbers on either
+            side of it.
+        """
+        POSITIVE.check("temperature", temperature)
+        with self._drawing(n_samples, random_state) as (distribution, rng):
+            return distribution.at(float(temperature)).sample(int(n_samples), rng)
 
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
         """Run a Gibbs chain from each row. Each call draws new random numbers.
@@ -73,7 +101,7 @@ class Discrete(Density[Distribution]):
             The final states, in the form that `sample` gives.
         """
         whole(0).check("n_steps", n_steps)
-        with self._fitted(chains=True) as distribution:
+        with self._fitted() as distribution:
             table = self._table(X, distribution.width, needs_names=False)
             return distribution.gibbs(table, int(n_steps), self._generator)
 
@@ -98,7 +126,7 @@ class Discrete(Density[Distribution]):
             A copy of ``X`` in which only the missing values differ, or an array of sequences.
         """
         refuse_dask(X, "impute")
-        with self._fitted(chains=True) as distribution:
+        with self._fitted() as distribution:
             one_of("mode", *["mean"] * distribution.states.has_mean, "sample").check("how", how)
             table = self._table(X, distribution.width, needs_names=False)
             stream = self._generator if how == "sample" else partial(generator, self.random_state)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,8 @@ def distribution(self: Any, engine: Threads) -> Distribution:
         offset = float(np.sum(self.fields_) - np.sum(self.couplings_) / 2)  # every spin is -1
         couplings, fields = 4 * couplings, 2 * (fields - couplings.sum(axis=1))
     return Distribution(
-        build=partial(from_matrix, couplings, fields),
+        build=from_matrix,
+        terms=(couplings, fields),
         parameters=(
             fields,
             *(sparse.find(couplings) if sparse.issparse(couplings) else [couplings]),

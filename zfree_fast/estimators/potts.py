@@ -20,9 +20,11 @@ from ..data.weights import read_counts
 from ..engines.rows import Rows
 from ..engines.shards import refuse_dask
 from ..engines.threads import Threads
+from ..fitting import feedback
+from ..fitting.checks import Doubt
 from ..fitting.methods import Part
-from ..fitting.potts import potts_problem
-from ..fitting.potts_pseudolikelihood import CodedData, require_potts_room
+from ..fitting.potts import Ridges, potts_problem, require_potts_room
+from ..fitting.potts_pseudolikelihood import CodedData
 from ..fitting.solve import solve
 from ..inference.contacts import corrected_norms
 from ..inference.distribution import Distribution
@@ -31,11 +33,10 @@ from ..messages import ArgumentError, warn
 from ..models.potts import from_tensors
 from ..models.sites import Sites
 from ..models.states import Categories
-from .arguments import NON_NEGATIVE, POSITIVE, Rule
+from .arguments import NON_NEGATIVE, POSITIVE, Rule, one_of, whole
 from .base import Seed, estimator
 from .discrete import Discrete
 
-_L2_PER_NEIGHBOUR = 0.4
 _IDENTITY = 0.8
 _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
     lambda value: POSITIVE.passes(value) and value <= 1 and value is not True,
@@ -45,20 +46,24 @@ _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
 
 @estimator
 class Potts(Discrete):
-    """A pairwise model of categories or aligned sequences, fitted by pseudolikelihood.
+    """A pairwise model of categories or aligned sequences.
 
     ``log p(x) = sum_i fields_[i, x[i]] + sum_{i<j} couplings_[i, j, x[i], x[j]] - log Z``
 
     The objective is ``sum(weight * loss) + l2 / 2 * sum(J ** 2) + l2_fields / 2 * sum(h ** 2)``,
     over the couplings J, each pair once, and the fields h. A row's loss is
-    ``-sum_i log p(x[i] | the rest)``, and its weight is ``sample_weight * sequence_weights_``.
+    ``-sum_i log p(x[i] | the rest)`` for pseudolikelihood, and ``-log p(x)`` for SML. Its weight is
+    ``sample_weight * sequence_weights_``.
 
     Parameters
     ----------
-    method : {"pseudolikelihood"}, default="pseudolikelihood"
-        The fitting principle.
+    method : {"auto", "pseudolikelihood", "sml", "cd"}, default="auto"
+        The fitting principle. On sequences ``"auto"`` is pseudolikelihood, which is for contacts
+        and mutations; use ``"sml"`` to generate sequences. On a table it is pseudolikelihood, and
+        then SML if that fit's draws miss the data's rates. SML and CD start from that fit.
     l2 : float, optional
-        The ridge penalty on the couplings. The default is 0.4 (L - 1), for L columns.
+        The ridge penalty on the couplings. For a table, the default is chosen on held-out rows. For
+        sequences of L columns it is 0.4 (L - 1), or 0.07 (L - 1) with SML and CD.
     l2_fields : float, default=0.02
         The ridge penalty on the fields.
     reweight : float, None or "auto", default="auto"
@@ -78,12 +83,28 @@ class Potts(Discrete):
     tol : float, default=3e-3
         L-BFGS stops when no derivative of the objective per unit of weight exceeds this, in
         coordinates scaled to unit curvature. Below 1e-5, the arithmetic is float64.
+    n_iter : int or "auto", default="auto"
+        Epochs of SML, which have 25 steps each; ``"auto"`` stops when the fit no longer improves.
+        For CD, passes over the rows; ``"auto"`` is enough for 500 steps, and at least 5.
+    batch_size : int, default=128
+        Rows in one of CD's mini-batches. SML's steps use the rates of all the rows.
+    learning_rate : float or "auto", default="auto"
+        The first steps' length, as a share of the longest that the data's correlations allow. It
+        falls in a line to zero. ``"auto"`` is 1, or less for mini-batches of under 512 rows.
+    n_gibbs_steps : int or "auto", default="auto"
+        Sweeps between steps. ``"auto"`` is 4 for SML, and 1 on mini-batches.
+    n_chains : int or "auto", default="auto"
+        SML's chains. ``"auto"`` is 1,024, or 256 once they are tempered.
+    n_temperatures : int or "auto", default="auto"
+        The levels of SML's parallel tempering. ``"auto"`` is 1, and then 6 if the chains stop
+        mixing in a model of up to 64 columns and 512 states in all. If this is 1 and ``n_chains``
+        is ``batch_size``, SML is the classic algorithm on mini-batches.
     device : {"cpu", "cuda"}, default="cpu"
-        Where to fit and to score. Reweighting and chains always run on the CPU.
+        Where to reweight, fit, score and draw.
     n_threads : int, optional
         The default is the cores that this process may use. It changes no result.
     random_state : int, RandomState or Generator, optional
-        Seeds the chains. A fit draws no random numbers.
+        Seeds the chains. With ``"auto"`` or pseudolikelihood, a fit repeats without it.
     verbose : int, default=0
         Whether to show a progress bar.
 
@@ -102,12 +123,15 @@ class Potts(Discrete):
         Each column's number: an alignment's ``positions``, or else 1 to L.
     sequence_weights_ : ndarray of shape (n_samples,)
         The weights from ``reweight``, which are ones without it.
+    l2_ : float
+        The ridge penalty that was used.
     loss_curve_ : list of float
-        The objective over the sum of the weights, after each iteration.
+        The objective over the sum of the weights, after each L-BFGS iteration. After each epoch of
+        SML or CD, the negative log-pseudolikelihood of a fixed sample of rows.
     n_iter_ : int
-        The iterations run.
-    solver_ : str
-        ``"lbfgs"``.
+        The iterations or epochs run.
+    method_, solver_ : str
+        The method and the solver that finished the fit.
     n_features_in_ : int
         The number of columns, L.
     feature_names_in_ : ndarray of shape (L,)
@@ -123,7 +147,7 @@ class Potts(Discrete):
     """
 
     _: KW_ONLY
-    method: str = "pseudolikelihood"
+    method: str = "auto"
     l2: float | None = None
     l2_fields: float = 0.02
     reweight: float | str | None = "auto"
@@ -131,6 +155,12 @@ class Potts(Discrete):
     categories: Any = None
     max_iter: int = 1000
     tol: float = 3e-3
+    n_iter: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float | str = "auto"
+    n_gibbs_steps: int | str = "auto"
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
     device: str = "cpu"
     n_threads: int | None = None
     random_state: Seed = None
@@ -139,8 +169,9 @@ class Potts(Discrete):
     couplings_: Array = field(init=False)
     fields_: Array = field(init=False)
     alphabet_: str | None = field(init=False)
-    _parts = Part.CONDITIONALS
-    _chains_on_cpu = True
+    l2_: float = field(init=False)
+    _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS
+    _has_auto = True
     _rules: ClassVar = {
         "categories": Rule(
             lambda value: np.iterable(value) and not isinstance(value, str | dict | set),
@@ -148,6 +179,8 @@ class Potts(Discrete):
         ).or_else(None),
         "l2": NON_NEGATIVE.or_else(None),
         "l2_fields": NON_NEGATIVE,
+        "method": one_of("auto", "pseudolikelihood", "cd", "sml"),
+        "n_gibbs_steps": whole(1).or_else("auto"),
         "reweight": _FRACTION.or_else("auto").or_else(None),
     }
 
@@ -196,15 +229,19 @@ class Potts(Discrete):
         with self._fitting() as engine:
             job, rows = self._job(engine), self._learn_states(X, self._table(X, width=None))
             sites = Sites(self._sizes, engine.device)
-            l2 = _L2_PER_NEIGHBOUR * (len(sites) - 1) if self.l2 is None else self.l2
-            given = read_counts(sample_weight, len(rows), X, l2 + self.l2_fields)
-            require_potts_room(sites, len(rows), self.tol, is_table=self.alphabet_ is None)
-            self.sequence_weights_ = weights = self._reweight(rows)
+            ridges = Ridges(self.l2, self.l2_fields, of_sequences=self.alphabet_ is not None)
+            job = replace(job, auto=job.auto and not ridges.of_sequences)
+            penalty = self.l2_fields + (1 if self.l2 is None else self.l2)
+            given = read_counts(sample_weight, len(rows), X, penalty)
+            require_potts_room(sites, len(rows), job, is_table=self.alphabet_ is None)
+            self.sequence_weights_ = weights = self._reweight(rows, engine)
             rows = replace(rows, weights=weights if given is None else weights * given)
             self._rates = sites.rates(rows)
-            fit = solve(potts_problem(CodedData(sites, rows, self._rates), l2, self.l2_fields), job)
-            self.couplings_, self.fields_, _ = fit.parameters
-            self.solver_, self.loss_curve_, self.n_iter_ = fit.solver, fit.losses, len(fit.losses)
+            fit = solve(potts_problem(CodedData(sites, rows, self._rates), ridges, job), job)
+            self.couplings_, self.fields_, self.l2_, self._centres = fit.parameters
+            self._record(fit)
+            if not job.is_sound:  # as `_note_doubt` does, without its pass to check the symmetry
+                self._doubt = Doubt.of((self.couplings_, self.fields_, self._sizes))
         return self
 
     def contact_scores(self) -> Array:
@@ -263,14 +300,25 @@ class Potts(Discrete):
                 f"{len(sizes)} columns with up to {max(sizes)} states."
             )
         return Distribution(
-            build=partial(from_tensors, sizes, couplings, fields),
+            build=partial(from_tensors, sizes),
+            terms=(couplings, fields),
             parameters=(couplings, fields, sizes),
             states=Categories(sizes),
             coding=self._coding,
             engine=engine,
             rates=getattr(self, "_rates", ()),
+            centres=getattr(self, "_centres", ()),
             quick_gibbs=True,
         )
+
+    def _check_draws(self, distribution: Distribution) -> None:
+        if self.alphabet_ is not None and self._doubt_about(distribution):
+            feedback.point_to_sml(self.method_)
+        self._check_rates(distribution)
+
+    def _check_rates(self, distribution: Distribution) -> None:
+        if self.alphabet_ is None:  # for sequences, `sample` gives its advice without looking
+            super()._check_rates(distribution)
 
     def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
         """Read sequences too, as a table of their letters."""
@@ -323,15 +371,14 @@ class Potts(Discrete):
             self.positions_ = X.positions.copy()
         return self._coding.encode(table)
 
-    def _reweight(self, rows: Rows) -> Array:
+    def _reweight(self, rows: Rows, engine: Threads) -> Array:
         identity = self.reweight
         if isinstance(identity, str):
             identity = None if self.alphabet_ is None else _IDENTITY
         if identity is None:
             return np.ones(len(rows))
         refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
-        with self._engine("cpu") as engine:
-            return identity_weights(rows.take(slice(None)), float(identity), engine)
+        return identity_weights(rows.take(slice(None)), float(identity), engine)
 
 
 def _is_residue(alphabet: str | None) -> Array:

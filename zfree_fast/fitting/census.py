@@ -1,43 +1,43 @@
 """A weighted sample of a model, which keeps even its rare modes and can follow a tilt."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import softmax
 
-from ..engines.rows import Rows, to_bits
+from ..engines.rows import Rows, slices
 from ..engines.threads import Threads
 from ..inference.population import Population
 from ..inference.strata import Strata, picks
 from ..kernels.layout import Array
 from ..models.enumeration import BitEnumeration
-from ..models.protocols import BinaryModel
+from ..models.protocols import BinaryModel, ChainModel
 
-_LISTED_BITS = 12
 _STATE_WORK = 8  # for each state and unit that enumeration sums
 _EXACT = 1e7  # draws that a list of every state stands for, in float32
 _LEAST_WORK, _SWEEPS, _CARE = 1 << 29, 1 << 15, 6  # the second is of one chain
 _EVENNESS = 0.05
+_LOOKS = 6
 _CHAINS = 256, 8192  # the fewest and the most
 _STEPS = 24, 96, 1024  # of annealing: the fewest, the usual and the most
 
 
-def usual_work(model: BinaryModel, *, careful: bool) -> int:
+def usual_work(model: ChainModel, *, careful: bool) -> int:
     """Return the multiplications that a check or a correction may take."""
     return max(_LEAST_WORK, _SWEEPS * model.row_work) * (_CARE if careful else 1)
 
 
-def _enumerating_work(model: BinaryModel) -> float:
+def _enumerating_work(model: ChainModel) -> float:
     narrow, wide = sorted((model.width, model.n_hidden or model.width))
     return (
         _STATE_WORK * (wide if model.n_hidden else 1) * 2**narrow
-        if model.states.are_few
+        if model.states.are_few and model.states.has_mean
         else np.inf
     )
 
 
 class Survey(NamedTuple):
-    """Each bit's probability of being on in each chain, on the host."""
+    """Each feature's probability of being on in each chain, on the host."""
 
     latest: Array  # when it was last drawn; the next survey may overwrite it
     average: Array  # over some sweeps
@@ -51,7 +51,7 @@ class Census:
 
     def __init__(
         self,
-        model: BinaryModel,
+        model: ChainModel,
         centres: Array,
         work: float,
         engine: Threads,
@@ -59,9 +59,9 @@ class Census:
     ) -> None:
         self._model, self._device, self._rng = model, engine.device, rng
         self._chains: Population | None = None
-        self.is_exact = bool(model.width <= _LISTED_BITS or _enumerating_work(model) <= work)
-        if model.width <= _LISTED_BITS:
-            states = to_bits(np.arange(1 << model.width), model.width)
+        states = model.states.listed()
+        self.is_exact = bool(states is not None or _enumerating_work(model) <= work)
+        if states is not None:
             self._states, self._logs = states, -engine.energies(model, Rows(states))
             self.shares, self._variance = softmax(self._logs), 0.0
             return
@@ -70,7 +70,8 @@ class Census:
         strata = Strata(model, centres, n_chains, engine)
         self._chains = chains = strata.populate(rng)
         if self.is_exact:
-            states, logs = BitEnumeration(model, engine).weighted_draws(n_chains, _EVENNESS, rng)
+            exact = BitEnumeration(cast(BinaryModel, model), engine)
+            states, logs = exact.weighted_draws(n_chains, _EVENNESS, rng)
             chains.place(states)
             self._strata, self._variance = strata.log_chances(states).argmax(axis=1), 0.0
         else:
@@ -98,8 +99,14 @@ class Census:
     def survey(self) -> Survey:
         """Sweep the chains for an eighth as long as they were annealed."""
         if not (chains := self._chains):
-            return Survey(*[self._states.astype(np.float32)] * 2)
+            return Survey(*[self._indicators()] * 2)
         n_sweeps = self._n_steps // 8
+        if not self._model.states.has_mean:  # the chains keep no sums
+            average = np.zeros((len(self.shares), self._model.states.n_features), np.float32)
+            for sweeps in (looks := slices(n_sweeps, -(-n_sweeps // _LOOKS))):
+                chains.run(np.ones(sweeps.stop - sweeps.start))
+                average += (latest := self._indicators())
+            return Survey(latest, average / len(looks))
         chains.sums.fill(0)
         chains.run(np.ones(n_sweeps - 1))
         average = self._device.get(chains.sums).copy()
@@ -112,12 +119,15 @@ class Census:
 
     def tilt(self, shift: Array) -> None:
         """Become a sample of the model with a vector added to its visible biases."""
-        logs = self._logs + np.einsum("ni,i->n", self._device.get(self.states), shift)
+        logs = self._logs + np.einsum("ni,i->n", self._indicators(), shift)
         if self._chains:
             self._chains.model = self._model = self._model.tilted(shift)
             self._reweigh(self._chains, logs)
         else:
             self._logs, self.shares = logs, softmax(logs)
+
+    def _indicators(self) -> Array:
+        return self._model.states.indicators(self._device.get(self.states))
 
     def _reweigh(self, chains: Population, logs: Array) -> None:
         """Resample: half of the chains follow the weights, and half stay in their strata."""

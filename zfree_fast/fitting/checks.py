@@ -8,7 +8,7 @@ import numpy as np
 from ..engines.threads import Threads
 from ..inference.partition import digest
 from ..kernels.layout import Array
-from ..models.protocols import BinaryModel
+from ..models.protocols import ChainModel
 from .census import Census, usual_work
 
 _DATA_SIGMAS = 2.5  # a sound fit is nearer its own data than a second sample would be
@@ -25,9 +25,12 @@ class Gaps(NamedTuple):
     model: Array
     variances: Array
 
-    def beyond_luck(self, n_draws: float, slack: Array | float) -> Array:
-        """Return where the gap is more than so many draws, and some ``slack``, would explain."""
-        sigmas = np.sqrt(2 * np.log(2 * len(self.data) + 1)) + _SURE
+    def beyond_luck(self, n_draws: float, slack: Array | float, out_of: int = 0) -> Array:
+        """Return where the gap is more than so many draws, and some ``slack``, would explain.
+
+        These may be only some ``out_of`` the gaps that are looked at.
+        """
+        sigmas = np.sqrt(2 * np.log(2 * (out_of or len(self.data)) + 1)) + _SURE
         luck = sigmas * np.sqrt(self.variances / n_draws) + sigmas**2 / 3 / n_draws  # Bernstein's
         return np.abs(self.model - self.data) > np.hypot(luck, slack)
 
@@ -60,7 +63,7 @@ def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
 
 
 def misfit(
-    model: BinaryModel,
+    model: ChainModel,
     rates: Array,
     centres: Array,
     n_rows: float,
@@ -80,7 +83,7 @@ def misfit(
 
 
 def worst_miss(
-    model: BinaryModel, rates: Array, centres: Array, engine: Threads
+    model: ChainModel, rates: Array, centres: Array, engine: Threads
 ) -> tuple[int, float] | None:
     """Return the bit whose rate is furthest from the data's, and that rate, if it is surely far."""
     rng = np.random.default_rng(0)
@@ -89,6 +92,20 @@ def worst_miss(
     misses = (gaps.beyond_luck(census.count, _NOTABLE) * abs(gaps.model - gaps.data))[:-1]
     worst = int(misses.argmax())
     return (worst, float(gaps.model[worst])) if misses.any() else None
+
+
+def misses_twice(
+    model: ChainModel, rates: Array, centres: Array, engine: Threads, rng: np.random.Generator
+) -> bool:
+    """Return whether two samples agree that a rate is far from the data's, and on which side."""
+    sides = np.zeros(len(rates) + 1)
+    for looks in 1, 2:
+        census = Census(model, centres, usual_work(model, careful=looks > 1), engine, rng)
+        gaps = _bit_gaps(census, rates)[0]
+        sides += gaps.beyond_luck(census.size, _NOTABLE) * np.sign(gaps.model - gaps.data)
+        if abs(sides).max() < looks:
+            return False
+    return True
 
 
 class Doubt(NamedTuple):

@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from ..data.codings import CategoryCoding
 from ..data.tables import Table
 from ..inference.distribution import Distribution
 from ..kernels.layout import Array
 from ..messages import listing, warn
-from ..models.protocols import BinaryModel
+from ..models.protocols import ChainModel
 from ..solvers.early_stopping import History
 from .checks import worst_miss
 
@@ -20,15 +21,17 @@ _LEAST_OVERLAP = 0.05
 
 
 @contextmanager
-def progress(verbose: int, name: str, total: int, unit: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function to call with the loss after each iteration."""
+def progress(
+    verbose: int, name: str, total: int | None, unit: str, shown: str = "loss"
+) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call with the loss, or whatever is ``shown``, after each iteration."""
     if not verbose:  # even a disabled bar would start a thread
         yield lambda _loss: None
         return
     with tqdm(desc=name, total=total, unit=unit) as bar:
 
         def report(loss: float) -> None:
-            bar.set_postfix_str(f"loss={loss:.6g}", refresh=False)
+            bar.set_postfix_str(f"{shown}={loss:.6g}", refresh=False)
             bar.update()
 
         yield report
@@ -86,21 +89,32 @@ def check_overlap(overlap: float, method: str) -> None:
 
 
 def wrong_rate(distribution: Any, names: Any, method: str, *, has_auto: bool) -> str:
-    """Return a warning if the draws of a model's binary units miss their training rates."""
-    bits: Distribution = getattr(distribution, "hidden", distribution)
-    if not (
-        miss := worst_miss(cast(BinaryModel, bits.quick), bits.rates, bits.centres, bits.engine)
-    ):
+    """Return a warning if the draws of a model's discrete units miss their training rates."""
+    units: Distribution = getattr(distribution, "hidden", distribution)
+    miss = worst_miss(cast(ChainModel, units.quick), units.rates, units.centres, units.engine)
+    if not miss:
         return ""
-    unit, own = miss
+    feature, own = miss
+    unit, state = feature, "on"
+    if isinstance(coding := units.coding, CategoryCoding):
+        states = [(k, each) for k, own in enumerate(coding.states) for each in own.tolist()]
+        unit, state = states[feature][0], repr(states[feature][1])
     what = f"column {unit if names is None else repr(names[unit])}"
-    what = what if bits is distribution else f"hidden unit {unit}"
+    what = what if units is distribution else f"hidden unit {unit}"
     remedy = "method='auto'" if has_auto else "method='sml'"
     remedy = "the default n_chains and n_temperatures" if method == "sml" else remedy
     return (
         f"This model's draws miss the training rates, so they and its likelihoods are poor: {what} "
-        f"is on in {bits.rates[unit]:.0%} of the rows, but in {own:.0%} of the draws. Fit with "
-        f"{remedy}, to give distant modes their shares."
+        f"is {state} in {units.rates[feature]:.0%} of the rows, but in {own:.0%} of the draws. Fit "
+        f"with {remedy}, to give distant modes their shares."
+    )
+
+
+def point_to_sml(method: str) -> None:
+    """Warn that a model of sequences was not fitted to be drawn from."""
+    warn(
+        f"This model was fitted by {method}, which serves for contacts and mutations, but its "
+        "draws miss the alignment's correlations. To generate sequences, fit Potts(method='sml')."
     )
 
 

@@ -4,7 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from ..engines.interrupts import short_calls
 from ..engines.rows import slices
@@ -14,7 +13,8 @@ from ..kernels.bits.exchange import Rungs
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..kernels.maths.simd import PANEL
-from ..models.protocols import BinaryModel
+from ..models.protocols import ChainModel
+from ..models.states import Bits, States
 
 LEVELS = 6  # that "auto" gives stuck chains
 PROBES = 64  # chains that are watched
@@ -46,7 +46,7 @@ class Wanted(NamedTuple):
         return cls(*map(Sizes, chains, levels))
 
 
-def are_stuck(model: BinaryModel, states: Array, rates: Array, rng: np.random.Generator) -> bool:
+def are_stuck(model: ChainModel, states: Array, rates: Array, rng: np.random.Generator) -> bool:
     """Return whether chains from some visible states keep their places through a few sweeps.
 
     A place is a chain's overlap with the others' starts, about the data's rates. So the directions
@@ -55,26 +55,31 @@ def are_stuck(model: BinaryModel, states: Array, rates: Array, rng: np.random.Ge
     path = [states[model.device.xp.arange(PROBES) % len(states)]]
     for _ in range(2):
         path.append(model.gibbs(path[-1], new_key(rng), _PROBE_SWEEPS, 0))
-    start, *later = (model.device.get(each) - rates.astype(np.float32) for each in path)
+    start, *later = (
+        model.states.indicators(model.device.get(each)) - rates.astype(np.float32) for each in path
+    )
     first, second = (np.einsum("ai,bi->ab", each, start) * (1 - np.eye(PROBES)) for each in later)
     return bool((first * second).sum() > _STUCK * np.sqrt((first**2).sum() * (second**2).sum()))
 
 
 class Ladders:
-    """Chains that start from some ``bits``, which are ladders by levels by units.
+    """Chains that start at ladders by levels by units, which are bits unless of another ``kind``.
 
     Half of the ladders warm towards the data's ``rates``, which is the shorter way between the
     data's modes. The rest warm towards fair coins, and so find modes where there are no data.
     """
 
-    def __init__(self, bits: Array, rates: Array, engine: Threads) -> None:
-        self.engine, pad = engine, engine.device.pad
-        self.states = pad(bits.reshape(-1, bits.shape[2]), np.float32).reshape(*bits.shape[:2], -1)
+    def __init__(
+        self, starts: Array, rates: Array, engine: Threads, kind: States | None = None
+    ) -> None:
+        self.engine, self._kind = engine, kind or Bits(len(rates))
+        flat = engine.device.pad(starts.reshape(-1, starts.shape[2]), np.float32)
+        self.states = flat.reshape(*starts.shape[:2], -1)
         self.aim(rates)
 
     def aim(self, rates: Array) -> None:
         """Set the data's rates."""
-        self.rates, base = rates, logit(np.clip(rates, RAREST, 1 - RAREST))
+        self.rates, base = rates, self._kind.independent_fields(np.clip(rates, RAREST, 1 - RAREST))
         self._bases = self.engine.device.pad(np.stack([base, 0 * base]), np.float32)
 
     @property
@@ -88,7 +93,7 @@ class Ladders:
         ladders = np.arange(sizes.chains)[:, None] % old.chains
         self.states = self.states[put(ladders), put(np.arange(sizes.levels) % old.levels)]
 
-    def step(self, model: BinaryModel, n_steps: int, rng: np.random.Generator, first: int) -> float:
+    def step(self, model: ChainModel, n_steps: int, rng: np.random.Generator, first: int) -> float:
         """Take steps numbered from ``first``, and return the swaps into the model for each one."""
         (count, levels), device = self.sizes, self.engine.device
         betas, key = device.put(np.arange(levels, 0, -1, dtype=np.float32) / levels), new_key(rng)
@@ -109,10 +114,14 @@ class Ladders:
 
 
 class WatchedLadders(Ladders):
-    """An Ising model's chains, from rows of ``bits``, which are tempered once they get stuck."""
+    """Visible chains from some rows, which are tempered once they get stuck."""
 
-    def __init__(self, bits: Array, rates: Array, wanted: Wanted, engine: Threads) -> None:
-        super().__init__(bits[:, None], rates, engine)
+    swaps = 0.0  # into the model, for each chain and sweep of the latest step
+
+    def __init__(
+        self, rows: Array, rates: Array, wanted: Wanted, engine: Threads, kind: States | None = None
+    ) -> None:
+        super().__init__(rows[:, None], rates, engine, kind)
         self._wanted, self._steps, self._stuck = wanted, 0, False
         self.resize(wanted.mixing)
 
@@ -120,20 +129,27 @@ class WatchedLadders(Ladders):
         """Return whether to `watch` before the next step, as is done at ever longer intervals."""
         return self._steps % max(_WATCHING, 1 << self._steps.bit_length() >> 3) == 0
 
-    def watch(self, model: BinaryModel, centres: Array, rng: np.random.Generator) -> None:
+    def watch(self, model: ChainModel, centres: Array, rng: np.random.Generator) -> None:
         """See whether chains mix from their places, from fair coins, and from some rates."""
         if self._stuck:
             return
-        rates = np.resize(centres, (PROBES * 3 // 4, model.width))
+        rates = np.resize(centres, (PROBES * 3 // 4, len(self.rates)))
         rates[: PROBES // 4] = 0.5
-        drawn = self.engine.device.put((rng.random(rates.shape) < rates).astype(np.float32))
+        drawn = self.engine.device.put(self._kind.independent_rows(rates, rng).astype(np.float32))
         probes = np.concatenate([drawn, self.states[: PROBES // 4, 0, : model.width]])
         if are_stuck(model, probes, self.rates, rng):
             self._stuck = True
             self.resize(self._wanted.stuck)
 
-    def advance(self, model: BinaryModel, n_sweeps: int, rng: np.random.Generator) -> Array:
+    def renew(self, rows: Array, share: float, rng: np.random.Generator) -> None:
+        """Start about a share of the chains again from some rows, unless they are tempered."""
+        count, levels = self.sizes
+        if levels == 1 and len(which := np.flatnonzero(rng.random(count) < share)):
+            put, starts = self.engine.device.put, rows[rng.integers(len(rows), size=len(which))]
+            self.states[put(which), 0, : rows.shape[1]] = put(starts.astype(np.float32))
+
+    def advance(self, model: ChainModel, n_sweeps: int, rng: np.random.Generator) -> Array:
         """Take a step of some sweeps, and return the chains that are at the model itself."""
-        self.step(model, n_sweeps, rng, self._steps * n_sweeps)
+        self.swaps = self.step(model, n_sweeps, rng, self._steps * n_sweeps)
         self._steps += 1
         return self.states[:, 0, : model.width]

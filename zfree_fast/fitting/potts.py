@@ -1,11 +1,148 @@
-"""Fitting a Potts model."""
+"""Fitting a Potts model: pseudolikelihood, and then from there any method that draws chains."""
 
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from .potts_pseudolikelihood import CodedData, by_pseudolikelihood
+import numpy as np
+
+from ..engines.memory import require_memory
+from ..engines.rows import Rows
+from ..kernels.layout import Array
+from ..models.pair_rates import pair_rates
+from ..models.potts import PottsModel
+from ..models.sites import Sites
+from ..solvers.pair_steps import BatchSteps, PairSteps
+from . import feedback
+from .job import Fit, Job
+from .methods import objective_for
+from .optimisers import by_epochs
+from .potts_likelihood import Likelihood, Pace
+from .potts_pseudolikelihood import CodedData, descend, pseudolikelihood_bytes
+from .potts_ridge import held_out_l2
 from .solve import Problem
 
+# For each other column of an alignment. Likelihood wants less, but with much less a model learns
+# small subfamilies by heart, and no chain can leave them.
+_L2_OF_PSEUDOLIKELIHOOD, _L2_OF_LIKELIHOOD = 0.4, 0.07
+_CHAINS = 1024, 256  # while they mix, and once they do not
+_SWEEPS, _RATE = 4, 1.0
+_BATCH_STEPS = 500
+_STARTS, _MONITORED = 8192, 256  # rows
+_CHAIN_MATRICES = 5  # in float32: the couplings, their mean, two kinds of rates, and one to spare
 
-def potts_problem(data: CodedData, l2: float, l2_fields: float) -> Problem:
-    """Return the problem whose fit is (L, L, q, q) couplings, (L, q) fields, and ``l2``."""
-    return Problem(data.rows, {"lbfgs": partial(by_pseudolikelihood, data, l2, l2_fields)})
+
+class Ridges(NamedTuple):
+    """The ``l2`` and the ``l2_fields`` that were asked for, and the kind of data."""
+
+    l2: float | None
+    fields: float
+    of_sequences: bool
+
+
+def require_potts_room(sites: Sites, n_rows: int, job: Job, *, is_table: bool) -> None:
+    """Refuse a fit whose solver or whose result would not fit."""
+    widest, matrix = int(sites.sizes.argmax()), 4 * sites.side**2
+    n_states = int(sites.sizes[widest])
+    result, solver = (
+        8 * (len(sites) * n_states) ** 2,
+        pseudolikelihood_bytes(sites, n_rows, job.tol),
+    )
+    if job.auto or job.method != job.quick_method:
+        solver = max(solver, _CHAIN_MATRICES * matrix)
+    work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
+    advice = "Memory grows with the square of each, so use fewer columns"
+    if is_table:
+        advice += f", or group the rare states of those such as column {widest}"
+    require_memory(max(solver, result + 2 * matrix), work, advice + ".", sites.device)
+    require_memory(result, work, advice + ".")
+
+
+def potts_problem(data: CodedData, ridges: Ridges, job: Job) -> Problem:
+    """Return the problem whose fit is (L, L, q, q) couplings and (L, q) fields.
+
+    The ``l2`` that was used follows them, and then the rates of the rows' clusters.
+    """
+    names = ["moments"] if job.is_tempered else ["lbfgs", "minibatch"]
+    return Problem(data.rows, {name: partial(_fit, data, ridges, name) for name in names})
+
+
+def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[float, float]:
+    """Return the ``l2`` of the fit, and that of the pseudolikelihood with which it starts."""
+    l2, others = ridges.l2, len(data.sites) - 1
+    if not ridges.of_sequences:
+        l2 = held_out_l2(data, ridges.fields, quick) if l2 is None else l2
+        return l2, l2
+    usual = _L2_OF_PSEUDOLIKELIHOOD * others
+    if job.method == quick.method:
+        return (usual, usual) if l2 is None else (l2, l2)
+    l2 = _L2_OF_LIKELIHOOD * others if l2 is None else l2
+    return l2, max(l2, usual)
+
+
+def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit:
+    sites, rows, quick = data.sites, data.rows, replace(job, method=job.quick_method)
+    l2, first_l2 = _penalties(data, ridges, job, quick)
+    fit, model = descend(data, first_l2, ridges.fields, quick)
+    is_quick, fit = solver == "lbfgs" and not job.auto, fit._replace(parameters=None)
+    centres = data.rates[None] if is_quick and ridges.of_sequences else sites.clusters(rows)
+    if not is_quick and job.n_iter != 0:
+        penalties = l2 / rows.total_weight, ridges.fields / rows.total_weight
+        fit, model = _by_chains(data, centres, penalties, solver, job, model) or (fit, model)
+    couplings, fields = map(job.device.get, sites.unpack(model.pair, np.float64))
+    return fit._replace(parameters=(couplings, fields, float(l2), centres))
+
+
+def _by_chains(
+    data: CodedData,
+    centres: Array,
+    penalties: tuple[float, float],
+    solver: str,
+    job: Job,
+    start: PottsModel,
+) -> tuple[Fit, PottsModel] | None:
+    """Move on from a model, which this may spoil, unless it is ``"auto"``'s and is sound."""
+    sites, rows, engine = data.sites, data.rows, job.engine
+    couplings, fields = (each.astype(np.float32, copy=False) for each in start.pair)
+    model, joint = PottsModel(sites, couplings, fields), pair_rates(sites, rows, engine)
+    likelihood = Likelihood(joint, data.rates, centres, rows.total_weight, penalties, engine)
+    rng = job.repeatable_stream() if job.auto else job.stream()
+    if job.auto and likelihood.is_sound(model, rng):
+        return None
+    steps = PairSteps(model, joint, penalties, engine)
+    if solver == "minibatch":
+        return _by_batches(data, steps, job), steps.averaged()
+    fit = _by_moments(data, steps, likelihood, rng, job)
+    return fit, likelihood.corrected(steps.averaged(), rng)
+
+
+def _sweeps(job: Job, usual: int) -> int:
+    return usual if isinstance(job.n_gibbs_steps, str) else job.n_gibbs_steps
+
+
+def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit:
+    rows, job = data.rows, replace(job, n_gibbs_steps=_sweeps(job, 1))
+    size = min(job.batch_size, rows.n_counted)
+    n_epochs = max(5, -(-_BATCH_STEPS * size // rows.n_counted))
+    schedule = job.schedule(_RATE * min(1, 2 * size / _CHAINS[0]), n_epochs)
+    objective, total = objective_for(data, job), schedule.count_steps(rows, size) or 0
+    batches = BatchSteps(objective, steps, size, total, job.engine)
+    return by_epochs(objective, data, rows, batches, schedule, job)
+
+
+def _by_moments(
+    data: CodedData, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
+) -> Fit:
+    wanted, losses = job.chains(_CHAINS, data.rows.width), []
+    if isinstance(job.n_temperatures, str) and not likelihood.is_small(data.sites):
+        wanted = wanted._replace(stuck=wanted.mixing)
+    sample = data.rows.take(data.rows.shuffled(rng, _STARTS))
+    n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
+    pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
+    with feedback.progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:
+        for gap in likelihood.ascend(steps, sample, wanted, pace, rng):
+            model = steps.model()
+            each = job.engine.each(model.site_losses, Rows(sample[:_MONITORED]), model.blocking)
+            losses.append(float(each.mean()))
+            report(round(gap, 3))
+    return Fit(None, "sml", "minibatch", losses)

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..engines.memory import require_memory
 from ..engines.rows import Rows
 from ..kernels.layout import Array
+from ..models.potts import PottsModel
 from ..models.potts_family import PottsFamily, point_size
 from ..models.sites import Sites
-from ..objectives.sites import SiteConditionals, most_indexed
+from ..objectives.sites import SiteConditionals, SiteLosses, most_indexed
 from ..solvers.full_batch import Descent, Penalty, arithmetics
 from ..solvers.lbfgs import working_bytes
 from .job import Fit, Job
@@ -27,34 +28,38 @@ class CodedData:
     sites: Sites
     rows: Rows
     rates: Array
+    dtype: ClassVar[type] = np.uint16  # of chains
+
+    def monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> tuple[Any, Rows]:
+        """Return the loss to show after each epoch, and its rows, given a sample of the data."""
+        return SiteLosses(), Rows(values)
 
     def conditionals(self, job: Job) -> SiteConditionals:
         """Return the pseudolikelihood."""
         return SiteConditionals(self.sites, self.rows, job.engine)
 
 
-def by_pseudolikelihood(data: CodedData, l2: float, l2_fields: float, job: Job) -> Fit:
-    """Return the fit whose parameters are (L, L, q, q) couplings, (L, q) fields, and ``l2``."""
+def descend(
+    data: CodedData, l2: float, l2_fields: float, job: Job, start: Array | None = None
+) -> tuple[Fit, PottsModel]:
+    """Return the fit and its model. ``start`` may be the point of a fit with a nearby ``l2``."""
     sites, total = data.sites, data.rows.total_weight
     penalties, dtype = (float(l2) / total, float(l2_fields) / total), arithmetics(job.tol)[0]
     family = PottsFamily(sites, data.rates, total, penalties, dtype, job.engine.run)
     mean = partial(objective_for(data, job).mean, l2_fields=penalties[1])
-    fit = minimise_mean(mean, Descent(family, family.start(), Penalty(penalties[0])), job)
-    model = family.model(fit.parameters, fit.parameters.dtype)
-    return fit._replace(parameters=(*map(job.device.get, sites.unpack(model.pair, np.float64)), l2))
+    start = family.start() if start is None else start
+    fit = minimise_mean(mean, Descent(family, start, Penalty(penalties[0]), _is_lean(sites)), job)
+    return fit, family.model(fit.parameters, fit.parameters.dtype)
 
 
-def require_potts_room(sites: Sites, n_rows: int, tol: float, *, is_table: bool) -> None:
-    """Refuse a fit whose solver or whose result would not fit."""
-    widest, size = int(sites.sizes.argmax()), point_size(sites)
-    itemsize, n_states = np.dtype(arithmetics(tol)[0]).itemsize, int(sites.sizes[widest])
-    matrix, result = itemsize * sites.side**2, 8 * (len(sites) * n_states) ** 2
-    vectors = working_bytes(size, itemsize) + 2 * size * itemsize  # and the scales and start
-    index = 8 * n_rows * len(sites)
-    solver = vectors + 2 * matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)
-    work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
-    advice = "Memory grows with the square of each, so use fewer columns"
-    if is_table:
-        advice += f", or group the rare states of those such as column {widest}"
-    require_memory(max(solver, result + 2 * matrix), work, advice + ".", sites.device)
-    require_memory(result, work, advice + ".")
+def _is_lean(sites: Sites) -> bool:
+    """Return whether passes over a history would cost more than the iterations that it saves."""
+    return point_size(sites) > 1 << 20
+
+
+def pseudolikelihood_bytes(sites: Sites, n_rows: int, tol: float) -> int:
+    """Return the memory that `descend` takes."""
+    size, itemsize = point_size(sites), np.dtype(arithmetics(tol)[0]).itemsize
+    vectors = working_bytes(size, itemsize, lean=_is_lean(sites)) + size * itemsize  # the scales
+    matrix, index = itemsize * sites.side**2, 8 * n_rows * len(sites)
+    return vectors + matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)

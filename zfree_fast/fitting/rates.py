@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.protocols import BinaryModel
+from ..models.protocols import ChainModel
 from ..solvers.lbfgs import dot, lbfgs
 from ..solvers.vectors import Vectors
 from .census import Census
@@ -27,7 +27,7 @@ _TOL = 2e-3  # in standard deviations of a bit
 
 
 def matching_shift(
-    model: BinaryModel,
+    model: ChainModel,
     rates: Array,
     centres: Array,
     spread: float,
@@ -39,7 +39,7 @@ def matching_shift(
 
     ``rates`` are strictly between 0 and 1. An annealing takes about ``work`` multiplications.
     """
-    shift = np.zeros(model.width)
+    shift = np.zeros(len(rates))
     for tried in range(_ANNEALINGS):
         census, gained = Census(model.tilted(shift), centres, work, engine, rng), 0.0
         for _ in range(_SURVEYS):

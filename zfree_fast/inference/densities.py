@@ -165,7 +165,7 @@ class GaussianRBMDistribution(RealDistribution):
         constant = -float(offsets.sum()) / 2 - len(offsets) * math.log(2)
         super().__init__(parameters, model, visible, constant, engine)
         self.hidden = Distribution(
-            self._marginal, parameters, Bits(len(hidden)), BitCoding(), engine, rates, centres
+            self._marginal, (), parameters, Bits(len(hidden)), BitCoding(), engine, rates, centres
         )
 
     def _marginal(self, device: Device, dtype: DTypeLike | None) -> IsingModel:

@@ -1,19 +1,17 @@
 """A discrete model and its coding: scores, log Z, draws and imputation, in the user's values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..data.codings import Coding
 from ..data.parameters import precision
 from ..data.tables import Table
 from ..engines.rows import Rows
 from ..engines.threads import Threads
-from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..models.protocols import DiscreteModel
@@ -25,18 +23,20 @@ from .population import typical_rates
 from .sampling import TemperedSampler
 
 Stream = Callable[[], np.random.Generator]  # called only if random numbers are needed
+_COLDEST = 1e30
 
 
 @dataclass
 class Distribution:
     """One call's view of a fitted model of bits or categories.
 
-    ``build`` makes the model on a device, in a precision or else in its own. ``parameters`` fix
-    it. ``rates`` and ``centres`` are the training data's, in all and by cluster: chains start
-    from them if they are still for the model's features.
+    ``build`` makes the model from ``terms``, on a device, in a precision or else in its own.
+    ``parameters`` fix it. ``rates`` and ``centres`` are the training data's, in all and by
+    cluster: chains start from them if they are still for the model's features.
     """
 
-    build: Callable[[Device, DTypeLike | None], DiscreteModel]
+    build: Callable[..., DiscreteModel]
+    terms: tuple[Any, ...]  # the weights and biases, in which the energy of all the units is linear
     parameters: tuple[Array, ...]
     states: States
     coding: Coding
@@ -51,23 +51,34 @@ class Distribution:
     @cached_property
     def model(self) -> DiscreteModel:
         """The model in its own precision."""
-        return self.build(self.engine.device, None)
+        return self.build(*self.terms, self.engine.device, None)
 
     @cached_property
     def exact(self) -> DiscreteModel:
         """The model in float64."""
         is_exact = self.model.dtype == np.float64
-        return self.model if is_exact else self.build(self.engine.device, np.float64)
+        return self.model if is_exact else self.build(*self.terms, self.engine.device, np.float64)
 
     @cached_property
     def quick(self) -> DiscreteModel:
         """The model in float32, for chains."""
-        return self.build(self.engine.device, np.float32)
+        return self.build(*self.terms, self.engine.device, np.float32)
 
     @property
     def width(self) -> int:
         """The number of columns."""
         return len(self.states.sizes)
+
+    def at(self, temperature: float) -> "Distribution":
+        """Return the distribution whose energy is this one's over a temperature."""
+        if temperature == 1:
+            return self
+        if max(abs(each).max() for each in self.terms) > _COLDEST * temperature:
+            raise ValueError(
+                f"temperature={temperature:g} is too low: it takes a parameter past {_COLDEST:g}."
+            )
+        terms = tuple(each.astype(np.float64) / temperature for each in self.terms)
+        return replace(self, terms=terms)
 
     def energy(self, table: Table) -> Array:
         """Return each row's -log of the unnormalised probability."""

@@ -60,10 +60,10 @@ class Population:
         self.log_weights = model.states.log_totals(bases, *clamps or unclamped(model.states))[
             self.groups
         ]
-        most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 64, 512))
-        self._blocks = cut(
-            count, Blocking(64, most, 64).on(device, 8 * model.width, model.row_work)
-        )
+        least = model.chain_group
+        most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 2 * least - 64, 512))
+        blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
+        self._blocks = cut(count, blocking)
         self.run(np.zeros(1))
 
     def run(self, betas: Array) -> None:

@@ -12,6 +12,7 @@ from .strata import Pool, Strata, picks
 _CHAINS = 256, 1 << 14  # the fewest and the most
 _STEPS = 768
 _GAP = 32  # sweeps before each draw from a chain
+_PARTING = 256  # the most sweeps for the copies of a chain to part, if they are not in a long run
 _UNSURE = 0.25  # an error in the quick run's log Z that calls for a long run at the model
 _LONG_SWEEPS, _LONG_WORK = 4096, 1 << 38  # the most that it takes
 _SWEEP_WORK = 1 << 29  # the most multiplications in one sweep of every chain
@@ -22,6 +23,7 @@ class TemperedSampler:
 
     The cooling sets the shares of a few distant modes. Among very many, most chains end as copies
     of a few. Such modes lie close, so fewer chains are kept and given the time to move among them.
+    Columns with many states move more slowly than bits, and their rare pairs need more chains.
     """
 
     def __init__(self, model: DiscreteModel, centres: Array, engine: Threads) -> None:
@@ -51,8 +53,10 @@ class TemperedSampler:
             chains.anneal(n_steps)
             pools.append(strata.pool(chains))
         quick, pool = pools  # the second's own error is too small if it has lost modes
+        others = int(self._model.states.sizes.max()) - 1  # states, which a column may move to
+        self._long_run = min(_PARTING, 2 * _GAP * max(0, others - 1))
         if max(quick.stderr, abs(pool.value - quick.value)) > _UNSURE:
-            size = _CHAINS[0]
+            size = min(size, _CHAINS[0] * max(1, others))
             self._long_run = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
         kept = Population(self._model, strata.bases[-1:], np.array([size]), self._engine, rng)
         kept.place(self._engine.device.get(chains.states)[picks(pool.shares, size, rng)])

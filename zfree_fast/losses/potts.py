@@ -78,7 +78,6 @@ def potts_pseudolikelihood(
         loss, (by_coupling, by_field) = SiteConditionals(sites, rows, engine).mean(model)
         if not math.isfinite(loss):
             raise ValueError(f"The loss overflows {dtype}. Scale the parameters down.")
-        np.add(by_coupling, by_coupling.T, out=model.couplings)  # the model is no longer needed
-        tied, by_field = sites.unpack((model.couplings, by_field), dtype)
+        tied, by_field = sites.unpack((by_coupling + by_coupling.T, by_field), dtype)
         tied.reshape(n_sites**2, -1)[:: n_sites + 1] = 0
         return loss, (tied, by_field)

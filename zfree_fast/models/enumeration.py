@@ -88,9 +88,9 @@ class PottsEnumeration:
     """The weight of every state of a Potts model on the CPU. The first site changes fastest."""
 
     def __init__(self, states: Categories, couplings: Array, fields: Array) -> None:
-        self._sizes, starts = states.sizes, states.starts
+        self._states, starts = states, states.starts
         self._logs = np.zeros(1)
-        for site in range(len(self._sizes)):
+        for site in range(len(states.sizes)):
             own = slice(starts[site], starts[site + 1])
             logits = fields[own, None]
             for other in range(site):
@@ -106,7 +106,7 @@ class PottsEnumeration:
         """Return independent draws."""
         totals = np.cumsum(self._odds())
         picks = np.searchsorted(totals, rng.random(n_rows) * totals[-1], "right")
-        return picks[:, None] // np.cumprod(np.r_[1, self._sizes[:-1]]) % self._sizes
+        return self._states.decoded(picks)
 
     def _odds(self) -> Array:
         return np.exp(self._logs - self._logs.max())

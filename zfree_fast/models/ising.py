@@ -21,6 +21,7 @@ from ..kernels.device import CPU, Device
 from ..kernels.ising import subsets as ising_subsets
 from ..kernels.ising.couplings import Adjacency
 from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
 from .enumeration import BitEnumeration
 from .flips import link_losses
 from .graphs import Graph
@@ -34,7 +35,7 @@ _TILE_ROWS = 128
 class IsingModel(Energy, ABC):
     """A `BinaryModel` built on a few operations, which depend on how the couplings are stored."""
 
-    n_hidden = 0
+    n_hidden, chain_group = 0, PANEL
     couplings: Array
 
     def __init__(

@@ -1,37 +1,40 @@
 """The Potts model: log p(x) = sum_i h_i(x_i) + sum over i < j of J_ij(x_i, x_j) - log Z."""
 
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engines.blocking import CALL_WORK, Blocking
+from ..engines.blocking import CALL_WORK, Blocking, Gradients
 from ..engines.interrupts import short_calls
 from ..engines.threads import Threads
-from ..kernels import layout
+from ..kernels.bits.exchange import Rungs
 from ..kernels.bits.tempering import Chains, Path
-from ..kernels.device import CPU, Device
+from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.maths.simd import PANEL
-from ..kernels.potts.chains import potts_path
+from ..kernels.potts.chains import Model
 from .enumeration import PottsEnumeration
+from .pair_rates import pair_sums
 from .precision import working_dtype
 from .sites import Sites, row_scores
 
+_HUGE = 1e30  # the greatest parameter that chains see, so that their float32 sums are finite
+
 
 class PottsModel:
-    """A `DiscreteModel` of categories. A block is rows of codes, of any dtype.
+    """A `DiscreteModel` of categories. A block is rows of codes, of any dtype."""
 
-    Its chains run on the CPU only.
-    """
+    n_hidden = 0
 
     def __init__(self, sites: Sites, couplings: Array, fields: Array) -> None:
         self.sites, self.states, self.couplings, self.fields = sites, sites, couplings, fields
         self.pair = couplings, fields
         self.width, self.device, self.dtype = len(sites), sites.device, couplings.dtype
-        self.row_work = 2 * (self.width + 16) * sum(layout.padded(int(q), 32) for q in sites.sizes)
-        most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 4096))
+        self.row_work = (self.width + 48) * (sites.n_features + 2 * self.width)
+        most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 1024))
         blocking = Blocking(max(64, (1 << 23) // self.row_work), most, PANEL)
+        self.chain_group = PANEL if sites.n_features < 2048 else 4 * PANEL  # share a read of strips
         self.blocking = blocking.on(self.device, 8 * self.width, self.row_work)
 
     def energy(self, block: Array) -> Array:
@@ -45,45 +48,54 @@ class PottsModel:
             / 2
         )
 
+    def energy_gradient(self, block: Array, weights: Array) -> Gradients:
+        """Return one symmetric matrix, whose diagonal is the gradient by the fields."""
+        out, alone = self.sites.new_matrix(self.dtype), Threads(1, self.device)
+        return (pair_sums(self.sites, block, -weights, alone, out, None),)
+
+    def tilted(self, shift: Array) -> "PottsModel":
+        """Return the model with a vector added to the fields."""
+        fields = self.fields + self.device.pad(shift, self.dtype)
+        return PottsModel(self.sites, self.couplings, fields)
+
     def site_losses(self, block: Array) -> Array:
         """Return each row's sum of -log p(a site's state | the rest)."""
         return row_scores(self.sites, self.pair, block)[0]
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
-        free = np.ones(block.shape, bool)
-        for steps in short_calls(n_steps, self.row_work * self.blocking.most, CPU):
-            path = self.sites.at_model(
-                np.ones(steps.stop - steps.start + 1), len(block), key + steps.start, first
-            )
-            block = self.temper(block, free, path).states
-        return block
+        chains, device = block.astype(self.sites.dtype)[:, None], self.device
+        base, betas = np.zeros_like(self.fields), device.xp.ones(1, np.float32)
+        for steps in short_calls(n_steps, self.row_work * len(block), device):
+            self.exchange(chains, Rungs(base, betas, key, (steps.start, steps.stop), first))
+        return chains[:, 0]
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders in place, and return how often each one's first pair has swapped."""
+        codes = states[:, :, : self.width]
+        return self.device.potts_chains.potts_exchange(self._swept, codes, rungs)
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
-        """Return chains that have taken a path from these rows, with only ``free`` sites drawn.
+        """Return chains that have taken a path from these rows, with only ``free`` sites drawn."""
+        codes = block.astype(self.sites.dtype)
+        log_weights = self.device.potts_chains.potts_path(self._swept, codes, free, path)
+        return Chains(codes, free, self.device.xp.zeros(1), log_weights)
 
-        Neighbouring chains with one base are swept together, on a key of their own.
-        """
-        starts, log_weights = self.sites.starts, np.empty(len(block))
-        features = np.ascontiguousarray(starts[:-1] + block, np.uint32)
-        pulls = layout.zeros(PANEL, self.sites.sizes.max(), self.dtype)
-        excess = layout.empty(pulls.shape[1], PANEL, self.dtype)
-        work = pulls, excess, layout.empty(len(excess), PANEL, self.dtype)
-        for low, high in pairwise([0, *np.flatnonzero(np.diff(path.labels)) + 1, len(block)]):
-            label, totals = int(path.labels[low]), layout.zeros(2, high - low, np.float64)
-            chains = features[low:high], layout.read_only(free[low:high], bool), totals
-            own = path._replace(bases=path.bases[[label]].astype(self.dtype), key=path.key + label)
-            potts_path((self.couplings, self.fields), starts, chains, own, work)
-            log_weights[low:high] = totals[1, : high - low]
-        return Chains(features - starts[:-1], free, np.zeros(1), log_weights)
+    @cached_property
+    def _swept(self) -> Model:
+        pair = self.pair
+        if self.dtype != np.float32:
+            couplings, fields = (np.clip(x, -_HUGE, _HUGE).astype(np.float32) for x in pair)
+            pair = couplings, fields
+        return self.device.potts_chains.arrange(pair, *self.sites.layout)
 
     def enumeration(self, _engine: Threads, /) -> PottsEnumeration:
         """Return the weights of all the states, which must be few."""
-        return PottsEnumeration(self.sites, self.couplings, self.fields)
+        return PottsEnumeration(self.sites, *map(self.device.get, self.pair))
 
     def mean_field(self, rates: Array) -> Array:
         """Return the fields of independent sites with each row's rates."""
-        return np.log(rates)
+        return self.sites.independent_fields(rates)
 
 
 def from_tensors(

@@ -68,7 +68,7 @@ class PottsFamily:
 
     def start(self) -> Array:
         """Return the point of independent sites."""
-        fields = self._centred(np.log(self._rates)) / self._field_scales
+        fields = self._sites.zero_sum(np.log(self._rates)) / self._field_scales
         point = self._sites.device.xp.zeros(point_size(self._sites), self.scales.dtype)
         point[len(self.scales) :] = self._sites.device.put(fields)
         return point
@@ -85,13 +85,15 @@ class PottsFamily:
 
         self._run([partial(pull, rows) for rows in self._tasks(sites.side, sites.side)])
         fields = self._field_scales * device.get(point[len(self.scales) :])
-        fields = self._centred(fields - device.get(pulls[: sites.n_features]))
+        fields = self._sites.zero_sum(fields - device.get(pulls[: sites.n_features]))
         return PottsModel(sites, matrix, device.pad(fields, dtype))
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
         (by_coupling, by_field), device = gradients, self._sites.device
-        slopes = self._centred(device.get(by_field[: self._sites.n_features]).astype(np.float64))
+        slopes = self._sites.zero_sum(
+            device.get(by_field[: self._sites.n_features]).astype(np.float64)
+        )
         pair = by_coupling, device.pad(slopes, by_field.dtype)
         means = self._means.astype(by_field.dtype)
         out = device.xp.empty(point_size(self._sites), by_field.dtype)
@@ -100,9 +102,6 @@ class PottsFamily:
         )
         out[len(self.scales) :] = device.put(self._field_scales * slopes)
         return out
-
-    def _centred(self, values: Array) -> Array:
-        return values - self._sites.sums(values) / self._sites.sizes[self._sites.owners]
 
     def _tasks(self, count: int, cells_each: int) -> list[slice]:
         return slices(count, count if self._sites.device.is_gpu else -(-_TASK_CELLS // cells_each))

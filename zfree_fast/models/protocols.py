@@ -1,7 +1,7 @@
 """What objectives, solvers and inference may ask of a model."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -84,6 +84,7 @@ class DiscreteModel(Blockwise, Protocol):
     row_work: int
     device: Device
     dtype: np.dtype[Any]
+    chain_group: int  # the fewest chains that make good use of a call
 
     @property
     def states(self) -> States:
@@ -105,8 +106,8 @@ class DiscreteModel(Blockwise, Protocol):
         """Return the weights of all the states, which must be few."""
 
 
-class BinaryModel(DiscreteModel, Markov, Protocol):
-    """A model of bits."""
+class ChainModel(DiscreteModel, Protocol):
+    """A model of bits or categories, with all that SML and its checks ask of one."""
 
     n_hidden: int  # bits that the energy has summed out
 
@@ -115,6 +116,13 @@ class BinaryModel(DiscreteModel, Markov, Protocol):
 
         ``states`` is ladders by levels by padded units, which are the hidden ones if there are any.
         """
+
+    def tilted(self, shift: Array) -> Self:
+        """Return the model with a vector added to the visible features' biases."""
+
+
+class BinaryModel(ChainModel, Markov, Protocol):
+    """A model of bits."""
 
     def log_odds(self, block: Array) -> Array:
         """Return each bit's log-odds of being on, given the rest of its row."""
@@ -130,9 +138,6 @@ class BinaryModel(DiscreteModel, Markov, Protocol):
 
     def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `subset_losses`, and its gradient."""
-
-    def tilted(self, shift: Array) -> "BinaryModel":
-        """Return the model with a vector, on its device, added to the visible biases."""
 
     def frozen(self) -> "BinaryModel":
         """Return a model that a solver's later steps leave alone."""

@@ -15,7 +15,7 @@ from ..kernels.bits.exchange import Rungs
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
 from ..kernels.layout import Array, padded
-from ..kernels.maths.simd import LANES
+from ..kernels.maths.simd import LANES, PANEL
 from ..kernels.rbm import subsets as rbm_subsets
 from ..kernels.rbm.flips import weight_limit
 from ..kernels.rbm.layers import Layers
@@ -41,6 +41,8 @@ def cut_layers(layers: Sequence[Array], n_hidden: int, device: Device) -> Layers
 
 class RBM(Energy):
     """A `BinaryModel` whose gradients are padded and ordered like its ``layers``."""
+
+    chain_group = PANEL
 
     def __init__(self, layers: Layers, n_hidden: int, device: Device) -> None:
         self.device, dtype = device, working_dtype(layers[0].dtype, *layers)

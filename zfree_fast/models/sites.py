@@ -4,6 +4,7 @@ A feature is one state of one site. The parameters are a symmetric matrix and a 
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..engines.blocking import Sums
 from ..kernels import layout
 from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
-from ..kernels.maths.simd import LANES
+from ..kernels.maths.simd import LANES, PANEL
 from ..kernels.potts.conditionals import Pair
 from .states import Categories
 
@@ -32,7 +33,7 @@ class Sites(Categories):
 
     def __init__(self, sizes: Array, device: Device = CPU) -> None:
         super().__init__(sizes)
-        self.device, self.side = device, layout.padded(self.n_features, LANES)
+        self.device, self.side = device, layout.padded(self.n_features)
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
 
     def __len__(self) -> int:
@@ -40,7 +41,17 @@ class Sites(Categories):
 
     def strips(self, n_rows: int) -> list[slice]:
         """Return runs of sites that suit one call of the kernel."""
-        width, strips, first = self.device.potts.strip_width(n_rows), [], 0
+        return self.runs(self.device.potts.strip_width(n_rows))
+
+    @cached_property
+    def layout(self) -> tuple[Array, Array]:
+        """The first feature of each site and the first site of each panel, on the device."""
+        firsts = [run.start for run in self.runs(PANEL)]
+        return self.device.put(self.starts), self.device.put(np.array([*firsts, len(self)]))
+
+    def runs(self, width: int) -> list[slice]:
+        """Return runs of sites with at most so many features, unless one site has more."""
+        strips, first = [], 0
         while first < len(self):
             stop = int(np.searchsorted(self.starts, self.starts[first] + width, "right")) - 1
             strips.append(slice(first, max(stop, first + 1)))
@@ -54,6 +65,16 @@ class Sites(Categories):
     def sums(self, values: Array) -> Array:
         """Return, for each feature, the sum of a host vector over its site."""
         return np.add.reduceat(values, self.starts[:-1])[self.owners]
+
+    def zero_sum(self, fields: Array) -> Array:
+        """Shift each site's fields to a sum of zero: the least penalised way to write them."""
+        return fields - self.sums(fields) / self.sizes[self.owners]
+
+    def features(self, block: Array) -> Array:
+        """Return rows of codes as uint32 features, on the device."""
+        features = block.astype(np.uint32, order="C")
+        features += self.layout[0][:-1].astype(np.uint32)
+        return features
 
     def new_matrix(self, dtype: DTypeLike) -> Array:
         """Allocate a matrix of features, and clear its padding alone."""
@@ -101,16 +122,22 @@ def row_scores(sites: Sites, pair: Pair, block: Array) -> Array:
     return scores[:, : len(block)]
 
 
-def site_sums(sites: Sites, pair: Pair, index: Any, weights: Array, add: Adder = in_turn) -> Sums:
+def site_sums(
+    sites: Sites,
+    pair: Pair,
+    index: Any,
+    weights: Array,
+    add: Adder = in_turn,
+    out: Array | None = None,
+) -> Sums:
     """Return the weighted sum of indexed rows' losses, and its gradient.
 
-    A pair's derivative is the sum of its two entries, and entries within a site mean nothing.
+    A pair's derivative is the sum of its two entries, and entries within a site mean nothing. Those
+    go to ``out``, which may be the couplings themselves.
     """
     device, dtype = sites.device, pair[0].dtype
-    shares, gradients = (
-        device.pad(weights, dtype),
-        (sites.new_matrix(dtype), np.zeros_like(pair[1])),
-    )
+    shares = device.pad(weights, dtype)
+    gradients = sites.new_matrix(dtype) if out is None else out, np.zeros_like(pair[1])
 
     def part(strip: slice) -> Sums:
         scores = device.zeros(2, len(weights), np.float64)

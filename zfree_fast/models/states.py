@@ -10,16 +10,18 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from ..data.clusters import cluster, scores, some_rows
 from ..engines.interrupts import interruptible
-from ..engines.rows import Rows, slices
+from ..engines.rows import Rows, slices, to_bits
 from ..kernels.bits.tempering import Path
 from ..kernels.device import CPU
 from ..kernels.layout import Array
 
 MOST_BITS = 25  # to enumerate, in the narrower layer
 _MOST_STATES = 1 << 24  # of categories, whose weights are all held at once
+_LISTED = 1 << 12
 _FROZEN = 1e9  # an inverse temperature
 
 
@@ -43,7 +45,20 @@ class Bits:
 
     def indicators(self, block: Array) -> Array:
         """Return which features are on in each row, as floats."""
-        return block.astype(np.float64)
+        return block.astype(np.float32, copy=False)
+
+    def listed(self) -> Array | None:
+        """Return every state, if they are very few."""
+        is_tiny = 1 << min(self.n_features, 63) <= _LISTED
+        return to_bits(np.arange(1 << self.n_features), self.n_features) if is_tiny else None
+
+    def independent_fields(self, rates: Array) -> Array:
+        """Return the base that has some rates."""
+        return logit(rates)
+
+    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+        """Return a draw from each row of rates."""
+        return rng.random(rates.shape) < rates
 
     def rounded(self, block: Array) -> Array:
         """Return the nearest states, on the block's own device."""
@@ -107,14 +122,32 @@ class Categories:
         return rows.reduce(totals) / rows.total_weight
 
     def clusters(self, rows: Rows) -> Array:
-        """Take the rows as one cluster."""
-        return self.rates(rows)[None]
+        """Return the rates of up to 40 clusters."""
+        return cluster(self.indicators(some_rows(rows, self.n_features)))
 
     def indicators(self, block: Array) -> Array:
         """Return the rows one-hot."""
-        out = np.zeros((len(block), self.n_features))
+        out = np.zeros((len(block), self.n_features), np.float32)
         np.put_along_axis(out, self._features(block), 1, axis=1)
         return out
+
+    def listed(self) -> Array | None:
+        """Return every state, if they are very few."""
+        count = math.prod(self.sizes.tolist())
+        return self.decoded(np.arange(count)) if count <= _LISTED else None
+
+    def decoded(self, numbers: Array) -> Array:
+        """Return the states with some numbers. The first column changes fastest."""
+        return numbers[:, None] // np.cumprod(np.r_[1, self.sizes[:-1]]) % self.sizes
+
+    def independent_fields(self, rates: Array) -> Array:
+        """Return the base that has some rates."""
+        return np.log(rates)
+
+    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+        """Return a draw from each row of rates, by a race of exponential clocks."""
+        speeds = rates / rng.exponential(size=rates.shape)
+        return np.column_stack([x.argmax(axis=1) for x in np.split(speeds, self.starts[1:-1], 1)])
 
     def rounded(self, block: Array) -> Array:
         """Return the same codes."""

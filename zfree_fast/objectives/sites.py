@@ -25,6 +25,14 @@ def most_indexed(sites: Sites) -> int:
     return max(HELD_BYTES, 4 * sites.side**2)
 
 
+class SiteLosses:
+    """The same loss, for a sample that shows how another method is doing."""
+
+    def losses(self, model: PottsModel, rows: Rows, engine: Threads) -> Array:
+        """Return each row's loss."""
+        return engine.each(model.site_losses, rows, model.blocking)
+
+
 class SiteConditionals:
     """The weighted mean of `block_sums` over some rows, which are indexed once if there is room.
 
@@ -43,16 +51,19 @@ class SiteConditionals:
         self._rows, self._engine = rows, engine
 
     def _indexed_mean(self, model: PottsModel) -> Sums:
-        add = self._engine.sum if len(self._parts) == 1 else in_turn
+        add, out = (self._engine.sum, model.couplings) if len(self._parts) == 1 else (in_turn, None)
 
         def part(number: slice) -> Sums:
             index, weights = self._parts[number.start]
-            return site_sums(model.sites, model.pair, index, weights, add)
+            return site_sums(model.sites, model.pair, index, weights, add, out)
 
         return self._engine.sum(part, slices(len(self._parts), 1))
 
     def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
-        """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient."""
+        """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient.
+
+        That may overwrite the model's couplings.
+        """
         if self._parts:
             loss, gradients = self._indexed_mean(model)
         else:

@@ -224,6 +224,9 @@ FIELDS: dict[str, Fields] = {
     "Potts": {
         **_DENSITY,
         **_SOLVED,
+        **_DOUBTFUL,
+        "method_": _optional(_TEXT),
+        "l2_": _optional(_NUMBER),
         "categories_": Field(_categories),
         "alphabet_": _or_none(_TEXT),
         "positions_": _reals("d"),
@@ -231,6 +234,7 @@ FIELDS: dict[str, Fields] = {
         "couplings_": _reals("ddqq"),
         "sequence_weights_": _optional(_reals("n")),
         "training_rates": _optional(_rates("s")),
+        "training_clusters": _optional(_rates("ks")),
     },
     "GaussianMRF": {**_CONTINUOUS, "location_": _reals("d"), "precision_": _reals("dd")},
     "GaussianRBM": {

@@ -30,6 +30,7 @@ class Descent(NamedTuple):
     family: Family[Any]
     start: Array
     penalty: Penalty
+    lean: bool = False  # whether L-BFGS is to keep no history
 
 
 class Solution(NamedTuple):
@@ -57,7 +58,7 @@ def minimise(
 
     If ``start`` is float32, so are the points until then.
     """
-    family, start, penalty = descent
+    family, start, penalty, lean = descent
     l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
     kernels = Vectors(len(start), engine)
 
@@ -71,9 +72,8 @@ def minimise(
     losses: list[float] = []
     for dtype in arithmetics(tol):
         start = start.astype(np.promote_types(start.dtype, dtype), copy=False)
-        iterates = lbfgs(
-            partial(function, dtype), start, l1, 8 * float(np.finfo(dtype).eps), kernels
-        )
+        noise = 8 * float(np.finfo(dtype).eps)
+        iterates = lbfgs(partial(function, dtype), start, l1, noise, kernels, lean=lean)
         here = next(iterates)
         while here.residual > tol and len(losses) < max_iter and (there := next(iterates, None)):
             here = there

@@ -14,6 +14,7 @@ from .vectors import Vectors
 
 _TRIALS = 20
 _DECREASE, _FLATTENING = 1e-4, 0.1  # the Wolfe conditions
+_FIRST_FACTOR = 0.3
 
 
 class Iterate(NamedTuple):
@@ -27,11 +28,15 @@ class Iterate(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """Where a step ends, and its inner products with the change in gradient and with itself."""
+    """Where a step ends, its multiple of the direction, and the products from `along_step`."""
 
     end: Iterate
+    length: float
+    expected: float
     bend: float
     square: float
+    overlap: float
+    turn: float
 
 
 def dot(left: Array, right: Array) -> float:
@@ -44,9 +49,9 @@ def _memory(size: int) -> int:
     return 10 if size <= 1 << 20 else 4
 
 
-def working_bytes(size: int, itemsize: int) -> int:
-    """Return the most memory that `lbfgs` holds: its history, and three points with gradients."""
-    return size * (4 * (2 * _memory(size) + 1) + 6 * itemsize)
+def working_bytes(size: int, itemsize: int, *, lean: bool) -> int:
+    """Return the memory that `lbfgs` holds: a direction, any history, and points with gradients."""
+    return size * (5 * itemsize if lean else 4 * (2 * _memory(size) + 1) + 6 * itemsize)
 
 
 class _Curvature:
@@ -96,6 +101,35 @@ class _Curvature:
         add_and_dot(vector, 1.0, amount, term, term)
 
 
+class _LastStep:
+    """Memoryless BFGS, which mixes the last direction with the gradients at its two ends.
+
+    It passes over a quarter as much memory. The gradient's own factor suits coordinates of about
+    unit curvature at first, and then follows how far each step was from the best along its line.
+    """
+
+    def __init__(self, kernels: Vectors, start: Array) -> None:
+        self._kernels, self._direction, self.count = kernels, np.zeros_like(start), 0
+        self._factor = _FIRST_FACTOR
+
+    def add(self, start: Iterate, step: _Step) -> None:
+        self.count = int(step.bend > 1e-12 * step.square)
+        if self.count:
+            self._factor *= (step.length * -step.expected / step.bend) ** 0.5
+            past = (step.expected + step.bend) / step.bend  # how far the step went beyond the best
+            along = self._factor * (step.overlap - past * step.turn) / step.bend - past
+            terms = self._factor * (past - 1), step.end.gradient, -self._factor * past
+            self._kernels.combine_three(
+                along * step.length, self._direction, *terms, start.gradient
+            )
+
+    def descent(self, here: Iterate) -> tuple[float, Array]:
+        """Return a factor and a vector, whose product is the quasi-Newton step."""
+        if not self.count:
+            self._kernels.combine(-self._factor, here.slope, 0.0, here.slope, self._direction)
+        return 1.0, self._direction
+
+
 def _search(
     visit: Callable[[Array], Iterate],
     here: Iterate,
@@ -114,12 +148,12 @@ def _search(
         point[:n_l1][point[:n_l1] * orthant <= 0] = 0  # no weight crosses zero in one step
         there = visit(point)
         gradients = here.gradient, there.gradient
-        expected, bend, square = kernels.along_step(here.point, point, *gradients, here.slope)
-        change = there.loss - here.loss
+        step = _Step(there, size, *kernels.along_step(here.point, point, *gradients, here.slope))
+        expected, bend, change = step.expected, step.bend, there.loss - here.loss
         if abs(change) <= noise * abs(here.loss):  # rounding hides it, but the gradients know
             change = expected + bend / 2
         if expected < 0 and change <= _DECREASE * expected:
-            best, low = _Step(there, bend, square), size
+            best, low = step, size
             if bend >= -_FLATTENING * expected or high < np.inf:
                 break
             size = 3 * low
@@ -128,6 +162,7 @@ def _search(
         else:  # to the bottom of the parabola through what is known, within limits
             bottom = -expected / (2 * (change - expected)) if change > expected else 0.0
             high, size = size, size * min(max(bottom, 0.1), 0.5)
+            del there, step, gradients  # before the next trial makes its own
     return best
 
 
@@ -137,13 +172,16 @@ def lbfgs(
     l1: Array,
     noise: float,
     kernels: Vectors,
+    *,
+    lean: bool = False,
 ) -> Iterator[Iterate]:
     """Yield the start and then ever lower points, until no step makes progress.
 
     The loss is ``function(x)[0] + l1 @ abs(x[:len(l1)])``, with relative rounding error ``noise``.
-    Points and gradients are contiguous, and have the dtype of ``start``.
+    Points and gradients are contiguous, and have the dtype of ``start``. A ``lean`` run keeps no
+    history, and has no L1 term.
     """
-    n_l1, curvature = len(l1), _Curvature(kernels, len(l1))
+    n_l1, curvature = len(l1), _LastStep(kernels, start) if lean else _Curvature(kernels, len(l1))
 
     def visit(point: Array) -> Iterate:
         loss, gradient = function(point)

@@ -26,6 +26,7 @@ class Vectors:
         starts = [0] if engine.device.is_gpu else [each.start for each in cut(size, _PIECES)]
         self._pieces = list(map(slice, starts, [*starts[1:], None]))  # the last has any padding
         self.combine = self._shared(kernels.combine, lambda _: None)
+        self.combine_three = self._shared(kernels.combine_three, lambda _: None)
         self.add_and_dot = self._shared(kernels.add_and_dot, sum)
         self.add_ridge = self._shared(kernels.add_ridge, sum)
         self.along_step = self._shared(kernels.along_step, partial(np.sum, axis=0))

@@ -76,12 +76,12 @@ def _potts_softmax(
 
 
 @kernel
-def _potts_sums(slopes: Array, ends: Array, rows: Array, low: int, out: Array) -> None:
+def _potts_sums(slopes: Array, ends: Array, rows: Array, out: Array) -> None:
     for cell in range(cuda.grid(1), (len(ends) - 1) * slopes.shape[1], cuda.gridsize(1)):
         feature, column, sums = cell // slopes.shape[1], cell % slopes.shape[1], ZERO
         for entry in range(ends[feature], ends[feature + 1]):
             sums += slopes[rows[entry], column]
-        out[feature, low + column] += sums
+        out[feature, column] += sums
 
 
 def conditionals(
@@ -95,8 +95,7 @@ def conditionals(
 ) -> None:
     """Add up some sites' losses and own logits, and write their columns of the gradients."""
     low, high = int(starts[sites.start]), int(starts[sites.stop])
-    for gradient in gradients or ():
-        gradient[..., low:high] = 0
+    sums = xp.zeros((int(starts[-1]) + 1 if gradients else 0, high - low), weights.dtype)
     for number, lists in enumerate(index.batches):
         rows = slice(number * _BATCH, min((number + 1) * _BATCH, len(index.features)))
         features = index.features[rows]
@@ -107,10 +106,10 @@ def conditionals(
         on_threads(_potts_softmax, parts.size // 2, slopes, *data, sites.start, parts)
         scores[:, rows] += parts.sum(axis=2, dtype=np.float64)
         if gradients:
-            on_threads(
-                _potts_sums, int(starts[-1]) * (high - low), slopes, *lists, low, gradients[0]
-            )
-            gradients[1][low:high] += slopes.sum(axis=0)
+            on_threads(_potts_sums, sums.size, slopes, *lists, sums)
+            sums[-1] += slopes.sum(axis=0)
+    if gradients:  # only now, since they may be the parameters
+        gradients[0][: len(sums) - 1, low:high], gradients[1][low:high] = sums[:-1], sums[-1]
 
 
 def _tiles(matrix: Array) -> Array:

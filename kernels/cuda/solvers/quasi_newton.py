@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...layout import Array
+from ..arrays import get, xp
 
 
 def _dot(left: Array, right: Array) -> float:
@@ -14,12 +15,19 @@ def combine(scale: float, vector: Array, amount: float, term: Array, out: Array)
     out[:] = scale * (vector + amount * term.astype(vector.dtype, copy=False))
 
 
+def combine_three(a: float, first: Array, b: float, second: Array, c: float, third: Array) -> None:
+    """Do ``first = a * first + b * second + c * third``."""
+    first *= a
+    first += b * second + c * third
+
+
 def along_step(
     start: Array, end: Array, before: Array, after: Array, slope: Array
-) -> tuple[float, float, float]:
-    """Return the step's inner products with ``slope``, the change in gradient, and itself."""
-    step = end - start
-    return _dot(step, slope), _dot(step, after - before), _dot(step, step)
+) -> tuple[float, ...]:
+    """Return the inner products that the line search and the curvature need, in one wait."""
+    step, change = end - start, after - before
+    pairs = (step, slope), (step, change), (step, step), (change, after), (change, change)
+    return tuple(get(xp.stack([(x * y).sum(dtype=np.float64) for x, y in pairs])).tolist())
 
 
 def add_ridge(l2: float, scales: Array, point: Array, gradient: Array) -> float:
