@@ -73,7 +73,7 @@ def test_potts_fit_plmc(race, report, family, tmp_path):
     path, goal = family
     needed = 1 + next(k for k, value in enumerate(plmc(path, 100)) if value <= goal)
     peers = {f"plmc, {needed} iterations": lambda: plmc(path, needed)[-1]}
-    race(partial(fit_file, path), peers, reaches(goal), target=10, rounds=3, trials=1)
+    race(partial(fit_file, path), peers, reaches(goal), target=25, rounds=3, trials=1)
     printed, ours = plmc(path, needed, "-o", tmp_path / "model")[-1], fit_file(path)
     exact = saved_objective(tmp_path / "model", ours, read_alignment(path))
     report(f"our objective is {objective(ours):,.1f}")
@@ -157,7 +157,7 @@ print(f"{taken:.1f} s, {model.n_iter_} iterations, {peak / 1e9:.2f} GB for the w
 
 
 @pytest.mark.row("`Potts` fit, 10,000 x {n_columns} protein")
-@pytest.mark.parametrize("n_columns", [300, 600])
+@pytest.mark.parametrize("n_columns", [300, 600, 1000])
 def test_potts_scaling(benchmark, report, n_columns):
     command = [sys.executable, "-c", SCALING, str(n_columns)]
     report(benchmark.pedantic(subprocess.check_output, [command], {"text": True}).strip())

@@ -39,7 +39,11 @@ CASES = {
     "`Ising`, 100 columns": (zf.Ising(method="pseudolikelihood", **ONCE), bits, 200_000),
     "`IsingLasso`, 40 columns, whole paths": (zf.IsingLasso(), few_bits, 3000),
     "`BernoulliRBM`, 100 x 256": (zf.BernoulliRBM(n_iter=1), bits, 50_000),
-    "`Potts`, 75 columns of 21 states": (zf.Potts(max_iter=1), codes, 10_000),
+    "`Potts`, 75 columns of 21 states": (
+        zf.Potts(method="pseudolikelihood", l2=30, max_iter=1),
+        codes,
+        10_000,
+    ),
     "`GaussianMRF`, 32 columns": (zf.GaussianMRF(), reals, 100_000),
     "`GaussianRBM`, 32 x 16": (zf.GaussianRBM(method="score_matching", **ONCE), reals, 100_000),
     "`ProductOfExperts`, 32 x 64": (

@@ -38,3 +38,10 @@ def planted(rng, n_sequences, n_columns):
 def top_pairs(scores, count, separation=6):
     pairs = np.column_stack(np.triu_indices(len(scores), separation))
     return pairs[np.argsort(-scores[*pairs.T])[:count]]
+
+
+def agreement(model, X, draws):
+    """Return the Pearson correlation and the slope of the draws' connected frequencies."""
+    data, own = model.connected_frequencies(X), model.connected_frequencies(draws, reweight=False)
+    (variance, covariance), (_, own_variance) = np.cov(data, own)
+    return covariance / np.sqrt(variance * own_variance), covariance / variance

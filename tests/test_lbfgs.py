@@ -21,9 +21,10 @@ def pieces(request, monkeypatch):
         monkeypatch.setattr(vectors, "_PIECES", Blocking(least=64, most=64, multiple=64))
 
 
-def solve(function, start, l1=(), n_threads=1):
+def solve(function, start, l1=(), n_threads=1, lean=False):
     with Threads(n_threads) as engine:
-        iterates = lbfgs(function, start, np.array(l1), 1e-15, vectors.Vectors(len(start), engine))
+        kernels = vectors.Vectors(len(start), engine)
+        iterates = lbfgs(function, start, np.array(l1), 1e-15, kernels, lean=lean)
         for count, iterate in enumerate(iterates):
             if iterate.residual < 1e-9 or count == 2000:
                 break
@@ -53,6 +54,15 @@ def test_penalised_logistic_regression(rng, size, l1):
     np.testing.assert_array_equal(ours.point == 0, expected == 0)
 
 
+@given(rngs, st.integers(2, 150), st.sampled_from([0.01, 1, 100]))
+def test_a_lean_run_solves_a_linear_system(pieces, rng, size, scale):
+    root, target = rng.normal(size=(size, size)), rng.normal(size=size)
+    A = scale * (root @ root.T / size + 0.05 * np.eye(size))
+    ours = solve(lambda x: (x @ A @ x / 2 - target @ x, A @ x - target), 0 * target, lean=True)
+    assert ours.residual < 1e-9
+    np.testing.assert_allclose(A @ ours.point, target, atol=1e-8)
+
+
 def test_rosenbrock():
     result = solve(lambda x: (optimize.rosen(x), optimize.rosen_der(x)), np.array([-1.2, 1, 0.5]))
     np.testing.assert_allclose(result.point, 1, atol=1e-7)
@@ -72,7 +82,11 @@ def test_vector_kernels(pieces, rng, dtype, size, n_free):
     assert kernels.largest(old) == abs(old).max()
     step, out = exact[1] - exact[0], np.empty(len(old), np.float32)
     products = kernels.along_step(old, new, before, after, slope)
-    assert_close(products, [exact[4], exact[3] - exact[2], step] @ step, np.float64)
+    change = exact[3] - exact[2]
+    wanted = [*[exact[4], change, step] @ step, *[exact[3], change] @ change]
+    assert_close(products, wanted, np.float64)
+    kernels.combine_three(0.5, mixed := old.copy(), 2.0, new, -3.0, after)
+    assert_close(mixed, [0.5, 2, 0, -3, 0] @ exact, dtype)
     kernels.combine(0.5, new, -1.0, old, out)
     assert_close(out, step / 2, np.float32)
     scales, gradient = np.r_[exact[4, :size], np.zeros(n_free)], exact[2].copy()

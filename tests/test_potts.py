@@ -10,6 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.special import softmax
 from scipy.stats import chisquare
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -81,7 +82,8 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_the_fit_is_the_optimum_of_the_stated_objective(rng, codes, table):
     given = rng.random(len(codes))
-    model = Potts(l2=3, l2_fields=0.5, reweight=0.8, tol=1e-10).fit(table, sample_weight=given)
+    model = Potts(method="pseudolikelihood", l2=3, l2_fields=0.5, reweight=0.8, tol=1e-10)
+    model.fit(table, sample_weight=given)
     np.testing.assert_array_equal(model.sequence_weights_, reference.identity_weights(codes, 0.8))
     weights, J, h = given * model.sequence_weights_, model.couplings_, model.fields_
     loss, (by_pair, by_field) = slow_twin(model).mean(codes, weights)
@@ -98,19 +100,20 @@ def test_two_states_agree_with_ising(bits):
     np.testing.assert_allclose(potts.log_likelihood(bits), ising.log_likelihood(bits), atol=1e-7)
 
 
-def test_every_container_has_the_same_penalties(rng):
+def test_every_container_gives_the_same_fit(rng):
     codes = rng.integers(21, size=(50, 6))
     codes[1] = codes[0]
     texts, letters = spelled(codes), np.array(list(PROTEIN))[codes]
     frame = pd.DataFrame(letters).astype(pd.CategoricalDtype(list(PROTEIN)))
-    expected = Potts(l2=2.0, l2_fields=0.02, reweight=0.8).fit(codes)
+    stated = Potts(method="pseudolikelihood", l2=2.0, l2_fields=0.02, reweight=0.8)
+    expected = clone(stated).fit(codes)
     for X in texts, np.array(texts), pd.Series(texts), [each.lower() for each in texts]:
         model = Potts().fit(X)
         np.testing.assert_array_equal(model.couplings_, expected.couplings_)
         assert model.alphabet_ == "".join(model.categories_[5]) == PROTEIN
         np.testing.assert_array_equal(model.energy(letters), expected.energy(codes))
     for X in frame, codes.astype(float), codes.tolist():
-        np.testing.assert_array_equal(Potts(reweight=0.8).fit(X).couplings_, expected.couplings_)
+        np.testing.assert_array_equal(stated.fit(X).couplings_, expected.couplings_)
         assert (Potts().fit(X).sequence_weights_ == 1).all()
 
 
@@ -198,7 +201,7 @@ def test_log_partition(truth, model, codes, method):
     assert abs(value - truth.log_partition()) <= 4 * stderr + 1e-12 < 0.09
     np.testing.assert_allclose(model.log_likelihood(codes), truth.log_p(codes) - value)
     model.fields_ = model.fields_ + 1
-    value, stderr, _ = model.log_partition(codes, n_chains=64, n_temperatures=100)
+    value, stderr, _ = model.log_partition(codes, n_chains=128, n_temperatures=100)
     assert abs(value - 5 - truth.log_partition()) <= 4 * stderr + 1e-12 < 0.2
 
 
@@ -222,7 +225,7 @@ def test_impute(truth, model, method):
 
 def test_progress_convergence_and_search(capsys, table):
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
-        assert Potts(max_iter=2, verbose=1).fit(table).n_iter_ == 2
+        assert Potts(method="pseudolikelihood", max_iter=2, verbose=1).fit(table).n_iter_ == 2
     assert "2/2" in capsys.readouterr().err
     assert GridSearchCV(Potts(), {"l2": [1, 1e5]}, cv=2).fit(table).best_params_ == {"l2": 1}
 
@@ -263,14 +266,14 @@ def test_replaced_attributes_are_checked(model, codes):
 
 def test_a_fit_too_large_is_refused_and_the_earlier_one_kept(table):
     model = Potts().fit(table)
-    with pytest.raises(MemoryError, match=r"50000 columns with up to 21 states needs about 4\d,"):
+    with pytest.raises(MemoryError, match=r"50000 columns with up to 21 states needs about 19,"):
         model.fit([("ACDEF" * 10_000)] * 2)
     assert model.energy(table).shape == (len(table),)
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-6])
 def test_the_stated_memory_is_what_a_fit_takes(rng, monkeypatch, tol):
-    X, model = spelled(rng.integers(21, size=(20, 80))), Potts(tol=tol, n_threads=2)
+    X, model = spelled(rng.integers(21, size=(20, 100))), Potts(tol=tol, n_threads=2)
     model.fit(X[:2])  # compile first
     tracemalloc.start()
     model.fit(X)

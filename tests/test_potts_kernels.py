@@ -8,10 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from zfree_fast import losses
-from zfree_fast.data.reweighting import identity_weights
 from zfree_fast.engines.rows import Rows
 from zfree_fast.engines.threads import Threads
-from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.potts import conditionals as kernels
 from zfree_fast.models.potts import PottsModel
@@ -19,7 +17,7 @@ from zfree_fast.models.potts_family import PottsFamily
 from zfree_fast.models.sites import Sites
 from zfree_fast.objectives.sites import SiteConditionals, block_sums
 
-from .cases import assert_close, dtypes, keys, rngs, sizes
+from .cases import assert_close, dtypes, rngs, sizes
 from .reference import potts as reference
 
 RNG = np.random.default_rng(0)
@@ -56,7 +54,8 @@ def check_family(rng, counts, n_rows, device=CPU):
         family = PottsFamily(sites, sites.rates(rows), 9, (0.5, 0.1), np.float64, engine.run)
         points = rng.normal(0, 0.3, (2, len(family.start())))
         models = [family.model(device.put(point), np.float64) for point in points]
-        loss, gradients = SiteConditionals(sites, rows, engine).mean(models[0], l2_fields=0.1)
+        spoiled = family.model(device.put(points[0]), np.float64)
+        loss, gradients = SiteConditionals(sites, rows, engine).mean(spoiled, l2_fields=0.1)
         gradient = device.get(family.pull_back(gradients))
     here, direction = (
         reference.Potts(*map(device.get, sites.unpack((m.couplings, m.fields), float)), sites.sizes)
@@ -118,30 +117,6 @@ def test_blocks_and_short_calls_add_up_to_the_whole(rng, monkeypatch):
     assert_close(loss, weights @ slow.losses(X), np.float64)
     for first, second, whole in zip(parts[0][1], parts[1][1], gradients, strict=True):
         assert_close(first + second, whole, np.float64)
-
-
-@given(rngs, ragged, sizes(70), keys, st.sampled_from([0, 128]))
-def test_chains(rng, counts, n_rows, key, first):
-    model = reference.random_potts(rng, counts, 1, np.float32)
-    X, betas = rows_for(rng, model, n_rows), np.array([0.25, 0.5, 1])
-    free, base = rng.random(X.shape) < 0.7, np.float32(rng.normal(size=model.fields.shape))
-    states, log_weights = model.temper(X, free, base, betas, key, first)
-    path = Path(base[model.present()][None], np.zeros(n_rows, int), betas, key, first)
-    chains = fast(model, np.float32).temper(X, free, path)
-    same = (chains.states == states).all(axis=1)
-    assert (~same).sum() <= 1  # a draw can land within rounding of a threshold
-    assert_close(chains.log_weights[same], log_weights[same], np.float32)
-
-
-@given(rngs, sizes(260), sizes(130), st.sampled_from([2, 21, 300]), st.integers(1, 100))
-@example(RNG, 40, 100, 21, 7)
-def test_identity_weights(rng, n_rows, width, n_states, percent):
-    founders = rng.integers(n_states, size=(3, width))[rng.integers(3, size=n_rows)]
-    changed = rng.random(founders.shape) < rng.random((n_rows, 1)) ** 3
-    X = np.where(changed, rng.integers(n_states, size=founders.shape), founders).astype(np.uint16)
-    with Threads(2) as engine:
-        weights = identity_weights(X, percent / 100, engine)
-    np.testing.assert_array_equal(weights, reference.identity_weights(X, percent / 100))
 
 
 def changed(array, index, value):

@@ -18,7 +18,7 @@ from .arrays import SIMULATED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-__all__ = ["cuda"]
+__all__ = ["cuda", "sync_warp"]
 
 # numba-cuda 0.30 reads this alias when it first compiles, and NumPy 2.5 has removed it.
 if not SIMULATED:
@@ -58,6 +58,11 @@ def _warp_reduction(combine: Callable[[float, float], float]) -> Callable[[float
     return device_function(by_shuffles)
 
 
+def _sync_warp() -> None:
+    """Wait for a warp's lanes, and see what they have written."""
+    cuda.syncwarp()
+
+
 def _launch(function: Any, grid: int | tuple[int, ...], block: int, *arguments: Any) -> None:
     """Queue a kernel in CuPy's current stream."""
     pointer = arrays.current_stream()
@@ -74,12 +79,12 @@ def quotient(a: Any, b: Any, /) -> Any:
 
 
 if SIMULATED:
-    from .simulator import launch, warp_reduction
+    from .simulator import launch, sync_warp, warp_reduction
 else:
     from numba.cuda import libdevice, types
     from numba.cuda.extending import overload
 
-    launch, warp_reduction = _launch, _warp_reduction
+    launch, sync_warp, warp_reduction = _launch, device_function(_sync_warp), _warp_reduction
 
     @overload(quotient, target="cuda", strict=False)
     def _choose_division(a: Any, b: Any) -> Any:

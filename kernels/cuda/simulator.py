@@ -21,6 +21,11 @@ def launch(function: Any, grid: int | tuple[int, ...], block: int, *arguments: A
         sys.setswitchinterval(interval)
 
 
+def sync_warp() -> None:
+    """Stand in for a warp's barrier, for blocks that are single warps."""
+    simulated_block().syncthreads()
+
+
 def warp_reduction(combine: Callable[[float, float], float]) -> Callable[[float], float]:
     """Stand in for the shuffles that it lacks, for blocks that are single warps."""
 

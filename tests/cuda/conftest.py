@@ -16,6 +16,7 @@ FEW_CHAINS = {  # for the simulator's sake
     "fitting.ising._SML_CHAINS": (4, 4),
     "fitting.ladders.PROBES": 4,
     "fitting.ladders._PROBE_SWEEPS": 1,
+    "fitting.potts._CHAINS": (4, 4),
     "fitting.rbm_tempering._CHAINS": (4, 4),
 }
 settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)

@@ -14,6 +14,7 @@ from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.placement import named
 from zfree_fast.models.projections import HIDDEN_UNIT
 
+from .. import test_potts_chains as potts
 from .. import test_projection_kernels as projections
 from ..cases import model_of
 from ..test_nce_losses import cast, problem
@@ -47,7 +48,12 @@ def work():
         for tol in 1e-3, 0:
             Ising(graph=graph, max_iter=1, tol=tol, **settings).fit(X)
     for tol in 1e-3, 0:
-        Potts(max_iter=1, tol=tol, device="cuda").fit(X)
+        Potts(method="pseudolikelihood", l2=1, max_iter=1, tol=tol, device="cuda").fit(X)
+    potts.check_path(rng, [2, 3], 2, 0, 0, gpu)
+    potts.check_exchange(rng, [2, 3], (2, 2), 0, 0, gpu)
+    potts.check_pairs(rng, [2, 3], 2, gpu)
+    for n_states in 2, 300:
+        potts.check_identity(rng, (4, 4), n_states, 50, gpu)
     for shared in False, True:
         LogBilinear(2, n_negatives=2, shared_negatives=shared, **settings).fit(X, X[:, 0]).predict(
             X

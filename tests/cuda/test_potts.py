@@ -1,5 +1,7 @@
 """The Potts kernels against the slow reference, and the estimator against the CPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,10 +11,12 @@ from zfree_fast import Potts, losses
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.cuda.potts import conditionals as potts
 
-from ..cases import rngs
+from .. import test_potts_chains as chains
+from ..cases import keys, rngs
 from ..test_potts_kernels import check_family, check_loss
 
 sizes = st.integers(1, 7 if SIMULATED else 40)
+few_sites = st.lists(sizes, min_size=1, max_size=4)
 
 
 @pytest.fixture(params=["whole", "in pieces"])
@@ -31,6 +35,40 @@ def test_loss(gpu, pieces, dtype, rng, shape, scale):
 @given(rng=rngs, counts=st.lists(sizes, min_size=4, max_size=6), n_rows=sizes)
 def test_family(gpu, pieces, rng, counts, n_rows):
     check_family(rng, counts, n_rows, gpu)
+
+
+@given(rng=rngs, counts=few_sites, n_rows=sizes, key=keys)
+def test_paths(gpu, rng, counts, n_rows, key):
+    chains.check_path(rng, counts, n_rows, key, 128, gpu)
+
+
+@given(rng=rngs, counts=few_sites, shape=st.tuples(sizes, st.integers(1, 3)), key=keys)
+def test_ladders(gpu, rng, counts, shape, key):
+    chains.check_exchange(rng, counts, shape, key, 64, gpu)
+
+
+@given(rng=rngs, counts=few_sites, n_rows=sizes)
+def test_pairs(gpu, rng, counts, n_rows):
+    chains.check_pairs(rng, counts, n_rows, gpu)
+
+
+@given(rng=rngs, shape=st.tuples(sizes, sizes), n_states=st.sampled_from([2, 300]))
+def test_identity_weights(gpu, rng, shape, n_states):
+    chains.check_identity(rng, shape, n_states, 60, gpu)
+
+
+@pytest.mark.parametrize("method", ["sml", "cd"])
+def test_chains_fit_as_on_the_cpu(gpu, rng, method, monkeypatch):
+    monkeypatch.setattr("zfree_fast.fitting.potts_likelihood._EPOCH_STEPS", 2)
+    settings = {"n_iter": 2, "n_chains": 4, "n_temperatures": 2, "n_gibbs_steps": 1, "l2": 1}
+    X = rng.integers(3, size=(8, 3))
+    make = partial(Potts, method=method, random_state=0, **settings)
+    ours, theirs = (make(device=name).fit(X) for name in ("cuda", "cpu"))
+    np.testing.assert_allclose(ours.log_likelihood(X), theirs.log_likelihood(X), atol=0.02)
+
+
+def test_a_mode_is_lowered_as_on_the_cpu(gpu, rng):
+    chains.check_lowering(rng, gpu)
 
 
 def test_the_estimator_agrees_with_the_cpu(gpu, rng):

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
 from .chains import uniforms
@@ -52,16 +53,76 @@ class Potts:
         return logsumexp(self.log_p(self.states()))
 
     def temper(self, X, free, base, betas, key, first):
-        """Return the chains and their log-weights. ``base`` has the shape of the fields."""
-        X, log_weights, columns = X.copy(), np.zeros(len(X)), np.arange(X.shape[1])
+        """Return the chains and their log-weights. Each has a ``base`` shaped like the fields."""
+        X, log_weights = X.copy(), np.zeros(len(X))
         for step, (old, beta) in enumerate(itertools.pairwise(betas)):
-            log_weights += (beta - old) * (self.log_p(X) - base[columns, X].sum(axis=1))
-            for site, size in enumerate(self.sizes):
-                logits = (1 - beta) * base[site, :size] + beta * self.logits(X)[:, site, :size]
-                draws = uniforms(key, step, [site], first + np.arange(len(X)))[0]
-                drawn = (softmax(logits, axis=1).cumsum(axis=1) < draws[:, None]).sum(axis=1)
-                X[:, site] = np.where(free[:, site], drawn, X[:, site])
+            log_weights += (beta - old) * (
+                self.log_p(X) - (base * self.one_hot(X)).sum(axis=(1, 2))
+            )
+            self._sweep(X, free, base, beta, (key, step, first + np.arange(len(X))))
         return X, log_weights
+
+    def exchange(self, X, base, betas, key, steps, first):
+        """Return ladders by levels by sites after some steps, and each one's first swaps."""
+        X, (count, n_levels, width), swaps = X.copy(), X.shape, np.zeros(len(X))
+        ladders, columns = np.arange(count), np.arange(width)
+        numbers = (first + ladders // 64 * 64) * n_levels + ladders % 64
+        for step in range(*steps):
+            for level, beta in enumerate(betas):
+                self._sweep(X[:, level], True, base, beta, (key, step, numbers + 64 * level))
+            gaps = [self.log_p(x) - base[columns, x].sum(axis=1) for x in X.transpose(1, 0, 2)]
+            for cold in range(step % 2, n_levels - 1, 2):
+                gain = (betas[cold] - betas[cold + 1]) * (gaps[cold + 1] - gaps[cold])
+                taken = np.log(uniforms(key, step, [width], numbers + 64 * cold)[0]) < gain
+                X[taken, cold : cold + 2] = X[taken, cold : cold + 2][:, ::-1]
+                swaps += taken * (cold == 0)
+        return X, swaps
+
+    def _sweep(self, X, free, base, beta, clock):
+        """Draw the free sites in place. ``base`` is one for all rows, or one for each."""
+        (key, step, numbers), free = clock, np.broadcast_to(free, X.shape)
+        for site, size in enumerate(self.sizes):
+            logits = (1 - beta) * base[..., site, :size] + beta * self.logits(X)[:, site, :size]
+            draws = uniforms(key, step, [site], numbers)[0]
+            drawn = (softmax(logits, axis=1).cumsum(axis=1) < draws[:, None]).sum(axis=1)
+            X[:, site] = np.where(free[:, site], drawn, X[:, site])
+
+    def likelihood_fit(self, X, l2, l2_fields):
+        """Return the model of these sizes with the greatest penalised likelihood."""
+        hot, present = self.one_hot(self.states()), self.present().ravel()
+        owners = np.arange(len(self.sizes)).repeat(self.fields.shape[1])
+        pairs = np.nonzero((owners[:, None] < owners) & present[:, None] & present)
+
+        def features(hot):
+            flat = hot.reshape(len(hot), -1)
+            return np.hstack([flat[:, pairs[0]] * flat[:, pairs[1]], flat])
+
+        every, totals = features(hot), features(self.one_hot(X)).sum(axis=0)
+        ridges = np.r_[np.full(len(pairs[0]), l2), np.full(len(present), l2_fields)]
+
+        def loss(x):
+            value = len(X) * logsumexp(every @ x) - totals @ x + ridges @ x**2 / 2
+            return value, len(X) * softmax(every @ x) @ every - totals + ridges * x
+
+        best = minimize(loss, 0 * ridges, jac=True, method="L-BFGS-B", tol=1e-13).x
+        upper = np.zeros((len(present),) * 2)
+        upper[pairs] = best[: len(pairs[0])]
+        couplings = (upper + upper.T).reshape(2 * self.fields.shape).transpose(0, 2, 1, 3)
+        return Potts(couplings, best[len(pairs[0]) :].reshape(self.fields.shape), self.sizes)
+
+
+def pair_sums(features, weights, size):
+    hot = np.zeros((len(features), size))
+    np.put_along_axis(hot, features, 1, axis=1)
+    return hot.T @ (weights[:, None] * hot)
+
+
+def move_pairs(sums, couplings, mean, apart, move):
+    """Return the new couplings, their mean, and the sum of the centred gradient's squares."""
+    slopes, means, gains, left, right, l2, rate, share = move
+    centred = sums + l2 * couplings - np.outer(slopes, means) - np.outer(means, slopes)
+    new = apart * (couplings - rate * (np.outer(gains, gains) * centred - left.T @ right))
+    return new, (1 - share) * mean + share * new, (centred**2).sum()
 
 
 def random_potts(rng, sizes, scale, dtype=np.float64):

@@ -16,7 +16,7 @@ from ..data.codings import CategoryCoding
 from ..data.parameters import read_potts
 from ..data.reweighting import identity_weights
 from ..data.tables import Table
-from ..data.weights import read_counts
+from ..data.weights import read_counts, read_weights
 from ..engines.rows import Rows
 from ..engines.shards import refuse_dask
 from ..engines.threads import Threads
@@ -30,6 +30,7 @@ from ..inference.contacts import corrected_norms
 from ..inference.distribution import Distribution
 from ..kernels.layout import Array
 from ..messages import ArgumentError, warn
+from ..models.pair_rates import connected, pair_rates
 from ..models.potts import from_tensors
 from ..models.sites import Sites
 from ..models.states import Categories
@@ -63,7 +64,7 @@ class Potts(Discrete):
         then SML if that fit's draws miss the data's rates. SML and CD start from that fit.
     l2 : float, optional
         The ridge penalty on the couplings. For a table, the default is chosen on held-out rows. For
-        sequences of L columns it is 0.4 (L - 1), or 0.07 (L - 1) with SML and CD.
+        sequences of L columns it is 0.4 (L - 1), or 0.06 (L - 1) with SML and CD.
     l2_fields : float, default=0.02
         The ridge penalty on the fields.
     reweight : float, None or "auto", default="auto"
@@ -92,7 +93,7 @@ class Potts(Discrete):
         The first steps' length, as a share of the longest that the data's correlations allow. It
         falls in a line to zero. ``"auto"`` is 1, or less for mini-batches of under 512 rows.
     n_gibbs_steps : int or "auto", default="auto"
-        Sweeps between steps. ``"auto"`` is 4 for SML, and 1 on mini-batches.
+        Sweeps between steps. ``"auto"`` is 12 for SML, and 1 on mini-batches.
     n_chains : int or "auto", default="auto"
         SML's chains. ``"auto"`` is 1,024, or 256 once they are tempered.
     n_temperatures : int or "auto", default="auto"
@@ -179,7 +180,7 @@ class Potts(Discrete):
         ).or_else(None),
         "l2": NON_NEGATIVE.or_else(None),
         "l2_fields": NON_NEGATIVE,
-        "method": one_of("auto", "pseudolikelihood", "cd", "sml"),
+        "method": one_of("auto", "pseudolikelihood", "cd", "sml"),  # NCE has no noise for codes
         "n_gibbs_steps": whole(1).or_else("auto"),
         "reweight": _FRACTION.or_else("auto").or_else(None),
     }
@@ -282,6 +283,40 @@ class Potts(Discrete):
         codes, columns = rows.table[0], np.arange(len(fields))
         logits = fields + couplings[columns, :, codes].sum(axis=0)
         return np.where(self._present(), logits - logits[columns, codes, None], np.nan)
+
+    def connected_frequencies(
+        self, X: Any, *, sample_weight: ArrayLike | None = None, reweight: bool = True
+    ) -> Array:
+        """Return f(a at i, b at j) - f(a at i) f(b at j) in some rows, for every i < j, a and b.
+
+        Those of the draws should be close to those of the data. `plot.correlations` compares them.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, L), list of str or Alignment
+            Rows as in `fit`.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+        reweight : bool, default=True
+            Whether to discount near repeats, if `fit` does. Pass False for draws.
+
+        Returns
+        -------
+        ndarray of one dimension
+            In order of i, then a, then j, then b.
+        """
+        check_is_fitted(self)
+        self._check_arguments()
+        rows = self._coding.encode(self._table(X, self.n_features_in_, needs_names=False))
+        with self._engine() as engine:
+            sites, given = (
+                Sites(self._sizes, engine.device),
+                read_weights(sample_weight, len(rows), X),
+            )
+            weights = self._reweight(rows, engine) if reweight else np.ones(len(rows))
+            rows = replace(rows, weights=weights if given is None else weights * given)
+            parts = connected(sites, pair_rates(sites, rows, engine))
+            return np.concatenate([part.ravel() for part in parts])
 
     @property
     def _sizes(self) -> Array:

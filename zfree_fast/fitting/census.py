@@ -19,7 +19,7 @@ _LEAST_WORK, _SWEEPS, _CARE = 1 << 29, 1 << 15, 6  # the second is of one chain
 _EVENNESS = 0.05
 _LOOKS = 6
 _CHAINS = 256, 8192  # the fewest and the most
-_STEPS = 24, 96, 1024  # of annealing: the fewest, the usual and the most
+_STEPS, _USUAL_STEPS = (24, 1024), 96  # of annealing: the fewest and the most, and the usual
 
 
 def usual_work(model: ChainModel, *, careful: bool) -> int:
@@ -46,7 +46,8 @@ class Survey(NamedTuple):
 class Census:
     """Chains from about ``work`` multiplications, or every state of a tiny model.
 
-    They start at exact draws if that is affordable, and are otherwise annealed.
+    They start at exact draws if that is affordable, and are otherwise annealed. If it is to be
+    ``confirmed``, that is slower, and the modes that it finds are weighed again.
     """
 
     def __init__(
@@ -56,6 +57,8 @@ class Census:
         work: float,
         engine: Threads,
         rng: np.random.Generator,
+        *,
+        confirmed: bool = False,
     ) -> None:
         self._model, self._device, self._rng = model, engine.device, rng
         self._chains: Population | None = None
@@ -65,8 +68,9 @@ class Census:
             self._states, self._logs = states, -engine.energies(model, Rows(states))
             self.shares, self._variance = softmax(self._logs), 0.0
             return
-        n_chains = int(np.clip(work / model.row_work / _STEPS[1] // 128 * 128, *_CHAINS))
-        self._n_steps = int(np.clip(work / model.row_work / n_chains, _STEPS[0], _STEPS[2]))
+        usual_steps = _USUAL_STEPS * (4 if confirmed else 1)
+        n_chains = int(np.clip(work / model.row_work / usual_steps // 128 * 128, *_CHAINS))
+        self._n_steps = int(np.clip(work / model.row_work / n_chains, *_STEPS))
         strata = Strata(model, centres, n_chains, engine)
         self._chains = chains = strata.populate(rng)
         if self.is_exact:
@@ -76,6 +80,8 @@ class Census:
             self._strata, self._variance = strata.log_chances(states).argmax(axis=1), 0.0
         else:
             chains.anneal(self._n_steps)
+            if confirmed:
+                strata.confirm(chains, self._n_steps, rng)
             pool = strata.pool(chains)
             self._strata, self._variance = chains.groups, pool.stderr**2
             logs = np.log(pool.shares + np.finfo(float).tiny)

@@ -17,19 +17,20 @@ from . import feedback
 from .job import Fit, Job
 from .methods import objective_for
 from .optimisers import by_epochs
-from .potts_likelihood import Likelihood, Pace
+from .potts_likelihood import Likelihood, Pace, is_small
+from .potts_modes import outlying_centres
 from .potts_pseudolikelihood import CodedData, descend, pseudolikelihood_bytes
 from .potts_ridge import held_out_l2
 from .solve import Problem
 
 # For each other column of an alignment. Likelihood wants less, but with much less a model learns
 # small subfamilies by heart, and no chain can leave them.
-_L2_OF_PSEUDOLIKELIHOOD, _L2_OF_LIKELIHOOD = 0.4, 0.07
+_L2_OF_PSEUDOLIKELIHOOD, _L2_OF_LIKELIHOOD = 0.4, 0.06
 _CHAINS = 1024, 256  # while they mix, and once they do not
-_SWEEPS, _RATE = 4, 1.0
-_BATCH_STEPS = 500
+_SWEEPS, _RATE = 12, 1.0
+_BATCH_STEPS, _FULL_BATCH = 500, 512  # a smaller batch is noisier, and takes shorter steps
 _STARTS, _MONITORED = 8192, 256  # rows
-_CHAIN_MATRICES = 5  # in float32: the couplings, their mean, two kinds of rates, and one to spare
+_CHAIN_MATRICES = 6  # in float32: the couplings, their mean, two kinds of rates, and room to draw
 
 
 class Ridges(NamedTuple):
@@ -80,6 +81,14 @@ def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[f
     return l2, max(l2, usual)
 
 
+class _Fitted(NamedTuple):
+    """How a fit went, its model, and the rates that annealing is to start from."""
+
+    fit: Fit
+    model: PottsModel
+    centres: Array
+
+
 def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit:
     sites, rows, quick = data.sites, data.rows, replace(job, method=job.quick_method)
     l2, first_l2 = _penalties(data, ridges, job, quick)
@@ -88,32 +97,30 @@ def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit:
     centres = data.rates[None] if is_quick and ridges.of_sequences else sites.clusters(rows)
     if not is_quick and job.n_iter != 0:
         penalties = l2 / rows.total_weight, ridges.fields / rows.total_weight
-        fit, model = _by_chains(data, centres, penalties, solver, job, model) or (fit, model)
+        fit, model, centres = _by_chains(data, _Fitted(fit, model, centres), penalties, solver, job)
     couplings, fields = map(job.device.get, sites.unpack(model.pair, np.float64))
     return fit._replace(parameters=(couplings, fields, float(l2), centres))
 
 
 def _by_chains(
-    data: CodedData,
-    centres: Array,
-    penalties: tuple[float, float],
-    solver: str,
-    job: Job,
-    start: PottsModel,
-) -> tuple[Fit, PottsModel] | None:
+    data: CodedData, start: _Fitted, penalties: tuple[float, float], solver: str, job: Job
+) -> _Fitted:
     """Move on from a model, which this may spoil, unless it is ``"auto"``'s and is sound."""
-    sites, rows, engine = data.sites, data.rows, job.engine
-    couplings, fields = (each.astype(np.float32, copy=False) for each in start.pair)
+    sites, rows, engine, centres = data.sites, data.rows, job.engine, start.centres
+    couplings, fields = (each.astype(np.float32, copy=False) for each in start.model.pair)
     model, joint = PottsModel(sites, couplings, fields), pair_rates(sites, rows, engine)
     likelihood = Likelihood(joint, data.rates, centres, rows.total_weight, penalties, engine)
     rng = job.repeatable_stream() if job.auto else job.stream()
     if job.auto and likelihood.is_sound(model, rng):
-        return None
+        return start
     steps = PairSteps(model, joint, penalties, engine)
     if solver == "minibatch":
-        return _by_batches(data, steps, job), steps.averaged()
-    fit = _by_moments(data, steps, likelihood, rng, job)
-    return fit, likelihood.corrected(steps.averaged(), rng)
+        return _Fitted(_by_batches(data, steps, job), steps.averaged(), centres)
+    sample = rows.take(rows.shuffled(rng, _STARTS))
+    fit, model = _by_moments(sample, steps, likelihood, rng, job), steps.averaged()
+    if not is_small(sites):
+        centres = np.vstack([centres, outlying_centres(model, sample, centres, engine, rng)])
+    return _Fitted(fit, replace(likelihood, centres=centres).corrected(model, rng), centres)
 
 
 def _sweeps(job: Job, usual: int) -> int:
@@ -124,19 +131,18 @@ def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit:
     rows, job = data.rows, replace(job, n_gibbs_steps=_sweeps(job, 1))
     size = min(job.batch_size, rows.n_counted)
     n_epochs = max(5, -(-_BATCH_STEPS * size // rows.n_counted))
-    schedule = job.schedule(_RATE * min(1, 2 * size / _CHAINS[0]), n_epochs)
+    schedule = job.schedule(_RATE * min(1, size / _FULL_BATCH), n_epochs)
     objective, total = objective_for(data, job), schedule.count_steps(rows, size) or 0
     batches = BatchSteps(objective, steps, size, total, job.engine)
     return by_epochs(objective, data, rows, batches, schedule, job)
 
 
 def _by_moments(
-    data: CodedData, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
+    sample: Array, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
 ) -> Fit:
-    wanted, losses = job.chains(_CHAINS, data.rows.width), []
-    if isinstance(job.n_temperatures, str) and not likelihood.is_small(data.sites):
+    wanted, losses = job.chains(_CHAINS, sample.shape[1]), []
+    if isinstance(job.n_temperatures, str) and not is_small(steps.model().sites):
         wanted = wanted._replace(stuck=wanted.mixing)
-    sample = data.rows.take(data.rows.shuffled(rng, _STARTS))
     n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
     pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
     with feedback.progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:

@@ -10,7 +10,7 @@ import numpy as np
 from ..engines.rows import slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
-from ..models.pair_rates import pair_sums
+from ..models.pair_rates import connected, pair_sums
 from ..models.potts import PottsModel
 from ..models.sites import Sites
 from ..solvers.minibatch import check_finite, late_share
@@ -18,6 +18,7 @@ from ..solvers.pair_steps import PairSteps
 from .census import Census, usual_work
 from .checks import Gaps, misfit, misses_twice, sampling_slack
 from .ladders import Wanted, WatchedLadders
+from .potts_modes import excessive_axes, lowered
 from .rates import matching_shift
 
 _EPOCH_STEPS = 25
@@ -26,11 +27,18 @@ _GAIN = 0.004  # the share of the data's correlations that an epoch must gain, o
 _COOLING = 6, 160  # epochs while it falls: the fewest and the most
 _DRAWS_PER_ROW = 16  # over those epochs, so that their noise is less than the data's
 _AVERAGED = 0.8  # of them
-_LIFETIME = 256  # sweeps, on average, before a chain starts again from a row
+_LIFETIME = 1024  # sweeps, on average, before a chain starts again from a row
 _FEW_SWAPS = 0.02
 _SMALL = 64, 512  # columns and features
+_ANNEALINGS = 4  # the most
+_ANNEALED, _MOST_WORK = 1 << 19, 1 << 38  # sweeps, and multiplications, in each
 _SPREAD = 0.1  # how far SML's fields are likely to be out
 _SURE = 1e-6
+
+
+def is_small(sites: Sites) -> bool:
+    """Return whether a few temperatures can carry chains between a model's modes."""
+    return len(sites) <= _SMALL[0] and sites.n_features <= _SMALL[1]
 
 
 class Pace(NamedTuple):
@@ -78,7 +86,7 @@ class Likelihood:
         """
         (rate, n_sweeps, n_epochs), device, model = pace, self.engine.device, steps.model()
         ladders = WatchedLadders(starts, self.rates, wanted, self.engine, model.states)
-        sums, spread = model.sites.new_matrix(np.float32), self._spread(model)
+        sums, spread = model.sites.new_matrix(np.float32), self._spread(model.sites)
 
         def epoch(number: int, rates: Array, shares: Array) -> float:
             squares = swaps = 0.0
@@ -112,44 +120,42 @@ class Likelihood:
             yield epoch(number, rates[index], shares[index])
 
     def corrected(self, model: PottsModel, rng: np.random.Generator) -> PottsModel:
-        """Return the model with the same couplings whose draws have the data's rates.
+        """Return the model after steps that give its modes their shares, judged by annealing.
 
-        Annealing a large model is noisier than its SML, so that is corrected only for a sure miss.
+        That is noisier than SML in a large model, whose fields are corrected only for a sure miss.
         """
-        arguments = model, self.rates, self.centres, self.engine, rng
-        if not self.is_small(model.sites) and not misses_twice(*arguments):
-            return model
-        rates, work = np.clip(self.rates, _SURE, 1 - _SURE), usual_work(model, careful=True)
+        if not is_small(model.sites):
+            model = self._without_excess(model, rng)
+            if not misses_twice(model, self.rates, self.centres, self.engine, rng):
+                return model
+        pull = self.penalties[1] * self.engine.device.get(model.fields)[: len(self.rates)]
+        rates, work = np.clip(self.rates - pull, _SURE, 1 - _SURE), usual_work(model, careful=True)
         shift = matching_shift(model, rates, self.centres, _SPREAD, work, self.engine, rng)
         return model.tilted(model.sites.zero_sum(shift))
 
-    @staticmethod
-    def is_small(sites: Sites) -> bool:
-        """Return whether a few temperatures can carry chains between a model's modes."""
-        return len(sites) <= _SMALL[0] and sites.n_features <= _SMALL[1]
+    def _without_excess(self, model: PottsModel, rng: np.random.Generator) -> PottsModel:
+        norm, work = self._spread(model.sites) ** 0.5, min(_ANNEALED * model.row_work, _MOST_WORK)
+        for _ in range(_ANNEALINGS):
+            census = Census(model, self.centres, work, self.engine, rng, confirmed=True)
+            census.survey()  # in which the copies of a chain part
+            axes = excessive_axes(model, census, self.joint, norm, self.engine)
+            if not len(axes):
+                break
+            model = lowered(model, census, self.joint, axes)
+        return model
 
-    def _rows(self, model: PottsModel) -> Iterator[tuple[slice, Array]]:
-        """Yield some features at a time, with a mask of the other sites' features for each."""
-        owners = model.sites.owners
-        for index in slices(len(owners), 256):
-            yield index, owners[index, None] != owners
-
-    def _spread(self, model: PottsModel) -> float:
-        """Return the sum of the squares of the data's covariances between sites."""
-        get, rates = self.engine.device.get, self.rates
-        parts = (
-            (get(self.joint[index, : len(rates)]) - rates[index, None] * rates)[apart]
-            for index, apart in self._rows(model)
-        )
-        return sum(float((part**2).sum()) for part in parts) + _SURE
+    def _spread(self, sites: Sites) -> float:
+        """Return the sum of the squares of the data's covariances between sites, both ways."""
+        return 2 * sum(float((part**2).sum()) for part in connected(sites, self.joint)) + _SURE
 
     def _misses_pairs(self, model: PottsModel, census: Census) -> bool:
         """Return whether a pair's rate misses the data's by more than the penalty's pull."""
         device, count = self.engine.device, len(self.rates)
         arguments = census.states, device.put(census.shares), self.engine
         joint = pair_sums(model.sites, *arguments, model.sites.new_matrix(np.float32), None)
-        for index, apart in self._rows(model):
-            matrices = self.joint, joint, model.couplings
+        owners, matrices = model.sites.owners, (self.joint, joint, model.couplings)
+        for index in slices(count, 256):
+            apart = owners[index, None] != owners
             data, own, couplings = (device.get(x[index, :count])[apart] for x in matrices)
             middle = np.clip((data + own) / 2, 0, 1)
             variances = middle * (1 - middle)

@@ -60,6 +60,8 @@ def _is_lean(sites: Sites) -> bool:
 def pseudolikelihood_bytes(sites: Sites, n_rows: int, tol: float) -> int:
     """Return the memory that `descend` takes."""
     size, itemsize = point_size(sites), np.dtype(arithmetics(tol)[0]).itemsize
-    vectors = working_bytes(size, itemsize, lean=_is_lean(sites)) + size * itemsize  # the scales
+    vectors = (
+        working_bytes(size, itemsize, lean=_is_lean(sites)) + 2 * size * itemsize
+    )  # start, scales
     matrix, index = itemsize * sites.side**2, 8 * n_rows * len(sites)
     return vectors + matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)

@@ -62,13 +62,12 @@ class Population:
         ]
         least = model.chain_group
         most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 2 * least - 64, 512))
-        blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
-        self._blocks = cut(count, blocking)
+        self._blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
         self.run(np.zeros(1))
 
     def run(self, betas: Array) -> None:
         """Sweep once at each inverse temperature."""
-        device = self._engine.device
+        device, blocks = self._engine.device, cut(len(self.states), self._blocking)
 
         def part(index: slice, ladder: Array, key: int) -> None:
             path = Path(self._bases, self._labels[index], ladder, key, index.start)
@@ -77,10 +76,10 @@ class Population:
             self.sums[index] += chains.sums
             self.log_weights[index] += device.get(chains.log_weights)
 
-        most = CALL_WORK * device.speed // (self.model.row_work * self._blocks[0].stop)
+        most = CALL_WORK * device.speed // (self.model.row_work * blocks[0].stop)
         for steps in slices(len(betas), int(np.clip(most, 1, 1024))):
             shared = np.append(self._beta, betas[steps]), new_key(self._rng)
-            self._engine.run([partial(part, index, *shared) for index in self._blocks])
+            self._engine.run([partial(part, index, *shared) for index in blocks])
             self._beta = betas[steps][-1]
 
     def anneal(self, n_steps: int) -> None:
@@ -117,6 +116,13 @@ class Population:
             parents = np.repeat(np.arange(len(edges)), np.diff(edges, prepend=0).astype(int))
             self.states = self.states[self._engine.device.put(parents)]
             self.log_weights = np.where(uneven, evidence, self.log_weights)
+
+    def join(self, other: "Population") -> None:
+        """Add another population's groups, which are unclamped and at the same temperature."""
+        for name in "sizes", "_bases", "states", "_free", "sums", "waste", "log_weights":
+            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
+        self._labels = self.groups = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        self._firsts = np.cumsum(self.sizes) - self.sizes
 
     def keep_the_likelier(self, other: "Population") -> None:
         """Take another annealed population's chains for the groups where it is clearly better."""

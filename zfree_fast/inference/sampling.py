@@ -48,12 +48,14 @@ class TemperedSampler:
         """Return chains of equal weight. A quick run first finds which strata matter."""
         size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
         strata, pools = Strata(self._model, self._centres, size, self._engine), list[Pool]()
+        others = int(self._model.states.sizes.max()) - 1  # states, which a column may move to
         for n_steps in -(-_STEPS // 4), _STEPS:
             chains = strata.populate(rng, pools[-1].masses if pools else None)
             chains.anneal(n_steps)
+            if others > 1 and pools:
+                strata.confirm(chains, n_steps, rng, pools[0].masses)
             pools.append(strata.pool(chains))
         quick, pool = pools  # the second's own error is too small if it has lost modes
-        others = int(self._model.states.sizes.max()) - 1  # states, which a column may move to
         self._long_run = min(_PARTING, 2 * _GAP * max(0, others - 1))
         if max(quick.stderr, abs(pool.value - quick.value)) > _UNSURE:
             size = min(size, _CHAINS[0] * max(1, others))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engines.rows import Rows
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..models.protocols import DiscreteModel
@@ -18,6 +19,9 @@ from .population import CLEAR_LEAD, Population, starting_fields
 
 _LEAST_CHAINS = 6  # for a cluster
 _FAIR_SHARE = 1 / 8  # of the chains, at least
+_DRAWS, _CONFIRMING = 1024, 64  # that are clustered, and the chains of each new stratum
+_GROWN = 2.0
+_HEAVY, _FAR = 0.02, 0.7  # a new mode's share, and its nats for each column from the old starts
 _SOFT = 0.1  # a division's sharpness: 1 gives each state to its nearest start, and 0 shares it out
 _SHARP_UNITS = 48  # up to which the starts are close enough for 1 to be the safest
 
@@ -67,6 +71,34 @@ class Strata:
         shares = shares if masses is None else (shares + masses) / 2
         ends = np.rint(np.cumsum(shares) * (self.n_chains - len(shares))).astype(int)
         return Population(self.model, self.bases, np.diff(ends, prepend=0) + 1, self._engine, rng)
+
+    def confirm(
+        self,
+        chains: Population,
+        n_steps: int,
+        rng: np.random.Generator,
+        earlier: Array | None = None,
+    ) -> None:
+        """Add strata, and cooled chains, wherever luck may have given a mode too much weight.
+
+        A mode far from every start is reached by few chains, so it gets a path from its own rates.
+        A stratum with far more than its ``earlier`` mass is run again, with more chains.
+        """
+        pool, states = self.pool(chains), self.model.states
+        draws = self._engine.device.get(chains.states)[picks(pool.shares, _DRAWS, rng)]
+        found = starting_fields(self.model, states.clusters(Rows(draws)))[:-1]
+        own, old = states.log_chances(found, draws), self.log_chances(draws)
+        labels, rises = own.argmax(axis=1), own.max(axis=1) - old.max(axis=1)
+        counts, gains = (np.bincount(labels, each, len(found)) for each in (None, rises))
+        found = found[(counts > _HEAVY * _DRAWS) & (gains > _FAR * self.model.width * counts)]
+        grown = pool.masses > (np.inf if earlier is None else np.maximum(_HEAVY, _GROWN * earlier))
+        sizes = np.r_[np.full(len(found), _CONFIRMING), 3 * chains.sizes[grown]]
+        if len(sizes):
+            bases = np.vstack([found, self.bases[grown]])
+            more = Population(self.model, bases, sizes, self._engine, rng)
+            more.anneal(n_steps)
+            chains.join(more)
+            self.bases = np.vstack([self.bases, bases])
 
     def warmed(self, rows: Array, betas: Array, rng: np.random.Generator) -> Array:
         """Return the log Z that each row implies, on the way back to its nearest start."""

@@ -1,12 +1,14 @@
 """The rates at which a Potts model's features occur together, and the axes of their correlation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from ..engines.rows import Rows, slices
 from ..engines.threads import Threads
+from ..kernels.device import Device
 from ..kernels.layout import Array
 from .sites import Sites
 
@@ -58,10 +60,26 @@ def pair_rates(sites: Sites, rows: Rows, engine: Threads) -> Array:
     return rows.reduce(totals).astype(np.float32, copy=False)
 
 
-def main_axes(times: Callable[[Array], Array], size: int, count: int) -> tuple[Array, Array]:
-    """Return about the greatest eigenvalues of a covariance, and their unit vectors as rows.
+def connected(sites: Sites, joint: Array) -> Iterator[Array]:
+    """Yield the covariances of each site's features with those of the later sites."""
+    get, count = sites.device.get, sites.n_features
+    rates = get(joint.diagonal())[:count]
+    for low, high in pairwise(sites.starts.tolist()):
+        yield get(joint[low:high, high:count]) - rates[low:high, None] * rates[high:]
 
-    ``times`` multiplies some rows by it. This is subspace iteration, with the same start each time.
+
+def times(rows: Array, matrix: Array, device: Device) -> Array:
+    """Return the product of some rows on the host with a float32 matrix on a device."""
+    left, out = device.pad(rows, np.float32), device.empty(len(rows), len(matrix), np.float32)
+    if len(rows):
+        device.products.affine(left, 0, matrix, device.zeros_like(left)[0], out)
+    return device.get(out).astype(np.float64)
+
+
+def main_axes(apply: Callable[[Array], Array], size: int, count: int) -> tuple[Array, Array]:
+    """Return about the greatest eigenvalues of a symmetric matrix, and their unit vectors as rows.
+
+    ``apply`` multiplies some rows by it. This is subspace iteration, with the same start each time.
     """
     images = np.random.default_rng(0).normal(size=(min(count, size), size))
     for _ in range(_POWERS):
@@ -70,6 +88,6 @@ def main_axes(times: Callable[[Array], Array], size: int, count: int) -> tuple[A
         axes = np.einsum("ak,ai->ki", mixes[:, kept] / squares[kept] ** 0.5, images)
         if not len(axes):
             return np.zeros(0), axes
-        images = times(axes)
+        images = apply(axes)
     values, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", axes, images))
     return values[::-1], np.einsum("ak,ai->ki", mixes[:, ::-1], axes)

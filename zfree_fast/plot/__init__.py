@@ -9,6 +9,7 @@ except ImportError as error:
     raise ImportError("zfree_fast.plot needs matplotlib: pip install '.[plot]'.") from error
 
 from .contacts import contact_map
+from .correlations import correlations
 from .curves import loss_curves
 from .fields import score_field
 from .networks import network
@@ -16,6 +17,7 @@ from .parameters import couplings, filters
 
 __all__ = [
     "contact_map",
+    "correlations",
     "couplings",
     "filters",
     "loss_curves",

@@ -15,7 +15,7 @@ from ..engines.rows import Rows, slices
 from ..engines.threads import Threads
 from ..kernels.layout import Array
 from ..kernels.potts.pairs import Move
-from ..models.pair_rates import main_axes, site_tasks
+from ..models.pair_rates import main_axes, site_tasks, times
 from ..models.potts import PottsModel
 from ..models.precision import largest
 from .minibatch import BatchObjective, late_share
@@ -23,6 +23,7 @@ from .minibatch import BatchObjective, late_share
 _FLOOR = 0.02  # added to a feature's variance, since one chain can make a rare one's gradient
 _AXES = 16
 _STIFFNESS = 0.7  # the greatest curvature that is left, for each column
+_LEAST_LEVEL = 1.5  # its square root, however few the columns
 _FIELDS = 0.7  # their rate, beside the couplings'
 
 
@@ -39,9 +40,10 @@ class PairSteps:
         self._sites, self._penalties, self._engine = start.sites, penalties, engine
         self._couplings, self._mean = start.couplings, engine.device.zeros_like(start.couplings)
         self._means = means = engine.device.get(joint.diagonal()).astype(np.float64)
-        scales = (np.arange(len(means)) < start.sites.n_features) / np.sqrt(
-            np.maximum(means * (1 - means), 0) + _FLOOR
-        )
+        level = max((_STIFFNESS * start.width) ** 0.5, _LEAST_LEVEL)
+        floor = max(_FLOOR, (2 * penalties[0]) ** 0.5 / level, penalties[1])  # they curve it too
+        variances = np.maximum(means * (1 - means), 0) + floor
+        scales = (np.arange(len(means)) < start.sites.n_features) / np.sqrt(variances)
 
         def correlated(axes: Array) -> Array:
             axes = axes * scales
@@ -49,8 +51,7 @@ class PairSteps:
             return (self._times(axes, joint) - overlaps * means) * scales
 
         values, axes = main_axes(correlated, len(means), _AXES)
-        least = values[-1] if len(values) == _AXES else 0
-        self._level = max((_STIFFNESS * start.width) ** 0.5, least, 1.5)
+        self._level = max(level, values[-1] if len(values) == _AXES else 0)
         stiff = values > self._level
         self._gains = scales**2
         self._axes = axes[stiff] * scales * np.sqrt(1 - self._level / values[stiff, None])
@@ -106,12 +107,7 @@ class PairSteps:
         return squares
 
     def _times(self, rows: Array, matrix: Array) -> Array:
-        """Return the product of some rows on the host with a matrix on the device."""
-        device = self._engine.device
-        left, out = device.pad(rows, np.float32), device.empty(len(rows), len(matrix), np.float32)
-        if len(rows):
-            device.products.affine(left, 0, matrix, device.zeros_like(left)[0], out)
-        return device.get(out).astype(np.float64)
+        return times(rows, matrix, self._engine.device)
 
     def _zero_sum(self, fields: Array) -> Array:
         count, out = self._sites.n_features, np.zeros_like(fields)
