@@ -24,6 +24,7 @@ from ..maths.simd import (
     full,
     load,
     load_before,
+    prefetch,
     scratch,
     store,
     store_before,
@@ -35,6 +36,8 @@ from ..maths.vector import Lanes
 
 _BATCH = 1024  # rows whose slopes stay in cache until they are gathered
 _CALL_CELLS = 1 << 25  # of the data, times the strip's panels, in one call of a kernel
+SPAN = PANEL + LANES  # of an unaligned row of a strip
+AHEAD = 8  # rows to prefetch: each is on another page, where the processor would not look
 
 Lists = tuple[Array, Array]  # list k is ``items[ends[k] : ends[k + 1]]``
 Pair = tuple[Array, Array]  # couplings and fields, or their gradients
@@ -103,6 +106,7 @@ def _take_strip(
             common = load_before(couplings, (usual[site], left), high, PANEL)
             logits += common
             for feature in range(starts[site], starts[site + 1]):
+                prefetch(couplings, (feature + AHEAD, left), SPAN)
                 own = load_before(couplings, (feature, left), high, PANEL)
                 store(strip, (feature, left - low), own - common)
         store(strip, (starts[-1], left - low), logits)
@@ -115,10 +119,11 @@ def _put_strip(
     """Write the gradients, from each feature's sum of slopes and in a last row their total."""
     (by_coupling, by_field), low, high = gradients, starts[sites[0]], starts[sites[1]]
     for site in range(len(usual)):
-        for left in range(low, high, LANES):
-            rest = load(sums, (starts[-1], left - low), LANES)
+        for left in range(low, high, PANEL):
+            rest = load(sums, (starts[-1], left - low), PANEL)
             for feature in range(starts[site], starts[site + 1]):
-                own = load(sums, (feature, left - low), LANES)
+                prefetch(by_coupling, (feature + AHEAD, left), SPAN)
+                own = load(sums, (feature, left - low), PANEL)
                 store_before(by_coupling, (feature, left), high, own)
                 rest -= own
             store_before(by_coupling, (usual[site], left), high, rest)
@@ -229,6 +234,13 @@ def conditionals(
         _put_strip(sums, starts, index.usual, ends, gradients)
 
 
+@inline
+def _prefetch_mirror(matrix: Array, top: int, left: int) -> None:
+    """Fetch a later tile from below the diagonal, where tiles run down a column."""
+    for row in range(left + 2 * LANES, left + 3 * LANES):
+        prefetch(matrix, (row, top), LANES)
+
+
 @kernel
 def spread(corners: Array, scales: Array, values: Array, matrix: Array) -> None:
     """Write square tiles of ``scales * values`` to both sides of a matrix's diagonal.
@@ -238,6 +250,7 @@ def spread(corners: Array, scales: Array, values: Array, matrix: Array) -> None:
     tile = scratch(matrix, LANES, LANES)
     for k in range(len(corners)):
         top, left = corners[k, 0], corners[k, 1]
+        _prefetch_mirror(matrix, top, left)
         for row in range(LANES):
             at = k, row, ZERO
             store(tile, (row, 0), load(scales, at, LANES) * load(values, at, LANES))
@@ -255,6 +268,7 @@ def tie(corners: Array, scales: Array, gradients: Pair, means: Array, out: Array
     (matrix, by_field), tile = gradients, scratch(out, LANES, LANES)
     for k in range(len(corners)):
         top, left = corners[k, 0], corners[k, 1]
+        _prefetch_mirror(matrix, top, left)
         transpose_tile(matrix, (left, top), tile, (ZERO, ZERO))
         slopes, rates = load(by_field, left, LANES), load(means, left, LANES)
         for row in range(LANES):

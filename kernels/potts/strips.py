@@ -13,10 +13,9 @@ from .. import layout
 from ..jit import ZERO, inline, subroutine
 from ..layout import Array
 from ..maths.simd import LANES, PANEL, add_to, load, load_before, prefetch, store, transpose_tile
+from .conditionals import AHEAD, SPAN
 
 _HEIGHT = 768  # of a piece of a strip, which stays in cache while every chain passes
-_SPAN = PANEL + LANES  # of an unaligned row
-_AHEAD = 8  # rows to prefetch: each is on another page, where the processor would not look
 
 
 class Strip(NamedTuple):
@@ -51,7 +50,7 @@ def gather(couplings: Array, starts: Array, first: int, stop: int, strip: Strip)
             while end == begin or (end < features.shape[1] and starts[end + 1] - top <= _HEIGHT):
                 right = max(starts[end], left) if first <= end < stop else high
                 for feature in range(starts[end], starts[end + 1]):
-                    prefetch(couplings, (feature + _AHEAD, left), _SPAN)
+                    prefetch(couplings, (feature + AHEAD, left), SPAN)
                     row = load_before(couplings, (feature, left), right, PANEL)
                     store(piece, (feature - top) * PANEL, row)
                 end += 1
