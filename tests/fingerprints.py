@@ -86,6 +86,8 @@ def other_fits():
         yield zf.GaussianMRF(method=method, graph=np.eye(3, k=1)), REALS
     yield zf.Potts(), CODES
     yield zf.Potts(tol=1e-6), CODES[:, :5], None, WEIGHTS
+    yield zf.Potts(method="sml", n_iter=2), CODES
+    yield zf.Potts(method="cd", n_iter=2), CODES
     yield zf.Potts(), WORDS
     yield zf.Potts(), ["".join(row) for row in np.array(list("AC-"))[CODES[:, :6]]]
     for method in "ranking_nce", "nce", "softmax":

@@ -23,6 +23,7 @@ from .test_exponential_family import quadratic
 CHUNKS = (700, 0, 131, 669)
 rng = np.random.default_rng(0)
 BITS = ((rng.random((1500, 16)) < 0.2) ^ (rng.random((1500, 1)) < 0.4)).astype(np.uint8)
+CODES = BITS[:, :8] + BITS[:, 8:]
 REALS = rng.laplace(size=(1500, 2)) @ [[1, 0.4], [-0.3, 1]] + 3
 WEIGHTS = rng.integers(3, size=1500) * (np.arange(1500) // 100 != 7)  # of one block, nearly all 0
 WEIGHTS[700:831] = 0
@@ -37,8 +38,8 @@ CASES = {
     "nce against a model": (zf.Ising(method="nce", noise=zf.Ising(l2=500).fit(BITS)), BITS),
     "rbm": (zf.BernoulliRBM(2, method="pseudolikelihood"), BITS),
     "rbm by nce": (zf.BernoulliRBM(2, method="nce"), BITS),
-    "potts": (zf.Potts(), BITS[:, :8] + BITS[:, 8:]),
-    "potts on other numbers": (zf.Potts(), (BITS[:, :8] + BITS[:, 8:]) / 2 - np.arange(8)),
+    "potts": (zf.Potts(method="pseudolikelihood"), CODES),
+    "potts on other numbers": (zf.Potts(method="pseudolikelihood"), CODES / 2 - np.arange(8)),
     "gaussian": (zf.GaussianMRF(), REALS),
     "gaussian by nce": (zf.GaussianMRF(method="nce"), REALS),
     "gaussian rbm": (zf.GaussianRBM(2), REALS),
@@ -66,6 +67,16 @@ def compare(name, weights):
     np.testing.assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-6)
     np.testing.assert_allclose(ours.energy(chunked(X)), theirs.energy(X), atol=1e-4)
     assert ours.score(chunked(X)) == pytest.approx(theirs.score(X), rel=1e-6)
+
+
+def test_a_potts_models_sml_needs_only_the_rates():
+    """Rounding sends the chains apart, so the fits agree only as distributions."""
+    model = zf.Potts(method="sml", random_state=0)
+    ours, theirs = (clone(model).fit(x, sample_weight=WEIGHTS) for x in (chunked(CODES), CODES))
+    assert ours.l2_ == theirs.l2_
+    assert (ours.log_likelihood(CODES) - theirs.log_likelihood(CODES)).std() < 0.1
+    with pytest.raises(ValueError, match="method='cd'"):
+        zf.Potts(method="cd").fit(chunked(CODES))
 
 
 @pytest.fixture(scope="module")

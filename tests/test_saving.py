@@ -179,6 +179,7 @@ def test_any_label_keeps_its_value_and_type(reloaded, label):
     assert repr(reloaded(model).categories_[0][0]) == repr(label)
 
 
+@pytest.mark.filterwarnings("ignore:.*To generate sequences")
 def test_sequences_and_categorical_columns(reloaded, rng):
     sizes = pd.cut(rng.random(60), 3)
     grades = pd.Categorical(rng.choice(["low", "high"], 60), ["low", "mid", "high"])
