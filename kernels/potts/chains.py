@@ -34,7 +34,7 @@ class Model(NamedTuple):
     fields: Array
     constant: float  # of log p
     starts: Array  # each site's first feature
-    strips: Array  # each strip's first site
+    strips: Array  # each strip's first site; all the panels pass over one strip before the next
     lookups: Lookups  # with no sites, if they are not used
 
 
@@ -62,7 +62,7 @@ def arrange(parameters: Pair, starts: Array, firsts: Array) -> Model:
     is_quicker = IS_QUICK and lookups.count_tiles(starts) < by_strips
     if is_quicker and (rounded := lookups.rounded(couplings, fields, starts)):
         tiles, fields, constant = rounded
-        return Model(couplings, fields, constant, starts, np.array([0, n_sites]), tiles)
+        return Model(couplings, fields, constant, starts, firsts, tiles)
     return Model(couplings, fields, 0.0, starts, firsts, lookups.NONE)
 
 
