@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.special import log_softmax, softmax
 from scipy.stats import chisquare
+from sklearn.exceptions import ConvergenceWarning
 
 from zfree_fast import BernoulliRBM, Ising, Potts, load, plot, read_alignment
 from zfree_fast.engines.rows import to_bits
@@ -63,6 +64,12 @@ def test_no_penalty_makes_the_steps_diverge(rng, l2, l2_fields):
     X = (rng.random((40, 6)) ** 4 * 5).astype(int)
     model = Potts(method="sml", l2=l2, l2_fields=l2_fields, n_iter=4, random_state=0).fit(X)
     assert model.log_likelihood(X).mean() > -6 * np.log(5)
+
+
+def test_too_high_a_rate_is_named(rng):
+    X = rng.integers(3, size=(200, 4))[:, [0, 0, 1, 2, 3]]
+    with pytest.warns(ConvergenceWarning, match=r"Lower learning_rate \(now 100\)"):
+        Potts(method="sml", learning_rate=100, random_state=0).fit(X)
 
 
 @pytest.mark.parametrize("width", [30, 70])  # with tempering, and without

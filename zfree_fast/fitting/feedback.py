@@ -113,8 +113,8 @@ def wrong_rate(distribution: Any, names: Any, method: str, *, has_auto: bool) ->
 def point_to_sml(method: str) -> None:
     """Warn that a model of sequences was not fitted to be drawn from."""
     warn(
-        f"This model was fitted by {method}, which serves for contacts and mutations, but its "
-        "draws miss the alignment's correlations. To generate sequences, fit Potts(method='sml')."
+        f"This model was fitted by {method}, so its draws miss the alignment's correlations. "
+        "To generate sequences, fit Potts(method='sml')."
     )
 
 

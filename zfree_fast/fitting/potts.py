@@ -145,10 +145,15 @@ def _by_moments(
         wanted = wanted._replace(stuck=wanted.mixing)
     n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
     pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
+
+    def loss() -> float:
+        model, rows = steps.model(), Rows(sample[:_MONITORED])
+        return float(job.engine.each(model.site_losses, rows, model.blocking).mean())
+
+    before = np.inf if isinstance(job.learning_rate, str) else loss()  # a rate may be too high
     with feedback.progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:
         for gap in likelihood.ascend(steps, sample, wanted, pace, rng):
-            model = steps.model()
-            each = job.engine.each(model.site_losses, Rows(sample[:_MONITORED]), model.blocking)
-            losses.append(float(each.mean()))
+            losses.append(loss())
             report(round(gap, 3))
+    feedback.check_minibatch(before, losses[-1], pace.rate)
     return Fit(None, "sml", "minibatch", losses)
