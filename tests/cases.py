@@ -106,4 +106,5 @@ def assert_close(actual, expected, dtype, scale=1.0):
 
 
 def model_of(estimator, device, dtype=None):
-    return estimator._distribution(Threads(1, device)).build(device, dtype)
+    distribution = estimator._distribution(Threads(1, device))
+    return distribution.build(*distribution.terms, device, dtype)

@@ -104,7 +104,8 @@ def test_the_local_scheduler_matches_memory(name, weights, monkeypatch):
     compare(name, weights)
     clustered = isinstance(CASES[name][0], zf.Ising | zf.BernoulliRBM | zf.GaussianRBM)
     most = 1024 if clustered or name.endswith("by nce") else 8
-    assert max(fetched) <= (len(REALS) if name.startswith("experts") else most)  # for their tails
+    chooses = name.startswith(("experts", "potts"))  # tails or l2, from more rows than these
+    assert max(fetched) <= (len(REALS) if chooses else most)
 
 
 @few_steps
