@@ -120,9 +120,9 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
     for name, value in {
         "models.states.MOST_BITS": 1,
         "data.clusters._SEEDS": 1,
-        "fitting.census._LISTED_BITS": 0,
+        "models.states._LISTED": 0,
         "fitting.census._CHAINS": (8, 8),
-        "fitting.census._STEPS": (8, 8, 8),
+        "fitting.census._STEPS": (8, 8),
         "fitting.checks._SUSPICIOUS": 1,
         "fitting.checks.Gaps.beyond_luck": lambda self, *_: np.ones(len(self.data), bool),
         "fitting.gaussian_rbm._CORRECTIONS": 1,

@@ -41,8 +41,8 @@ class Model(NamedTuple):
     most_states: int
 
 
-def arrange(parameters: Pair, starts: Array, _firsts: Array) -> Model:
-    """Return the model as it is."""
+def arrange(parameters: Pair, starts: Array, firsts: Array) -> Model:
+    """Return the model as it is. Strips are the CPU's."""
     return Model(*parameters, starts, int((starts[1:] - starts[:-1]).max()))
 
 
