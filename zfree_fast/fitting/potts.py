@@ -12,6 +12,7 @@ from ..kernels.layout import Array
 from ..models.pair_rates import pair_rates
 from ..models.potts import PottsModel
 from ..models.sites import Sites
+from ..objectives.sites import SiteLosses
 from ..solvers.pair_steps import BatchSteps, PairSteps
 from . import feedback
 from .job import Fit, Job
@@ -147,8 +148,8 @@ def _by_moments(
     pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
 
     def loss() -> float:
-        model, rows = steps.model(), Rows(sample[:_MONITORED])
-        return float(job.engine.each(model.site_losses, rows, model.blocking).mean())
+        rows = Rows(sample[:_MONITORED])
+        return float(SiteLosses().losses(steps.model(), rows, job.engine).mean())
 
     before = np.inf if isinstance(job.learning_rate, str) else loss()  # a rate may be too high
     with feedback.progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:

@@ -23,7 +23,7 @@ _HUGE = 1e30  # the greatest parameter that chains see, so that their float32 su
 
 
 class PottsModel:
-    """A `DiscreteModel` of categories. A block is rows of codes, of any dtype."""
+    """A `ChainModel` of categories. A block is rows of codes, of any dtype."""
 
     n_hidden = 0
 

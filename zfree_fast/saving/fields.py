@@ -154,8 +154,12 @@ _EVERY = {
     "n_iter_": _optional(_COUNT),
     "random_state_": _optional(_STREAM),
 }
-_SOLVED = {"solver_": _optional(_TEXT), "loss_curve_": _optional(_CURVE)}
-_METHODS = _SOLVED | {"method_": _optional(_TEXT), "nce_log_partition_": _optional(_NUMBER)}
+_SOLVED = {
+    "solver_": _optional(_TEXT),
+    "loss_curve_": _optional(_CURVE),
+    "method_": _optional(_TEXT),
+}
+_METHODS = _SOLVED | {"nce_log_partition_": _optional(_NUMBER)}
 _DOUBTFUL = {"doubtful": _optional(_FLAG)}
 _DENSITY = _EVERY | {
     "log_partition": _optional(_record(value=_NUMBER, stderr=_NUMBER, method=_TEXT))
@@ -225,7 +229,6 @@ FIELDS: dict[str, Fields] = {
         **_DENSITY,
         **_SOLVED,
         **_DOUBTFUL,
-        "method_": _optional(_TEXT),
         "l2_": _optional(_NUMBER),
         "categories_": Field(_categories),
         "alphabet_": _or_none(_TEXT),
