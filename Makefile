@@ -3,7 +3,7 @@ PYTHON ?= python3
 FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 CUDA_TESTS = tests/cuda --ignore tests/cuda/test_compilation.py
 
-.PHONY: demo test simulate ptx gpu stand-in lint bench bench-quick wheel-check clean
+.PHONY: demo test simulate ptx gpu stand-in lint bench bench-quick wheel-check oldest clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
@@ -54,10 +54,19 @@ wheel-check: .venvs/lint/ready
 	"$$work/venv/bin/pip" install --quiet "$$work"/*.whl; \
 	cd "$$work" && venv/bin/python -I - < "$(CURDIR)/.ci/use_installed.py"
 
+# Fits every estimator on the oldest release of each dependency that pyproject.toml allows.
+oldest: .venvs/oldest/ready
+	.venvs/oldest/bin/python -W error -m tests.every_estimator
+
 clean:
 	rm -rf .venvs build dist *.egg-info *.png gpu-results.md
 
 .venvs/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venvs/oldest/ready: pyproject.toml .ci/oldest_versions.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . $$($(PYTHON) .ci/oldest_versions.py)
 	touch $@

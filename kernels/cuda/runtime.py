@@ -27,7 +27,10 @@ WARP, THREADS = (4, 8) if SIMULATED and not os.environ.get("ZFREE_FULL_BLOCKS") 
 QUARTER = WARP // 4
 FULL_GRID = 264  # blocks: two for each multiprocessor of an H100
 _MOST_BLOCKS = 2 if SIMULATED else 1 << 30  # past this, each thread takes several items
-_WARPS, _MOST_WARPS = (1, 1) if SIMULATED else (THREADS // WARP, 16)  # in a block
+_WARPS = 1 if SIMULATED else THREADS // WARP  # in a block
+
+# A block has 65,536 registers and a thread at most 255, so any kernel can be launched this wide.
+MOST_THREADS = WARP if SIMULATED else 256
 
 # Link-time optimisation is off, so that a card runs the PTX that the compilation tests check.
 _OPTIONS = {} if SIMULATED else {"lto": False}
@@ -55,6 +58,8 @@ def _warp_reduction(combine: Callable[[float, float], float], gap: int) -> Calla
     def by_shuffles(value: float) -> float:
         for step in range(first, 5):
             value = combine(value, cuda.shfl_xor_sync(0xFFFFFFFF, value, 1 << step))
+        # Callers read before the sum and write after it, and a shuffle does not order memory.
+        cuda.syncwarp()
         return value
 
     return device_function(by_shuffles)
@@ -135,4 +140,4 @@ def on_warps(function: Any, count: int, *arguments: Any) -> None:
 
 def on_one_block(function: Any, *arguments: Any) -> None:
     """Launch as many warps as can wait for each other."""
-    launch(function, 1, _MOST_WARPS * WARP, *arguments)
+    launch(function, 1, MOST_THREADS, *arguments)

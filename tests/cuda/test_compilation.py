@@ -14,9 +14,11 @@ import pytest
 
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.cuda.arrays import SIMULATED
+from zfree_fast.kernels.layout import padded
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator compiles nothing")
 ROOT = Path(__file__).parents[2]
+BLOCK_REGISTERS = 65_536
 # These keep a solver's or a sum's float64. The others may only read, convert and write one.
 IN_FLOAT64 = {"_step_all", "_dot_shares", "_advance", "_combine", "_remember", "_survey", "_mix"}
 IN_FLOAT64 |= {"_overlaps", "_recursion", "_edge_products", "_uncentre", "_centre_gradient"}
@@ -56,7 +58,10 @@ def test_kernel_assembles_cleanly(name, capability, signatures, monkeypatch, tmp
     for signature in signatures[name]:
         ptx = compile_ptx(name, signature, capability, monkeypatch)
         report = assemble(ptx, capability, tmp_path)
-        print(signature, re.search(r"Used \d+ registers", report).group())
+        registers = int(re.search(r"Used (\d+) registers", report).group(1))
+        print(signature, registers, "registers")
+        # A card refuses a block that needs more. It gives them to each thread in eights.
+        assert padded(registers, 8) * max(runtime.THREADS, runtime.MOST_THREADS) <= BLOCK_REGISTERS
         # With no stack frame, every local array is in registers.
         assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
         assert not re.search(r"\b[1-9]\d* bytes (stack|spill)", report)
