@@ -6,6 +6,7 @@ with it. They depend on the processor, so none is kept.
 
 import hashlib
 import json
+import re
 import sys
 import warnings
 from functools import partial
@@ -28,7 +29,18 @@ WORDS = pd.DataFrame(np.where(BITS, "yes", "No "), columns=list("abcdefghi")).as
 REALS = rng.laplace(size=(600, 3)) @ np.tri(3) + 12 * WIDE[:, :1]
 CODES = (rng.integers(2, size=(600, 18)) + rng.integers(2, size=(600, 1))) % 3
 CHAIN = sparse.eye_array(30, k=1)
+GREY = np.where(WIDE, 0.9, 0.1) * rng.uniform(0.5, 1, WIDE.shape)
+CLUSTERS = (rng.random((4, 320)) < 0.5)[rng.integers(4, size=400)] ^ (rng.random((400, 320)) < 0.05)
+FAMILIES = np.where(
+    rng.random((300, 70)) < 0.3,
+    rng.integers(5, size=(300, 70)),
+    rng.integers(5, size=(3, 70))[rng.integers(3, size=300)],
+)
+SEQUENCES = ["".join(row) for row in np.array(list("-ACGU"))[FAMILIES]]
+MIXED = pd.DataFrame(REALS).assign(n=CODES[:, :4].sum(1), kind=np.array(list("xyz"))[CODES[:, 0]])
+MIXED.columns = MIXED.columns.astype(str)
 SCORES = "score_matching", "denoising_score_matching", "nce"
+NEEDS_COMPLETE_ROWS = "gibbs", "denoise", "grad_log_density", "hyvarinen_score"
 
 
 def squares(X):
@@ -94,6 +106,42 @@ def other_fits():
         yield zf.LogBilinear(4, method=method, n_iter=2), CODES[:, :3], CODES[:, 3]
 
 
+def thinned(X, share=0.1):
+    """Return a table from which some values are missing."""
+    missing = np.random.default_rng(1).random(X.shape) < share
+    return X.mask(missing) if isinstance(X, pd.DataFrame) else np.where(missing, np.nan, X)
+
+
+def incomplete_fits():
+    for kind in zf.Ising, zf.IsingLasso, zf.Potts:
+        yield kind(), thinned(BITS), None, WEIGHTS
+        yield kind(), thinned(WORDS)
+        yield kind(missing_values=[-99]), np.nan_to_num(thinned(BITS + 1), nan=-99)
+    yield zf.Ising(), thinned(WIDE, 0.4)
+    yield zf.IsingLasso(min_sum=1), thinned(WIDE[WIDE[:, :9].sum(1) > 5, :9], 0.02)
+    yield zf.BernoulliRBM(4, n_iter=2), thinned(WIDE)
+    yield zf.BernoulliRBM(4, n_iter=2), thinned(GREY)
+    yield zf.Potts(), thinned(CODES[:, :6])
+    for arguments in {}, {"l1": "ebic"}, {"l2": 1.0}, {"method": "nce"}:
+        yield zf.GaussianMRF(**arguments), thinned(REALS)
+    yield zf.MixedLasso(), MIXED
+    yield zf.MixedLasso(), thinned(MIXED), None, WEIGHTS
+
+
+def clustered_fits():
+    yield zf.BernoulliRBM(28, n_iter=3), GREY
+    yield zf.BernoulliRBM(30, n_iter=2), CLUSTERS
+    yield zf.BernoulliRBM(8, n_iter=2), CLUSTERS * np.float32(0.9)
+    yield zf.Ising(), CLUSTERS[:, :60]
+    yield zf.IsingLasso(), CLUSTERS[:, :40]
+    yield zf.Potts(method="sml", n_iter=2), SEQUENCES
+    yield zf.Potts(gaps="ignore"), SEQUENCES
+    yield zf.Potts(method="sml", gaps="ignore", n_iter=1), [each[:12] for each in SEQUENCES]
+    yield zf.Potts(n_iter=2), FAMILIES[:, :66]
+    names = np.array(["ann", "bo", "cy"], object)[CODES]
+    yield zf.LogBilinear(4, n_iter=2), names[:, :2], names[:, 2], WEIGHTS
+
+
 def with_holes(X):
     if isinstance(X, list):
         return ["X" + each[1:] for each in X]
@@ -106,38 +154,58 @@ def with_holes(X):
 def results(model, X, y=None, weights=None):
     """Yield a fit, and then what each of its calls gives."""
     yield "fit", model.set_params(random_state=0).fit(X, y, weights)
-    X = X[:5].compute() if isinstance(X, da.Array) else X[:5]
+    if hasattr(model, "bootstrap") and X is BITS:
+        yield "bootstrap", model.bootstrap(X, 2).networks
+        if isinstance(model, zf.Ising) and model.noise is None:
+            yield "standard_errors", tuple(model.standard_errors(X, n_resamples=2))
+    rows = X.compute() if isinstance(X, da.Array) else X
+    X = rows[:5]
+    is_complete = isinstance(X, list) or sparse.issparse(X) or pd.notna(np.array(X)).all()
+    is_complete &= (
+        not getattr(model, "missing_values", ()) and getattr(model, "gaps", 0) != "ignore"
+    )
     calls = {
         **dict.fromkeys(["energy", "score_samples", "transform", "predict_proba"], (X,)),
         **dict.fromkeys(["gibbs", "denoise", "grad_log_density", "hyvarinen_score"], (X,)),
         "score": (X, y if y is None else y[:5]),
         "sample": (7,),
-        "edge_list": (),
+        **dict.fromkeys(["edge_list", "contact_scores"], ()),
+        "top_k": (X, 2),
     }
+    if not is_complete:
+        calls = {name: calls[name] for name in calls if name not in NEEDS_COMPLETE_ROWS}
     for name, arguments in calls.items():
         if hasattr(model, name):
             yield name, getattr(model, name)(*arguments)
     if hasattr(model, "log_partition"):
-        yield "log_partition", tuple(model.log_partition(X, n_chains=32, n_temperatures=40))
+        some = X if is_complete or isinstance(model, zf.Ising | zf.BernoulliRBM) else None
+        yield "log_partition", tuple(model.log_partition(some, n_chains=32, n_temperatures=40))
         yield "log_likelihood", model.log_likelihood(model.sample(3, random_state=1))
     if hasattr(model, "impute"):
         for how in "mode", "sample":
             yield how, model.impute(with_holes(X), how)
-    if hasattr(model, "partial_fit"):
-        for _ in range(3):
-            yield "partial_fit", model.partial_fit(X)
+        yield "marginal scores", model.score_samples(with_holes(X))
+    if hasattr(model, "partial_fit") and is_complete:
+        for size in 5, 5, 200, 200:
+            yield "partial_fit", model.partial_fit(rows[:size], y if y is None else y[:size])
+
+
+def gist(warning):
+    """Return a warning's kind and its figures, which a change of wording leaves alone."""
+    return " ".join([warning.category.__name__, *re.findall(r"\d+", str(warning.message))])
 
 
 def fingerprints():
     found = {}
-    for number, (model, *data) in enumerate([*binary_fits(), *other_fits()]):
+    fits = [*binary_fits(), *other_fits(), *incomplete_fits(), *clustered_fits()]
+    for number, (model, *data) in enumerate(fits):
         label = f"{number} {type(model).__name__} {getattr(model, 'method', '')}"
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for step, (name, result) in enumerate(results(model, *data)):
                 text = json.dumps(plain(result), sort_keys=True)
                 found[f"{label}: {step} {name}"] = hashlib.sha256(text.encode()).hexdigest()[:16]
-        found[f"{label}: warnings"] = sorted({str(each.message) for each in caught})
+        found[f"{label}: warnings"] = sorted(set(map(gist, caught)))
     return found
 
 
