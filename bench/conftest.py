@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests import datasets
-from zfree_fast.engines.threads import available_threads
+from zfree_fast.runtime.threads import available_threads
 
 RESULTS, REMARKS = [], []
 HEADLINES = {

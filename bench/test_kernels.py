@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from tests.cases import parameters, random_ising, random_rbm
+from tests.potts.checks import fast
 from tests.reference.potts import random_potts
-from tests.test_potts_kernels import fast
+from zfree_fast.ising.model import from_matrix
 from zfree_fast.kernels.bits import links
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.maths import products
 from zfree_fast.kernels.solvers.quasi_newton import combine_three
-from zfree_fast.models.ising import from_matrix
-from zfree_fast.models.rbm import RBM
+from zfree_fast.rbm.model import RBM
 
 ROWS, VISIBLE, HIDDEN = 128, 784, 256
 SWEEPS = 20

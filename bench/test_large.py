@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from zfree_fast import Ising
 
 from .conftest import seconds
-from .test_scaling import bits
+from .tables import bits
 
 SHAPE, BLOCK = (10**7, 100), 10**7 // 16
 

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from zfree_fast.engines.threads import Threads
 from zfree_fast.kernels.jit import kernel
 from zfree_fast.kernels.layout import zeros
 from zfree_fast.kernels.maths.dense import add_dense_product
 from zfree_fast.kernels.maths.simd import PANEL, full, load, total
+from zfree_fast.runtime.threads import Threads
 
 from .conftest import seconds
 

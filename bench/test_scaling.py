@@ -10,11 +10,7 @@ import pytest
 import zfree_fast as zf
 
 from .conftest import seconds
-
-
-def bits(rng, n_rows):
-    mood = rng.random((n_rows, 1), np.float32) < 0.5
-    return [((rng.random((n_rows, 100), np.float32) < 0.3) ^ mood).view(np.uint8)]
+from .tables import bits
 
 
 def few_bits(rng, n_rows):

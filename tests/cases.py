@@ -1,14 +1,18 @@
 """Strategies and random models that the tests share."""
 
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising
-from zfree_fast.engines.threads import Threads
+from zfree_fast.runtime.threads import Threads
 
 from .reference import models as reference
 
+ROOT = Path(__file__).parents[1]
 METHODS = "pseudolikelihood", "ratio_matching", "cd", "sml", "nce", "self_contrastive"
 KINDS = "dense", "sparse", "rbm"
 
@@ -116,3 +120,13 @@ def as_halves(values, kind):
         return values.astype(kind).view(np.int16), np.float32(values.astype(kind))
     high = values.view(np.uint32) >> 16
     return high.astype(np.uint16), (high << 16).view(np.float32)
+
+
+def peak_megabytes(call):
+    call()  # compile first
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

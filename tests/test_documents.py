@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from sklearn.base import BaseEstimator
 
 import zfree_fast
-from zfree_fast.fitting.methods import METHODS
+from zfree_fast.methods.table import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

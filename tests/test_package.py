@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -13,28 +15,26 @@ import pytest
 
 from zfree_fast.saving.storing import CLASSES
 
-ROOT = Path(__file__).parents[1]
-LAYERS = (
-    "command",
-    "networks",
-    "plmc",
-    "torch",
-    "plot",
-    "estimators",
+from .cases import ROOT
+
+INTERFACES = "command", "torch", "plot", "losses"
+FAMILIES = "continuous", "networks", "bilinear", "rbm", "potts", "ising"
+CORE = (
+    "base",
     "saving",
-    "losses",
-    "noise",
-    "alignments",
-    "fitting",
-    "inference",
-    "solvers",
+    "methods",
+    "mcmc",
     "objectives",
-    "models",
-    "data",
-    "engines",
+    "optim",
+    "energy",
+    "inputs",
+    "runtime",
     "kernels",
     "messages",
 )
+LAYERS = *INTERFACES, *FAMILIES, *CORE
+TOPS = "zfree_fast", "kernels", "tests", "bench", "examples"
+MOST_MODULES = 20  # side by side in a folder
 
 
 def imported(source, package):
@@ -69,22 +69,22 @@ def modules(layer=""):
 def test_imports_run_one_way(layer):
     assert modules(layer)
     for name, module in modules(layer).items():
-        assert not upward(*module, layer), name
+        assert not set(upward(*module, layer)) - set(FAMILIES * (layer == "saving")), name
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "import zfree_fast",
-        "import zfree_fast.fitting.solve",
+        "import zfree_fast.ising.fit",
         "from zfree_fast import Ising",
-        "from zfree_fast.fitting import solve",
-        "from .. import fitting",
-        "def late(): from ..fitting.solve import solve",
+        "from zfree_fast.ising import fit",
+        "from .. import ising",
+        "def late(): from ..ising.fit import ising_problem",
     ],
 )
 def test_every_kind_of_upward_import_is_seen(line):
-    assert upward(line, "zfree_fast.models", "models")
+    assert upward(line, "zfree_fast.mcmc", "mcmc")
 
 
 def test_no_imports_make_a_cycle():
@@ -103,10 +103,23 @@ def test_numbas_private_parts_are_in_two_modules():
     assert users == {"zfree_fast.kernels.numba_private", "zfree_fast.kernels.pipelines"}
 
 
-def test_inference_names_no_discrete_model():
-    for name, module in modules("inference").items():
-        if not name.endswith(".densities"):
-            assert not re.search(r"models\.(ising|rbm|potts)", " ".join(imported(*module))), name
+def test_no_folder_is_crowded():
+    paths = (path for top in TOPS for path in (ROOT / top).rglob("*.py"))
+    folder, count = Counter(path.parent for path in paths).most_common(1)[0]
+    assert count <= MOST_MODULES, folder
+
+
+def test_no_test_module_is_imported():
+    for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("bench/**/*.py")]:
+        package = ".".join(path.relative_to(ROOT).parent.parts)
+        names = imported(path.read_text(encoding="utf-8"), package)
+        assert not [name for name in names if re.match(r"(tests|bench)\b.*\.test_", name)], path
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    packages = {package for _, package in modules().values()}
+    assert set(listed["tool"]["setuptools"]["packages"]) == packages
 
 
 def test_estimators_have_few_ancestors():

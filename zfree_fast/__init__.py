@@ -9,20 +9,20 @@ if Path(__file__).with_name("kernels").is_file():
     __path__.append(str(Path(__file__).parents[1]))
 
 from . import losses, networks
-from .alignments import read_alignment
-from .data.subsets import image_windows
-from .estimators.bernoulli_rbm import BernoulliRBM
-from .estimators.exponential_family import ExponentialFamily
-from .estimators.gaussian_mrf import GaussianMRF
-from .estimators.gaussian_rbm import GaussianRBM
-from .estimators.ising import Ising
-from .estimators.ising_lasso import IsingLasso
-from .estimators.log_bilinear import LogBilinear
-from .estimators.mixed_lasso import MixedLasso
-from .estimators.potts import Potts
-from .estimators.product_of_experts import ProductOfExperts
-from .noise import AliasSampler
-from .plmc import read_plmc, write_couplings, write_plmc
+from .bilinear.estimator import LogBilinear
+from .continuous.experts.estimator import ProductOfExperts
+from .continuous.exponential_family.estimator import ExponentialFamily
+from .continuous.gaussian.estimator import GaussianMRF
+from .continuous.gaussian_rbm.estimator import GaussianRBM
+from .inputs.subsets import image_windows
+from .ising.estimator import Ising
+from .networks.ising_lasso import IsingLasso
+from .networks.mixed_lasso import MixedLasso
+from .objectives.alias_sampler import AliasSampler
+from .potts.alignments import read_alignment
+from .potts.estimator import Potts
+from .potts.plmc import read_plmc, write_couplings, write_plmc
+from .rbm.estimator import BernoulliRBM
 from .saving.loading import load
 
 __version__ = "0.1.0"

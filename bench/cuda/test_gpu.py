@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from zfree_fast import BernoulliRBM, Ising, Potts, losses
-from zfree_fast.engines.threads import available_threads
 from zfree_fast.kernels.cuda.arrays import SIMULATED, put, xp
+from zfree_fast.runtime.threads import available_threads
 
-from .. import test_nce_losses as nce
-from .. import test_rbm_losses as flips
 from ..autograd import torch_mean
 from ..conftest import RESULTS, seconds
+from ..losses import nce_peers as nce
+from ..rbm import peers as flips
 
 PLACE = "cpu" if SIMULATED else "cuda"
 ROWS, VISIBLE, HIDDEN, CHAINS = (16, 6, 4, 8) if SIMULATED else (16_384, 784, 512, 1024)

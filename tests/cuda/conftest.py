@@ -13,12 +13,12 @@ from .paths import as_if_large
 
 EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
 FEW_CHAINS = {  # for the simulator's sake
-    "fitting.gaussian_rbm._CHAINS": (4, 4),
-    "fitting.ising._SML_CHAINS": (4, 4),
-    "fitting.ladders.PROBES": 4,
-    "fitting.ladders._PROBE_SWEEPS": 1,
-    "fitting.potts._CHAINS": (4, 4),
-    "fitting.rbm_tempering._CHAINS": (4, 4),
+    "continuous.gaussian_rbm.fit._CHAINS": (4, 4),
+    "ising.fit._SML_CHAINS": (4, 4),
+    "mcmc.tempering.PROBES": 4,
+    "mcmc.tempering._PROBE_SWEEPS": 1,
+    "potts.fit._CHAINS": (4, 4),
+    "rbm.sml._CHAINS": (4, 4),
 }
 settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)
 settings.load_profile("cuda")

@@ -9,17 +9,17 @@ import pytest
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising, LogBilinear, Potts, losses
+from zfree_fast.continuous.projections import HIDDEN_UNIT
 from zfree_fast.kernels.bits.exchange import Rungs
 from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.maths.halves import Halves
 from zfree_fast.kernels.placement import named
-from zfree_fast.models.projections import HIDDEN_UNIT
 
-from .. import test_potts_chains as potts
-from .. import test_projection_kernels as projections
 from ..cases import as_halves, model_of
-from ..test_nce_losses import cast, problem
+from ..continuous.checks import projection_problem
+from ..losses.cases import cast, problem
+from ..potts.checks import check_exchange, check_identity, check_pairs, check_path
 from . import strict
 from .paths import as_if_large
 
@@ -56,11 +56,11 @@ def work():
     gpu.quasi_newton.combine_three(*[1.0, gpu.xp.ones(2, np.float32)] * 3)
     for tol in 1e-3, 0:
         Potts(method="pseudolikelihood", l2=1, max_iter=1, tol=tol, device="cuda").fit(X)
-    potts.check_path(rng, [2, 3], 2, 0, 0, gpu)
-    potts.check_exchange(rng, [2, 3], (2, 2), 0, 0, gpu)
-    potts.check_pairs(rng, [2, 3], 2, gpu)
+    check_path(rng, [2, 3], 2, 0, 0, gpu)
+    check_exchange(rng, [2, 3], (2, 2), 0, 0, gpu)
+    check_pairs(rng, [2, 3], 2, gpu)
     for n_states in 2, 300:
-        potts.check_identity(rng, (4, 4), n_states, 50, gpu)
+        check_identity(rng, (4, 4), n_states, 50, gpu)
     for shared in False, True:
         LogBilinear(2, n_negatives=2, shared_negatives=shared, **settings).fit(X, X[:, 0]).predict(
             X
@@ -78,7 +78,7 @@ def work():
         with pytest.MonkeyPatch.context() as patch:
             as_if_large(patch)
             BernoulliRBM(2, **settings).fit(X.astype(dtype)).gibbs(X)
-        model, _, rows = projections.problem(rng, HIDDEN_UNIT, (2, 2, 2), dtype, gpu)
+        model, _, rows = projection_problem(rng, HIDDEN_UNIT, (2, 2, 2), dtype, gpu)
         model.score_matching_sums(gpu.put(rows), gpu.xp.ones(2))
         model.gibbs(gpu.put(rows), 0, 1, 0)
         biases = rbm.intercept_visible_, rbm.intercept_hidden_

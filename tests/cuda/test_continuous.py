@@ -9,9 +9,9 @@ from zfree_fast import ExponentialFamily, GaussianMRF, GaussianRBM, ProductOfExp
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 
 from ..cases import keys, rngs
-from ..test_continuous import DENOISING, METHODS
-from ..test_projection_kernels import check_chains, check_losses, potentials
-from .test_estimators import ROWS, STEPS, assert_same, both
+from ..continuous.cases import DENOISING, METHODS
+from ..continuous.checks import check_chains, check_losses, potentials
+from .checks import ROWS, STEPS, assert_same, both
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 sizes = st.integers(1, 7 if SIMULATED else 150)
@@ -46,8 +46,8 @@ def test_chains(gpu, rng, shape, key, hops):
 )
 def test_the_estimators_agree_with_the_cpu(gpu, rng, model, monkeypatch):
     for name in (
-        "fitting.optimisers.FEWEST_DRAWS",
-        "fitting.linear.FEWEST_DRAWS",
+        "methods.optimisers.FEWEST_DRAWS",
+        "continuous.exponential_family.fit.FEWEST_DRAWS",
         "objectives.score_matching._FEWEST_NOISY_ROWS",
     ):
         monkeypatch.setattr(f"zfree_fast.{name}", ROWS)  # for the simulator's sake

@@ -6,19 +6,18 @@ from scipy import sparse
 from sklearn.base import clone
 
 from zfree_fast import BernoulliRBM, GaussianMRF, GaussianRBM, Ising, IsingLasso, LogBilinear, Potts
-from zfree_fast.data.tables import read_table
-from zfree_fast.engines.rows import Rows
-from zfree_fast.engines.threads import Threads
-from zfree_fast.fitting import scouts
-from zfree_fast.fitting.ladders import Sizes
+from zfree_fast.inputs.tables import read_table
 from zfree_fast.kernels.cuda import arrays
 from zfree_fast.kernels.device import CPU
+from zfree_fast.mcmc.tempering import Sizes
+from zfree_fast.rbm import spurious_modes
+from zfree_fast.runtime.rows import Rows
+from zfree_fast.runtime.threads import Threads
 
 from ..cases import KINDS, METHODS, fitted, model_of, random_model, ready
+from .checks import ROWS, STEPS, assert_same, both
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-ROWS = 12 if arrays.SIMULATED else 1500
-STEPS = {"n_iter": 1, "batch_size": ROWS * 3 // 4, "random_state": 0}
 LINE = sparse.eye_array(5, k=1)
 
 
@@ -29,16 +28,6 @@ def X(rng):
 
 def noisy(X):
     return X + np.random.default_rng(0).normal(0, 0.3, X.shape)
-
-
-def both(model, *data, **options):
-    return [clone(model).set_params(device=name).fit(*data, **options) for name in ("cuda", "cpu")]
-
-
-def assert_same(actual, expected):
-    assert type(actual) is type(expected)
-    dense = (each.toarray() if sparse.issparse(each) else each for each in (actual, expected))
-    np.testing.assert_allclose(*dense, atol=2e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -108,8 +97,8 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
         "sampling._GAP": 1,
         "sampling._LONG_SWEEPS": 2,
     }.items():
-        monkeypatch.setattr(f"zfree_fast.inference.{name}", value)
-    monkeypatch.setattr("zfree_fast.models.states.MOST_BITS", 1)
+        monkeypatch.setattr(f"zfree_fast.mcmc.{name}", value)
+    monkeypatch.setattr("zfree_fast.energy.states.MOST_BITS", 1)
     slow = random_model(rng, kind, 3, 1)
     ours, cpu = (ready(slow, kind, device=name) for name in ("cuda", "cpu"))
     assert_same(*(each.log_partition(n_chains=4, n_temperatures=2).value for each in (ours, cpu)))
@@ -127,27 +116,27 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
 def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
     """Tiny models are checked by annealing, tempered, damped and fine-tuned, like large ones."""
     for name, value in {
-        "models.states.MOST_BITS": 1,
-        "data.clusters._SEEDS": 1,
-        "models.states._LISTED": 0,
-        "fitting.census._CHAINS": (8, 8),
-        "fitting.census._STEPS": (8, 8),
-        "fitting.checks._SUSPICIOUS": 1,
+        "energy.states.MOST_BITS": 1,
+        "energy.clusters._SEEDS": 1,
+        "energy.states._LISTED": 0,
+        "mcmc.weighted_sample._CHAINS": (8, 8),
+        "mcmc.weighted_sample._STEPS": (8, 8),
+        "mcmc.diagnostics._SUSPICIOUS": 1,
         "fitting.checks.Gaps.beyond_luck": lambda self, *_: np.ones(len(self.data), bool),
-        "fitting.gaussian_rbm._CORRECTIONS": 1,
-        "fitting.ladders._STUCK": -2,
-        "fitting.ladders.LEVELS": 2,
-        "fitting.rates._ANNEALINGS": 1,
-        "fitting.rates._SURVEYS": 1,
-        "fitting.rbm_tempering._TUNING": Sizes(2, 1),
-        "fitting.rbm_tempering._UNLEARNING_ROWS": 2,
-        "fitting.scouts.SCOUTS": 2,
-        "fitting.scouts._BETAS": np.ones(1),
-        "fitting.scouts._LEAD": -100,
-        "fitting.rbm_tempering._TUNING_SWEEPS": 2,
-        "fitting.rbm_tempering._TRAPPED": 2,
-        "fitting.stiffness._STIFF": 0,
-        "fitting.stiffness._LEVEL": 1,
+        "continuous.gaussian_rbm.fit._CORRECTIONS": 1,
+        "mcmc.tempering._STUCK": -2,
+        "mcmc.tempering.LEVELS": 2,
+        "mcmc.correction._ANNEALINGS": 1,
+        "mcmc.correction._SURVEYS": 1,
+        "rbm.sml._TUNING": Sizes(2, 1),
+        "rbm.sml._UNLEARNING_ROWS": 2,
+        "rbm.spurious_modes.SCOUTS": 2,
+        "rbm.spurious_modes._BETAS": np.ones(1),
+        "rbm.spurious_modes._LEAD": -100,
+        "rbm.sml._TUNING_SWEEPS": 2,
+        "rbm.sml._TRAPPED": 2,
+        "rbm.damping._STIFF": 0,
+        "rbm.damping._LEVEL": 1,
     }.items():
         monkeypatch.setattr(f"zfree_fast.{name}", value)
     X = (rng.random((20, 8)) < 0.05) ^ (np.arange(20) % 2 == 0)[:, None]
@@ -166,10 +155,10 @@ def test_scouts_search_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
         ("_LEAD", -100),
         ("_BETAS", np.ones(1)),
     ):
-        monkeypatch.setattr(scouts, name, value)
+        monkeypatch.setattr(spurious_modes, name, value)
     slow, found = random_model(rng, "rbm", 5, 1, n_hidden=3), []
     for device in gpu, CPU:
-        party = scouts.Scouts(Rows(X), np.eye(2, 5), X.mean(axis=0), Threads(1, device))
+        party = spurious_modes.Scouts(Rows(X), np.eye(2, 5), X.mean(axis=0), Threads(1, device))
         model, chains = model_of(ready(slow, "rbm"), device, np.float32), device.zeros(2, 3, "f4")
         found.append(party.search(model, chains, np.random.default_rng(0)))
     assert found[0].shape == (2, 3)
@@ -280,7 +269,7 @@ def test_a_gpu_array_may_have_holes(gpu, X, kind):
 
 
 def test_a_card_draws_missing_answers(gpu, X, monkeypatch):
-    monkeypatch.setattr("zfree_fast.fitting.holes._rounds", lambda _: (1, 2))
+    monkeypatch.setattr("zfree_fast.mcmc.stochastic_em._rounds", lambda _: (1, 2))
     holed = np.where(np.eye(*X.shape), np.nan, X)
     here, there = (Ising(method="pseudolikelihood").fit(each) for each in (holed, gpu.put(holed)))
     np.testing.assert_allclose(there.couplings_, here.couplings_, atol=0.02)

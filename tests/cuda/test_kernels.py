@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from zfree_fast import AliasSampler, losses
-from zfree_fast.engines.rows import Rows
-from zfree_fast.engines.threads import Threads
+from zfree_fast.ising.model import from_matrix
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.cuda.device import TWINS
 from zfree_fast.kernels.cuda.nce.alias import draw_streams
@@ -19,12 +18,13 @@ from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.ising.waves import in_waves
 from zfree_fast.kernels.maths.halves import Halves
 from zfree_fast.kernels.rbm.centring import Offsets
-from zfree_fast.models.ising import from_matrix
-from zfree_fast.models.rbm import RBM, pad_layers
 from zfree_fast.objectives.contrastive import Contrastive
-from zfree_fast.solvers.centred import FusedSteps
+from zfree_fast.rbm.model import RBM, pad_layers
+from zfree_fast.rbm.steps import FusedSteps
+from zfree_fast.runtime.rows import Rows
+from zfree_fast.runtime.threads import Threads
 
-from .. import test_bilinear_kernels as bilinear_tests
+from ..bilinear.checks import check_ranking, random_embeddings
 from ..cases import (
     KINDS,
     as_halves,
@@ -36,11 +36,11 @@ from ..cases import (
     random_rbm,
     rngs,
 )
+from ..energy.checks import assert_same_chains, check_exchange, check_tempering
+from ..losses.cases import ON_SCORES, ON_TABLE, cast, either_loss, either_noise, problem, put
+from ..objectives.checks import check_blocks
+from ..optim.checks import check_two_loops, check_vector_kernels
 from ..reference import bilinear, chains, models, nce
-from ..test_blocks import check_blocks
-from ..test_lbfgs import check_two_loops, check_vector_kernels
-from ..test_models import assert_same_chains, check_exchange, check_tempering
-from ..test_nce_losses import ON_SCORES, ON_TABLE, cast, either_loss, either_noise, problem, put
 
 either_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 either_link = pytest.mark.parametrize("method", models.LINKS)
@@ -232,9 +232,7 @@ def test_two_loops(gpu, rng, size, memory):
 @given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), share=st.floats(0, 1))
 def test_ranking(gpu, rng, shape, share):
     ids = rng.integers(-1, 5, (shape[2], 2), np.int32)
-    bilinear_tests.check_ranking(
-        gpu, rng, bilinear_tests.random_model(rng, *shape[:2], 2), ids, share
-    )
+    check_ranking(gpu, rng, random_embeddings(rng, *shape[:2], 2), ids, share)
 
 
 @given(rng=rngs, size=sizes, key=keys, step=st.integers(0, 2**40))

@@ -10,17 +10,18 @@ import pytest
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising, LogBilinear, losses
-from zfree_fast.engines.interrupts import steps_in_a_call
+from zfree_fast.ising.model import from_matrix
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.cuda.nce import bilinear
 from zfree_fast.kernels.nce.links import NceOptions
 from zfree_fast.kernels.nce.sampled import Items
-from zfree_fast.models.ising import from_matrix
-from zfree_fast.models.potts import from_tensors
-from zfree_fast.models.rbm import RBM
-from zfree_fast.solvers import centred, full_batch
+from zfree_fast.optim import full_batch
+from zfree_fast.potts.model import from_tensors
+from zfree_fast.rbm import steps as rbm_steps
+from zfree_fast.rbm.model import RBM
+from zfree_fast.runtime.interrupts import steps_in_a_call
 
-from ..test_nce_losses import cast, either_noise, problem
+from ..losses.cases import cast, either_noise, problem
 
 driver = sys.modules.get("mockgpu")
 pytestmark = [
@@ -57,7 +58,7 @@ def bits(rng, n_rows, width):
     ids=["one block", "by phase", "cuBLAS"],
 )
 def test_an_sml_step(rng, monkeypatch, shape, n_hidden, size, most):
-    epochs = costs_of(monkeypatch, centred.FusedSteps, "epoch")
+    epochs = costs_of(monkeypatch, rbm_steps.FusedSteps, "epoch")
     classic = {"batch_size": size, "n_chains": size, "n_temperatures": 1}
     BernoulliRBM(n_hidden, n_iter=1, device="cuda", **classic).fit(bits(rng, *shape))
     ((launches, waits),) = epochs
@@ -129,10 +130,10 @@ def test_hot_kernels_fill_the_card(gpu, monkeypatch):
         potts.gibbs(xp.empty((4096, 75), np.uint8), 0, 1, 0)
     layers, chains = rbm.layers, gpu.empty(1024, 512, "f4")
     state = gpu.rbm_contrastive.new_state(
-        layers, 512, centred.Offsets(*layers[1:]), chains, 1024, 1
+        layers, 512, rbm_steps.Offsets(*layers[1:]), chains, 1024, 1
     )
-    plan = centred.Plan(np.ones(1), 1024, 0, 512, 2, True, 0.0, 0.0, 0, 0)
-    data = centred.Data(xp.empty((1024, 784), np.uint8), 1, xp.empty(1024, int))
+    plan = rbm_steps.Plan(np.ones(1), 1024, 0, 512, 2, True, 0.0, 0.0, 0, 0)
+    data = rbm_steps.Data(xp.empty((1024, 784), np.uint8), 1, xp.empty(1024, int))
     gpu.rbm_contrastive.contrastive_steps(state, plan, data, None, 0)
     table, ids = xp.empty((100_000, 128), "f4"), xp.empty((16_384, 256), int)
     items, queries = Items(table, table[:, 0], table[:, 0], 128), table[: len(ids)]

@@ -11,9 +11,17 @@ from zfree_fast import Potts, losses
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.cuda.potts import conditionals as potts
 
-from .. import test_potts_chains as chains
 from ..cases import keys, rngs
-from ..test_potts_kernels import check_family, check_loss, gap_shares
+from ..potts.checks import (
+    check_exchange,
+    check_family,
+    check_identity,
+    check_loss,
+    check_lowering,
+    check_pairs,
+    check_path,
+    gap_shares,
+)
 
 sizes = st.integers(1, 7 if SIMULATED else 40)
 few_sites = st.lists(sizes, min_size=1, max_size=4)
@@ -44,27 +52,27 @@ def test_family(gpu, pieces, rng, counts, n_rows, gaps):
 
 @given(rng=rngs, counts=few_sites, n_rows=sizes, key=keys)
 def test_paths(gpu, rng, counts, n_rows, key):
-    chains.check_path(rng, counts, n_rows, key, 128, gpu)
+    check_path(rng, counts, n_rows, key, 128, gpu)
 
 
 @given(rng=rngs, counts=few_sites, shape=st.tuples(sizes, st.integers(1, 3)), key=keys)
 def test_ladders(gpu, rng, counts, shape, key):
-    chains.check_exchange(rng, counts, shape, key, 64, gpu)
+    check_exchange(rng, counts, shape, key, 64, gpu)
 
 
 @given(rng=rngs, counts=few_sites, n_rows=sizes)
 def test_pairs(gpu, rng, counts, n_rows):
-    chains.check_pairs(rng, counts, n_rows, gpu)
+    check_pairs(rng, counts, n_rows, gpu)
 
 
 @given(rng=rngs, shape=st.tuples(sizes, sizes), n_states=st.sampled_from([2, 300]))
 def test_identity_weights(gpu, rng, shape, n_states):
-    chains.check_identity(rng, shape, n_states, 60, gpu)
+    check_identity(rng, shape, n_states, 60, gpu)
 
 
 @pytest.mark.parametrize("method", ["sml", "cd"])
 def test_chains_fit_as_on_the_cpu(gpu, rng, method, monkeypatch):
-    monkeypatch.setattr("zfree_fast.fitting.potts_likelihood._EPOCH_STEPS", 2)
+    monkeypatch.setattr("zfree_fast.potts.sml._EPOCH_STEPS", 2)
     settings = {"n_iter": 2, "n_chains": 4, "n_temperatures": 2, "n_gibbs_steps": 1, "l2": 1}
     X = rng.integers(3, size=(8, 3))
     make = partial(Potts, method=method, random_state=0, **settings)
@@ -73,7 +81,7 @@ def test_chains_fit_as_on_the_cpu(gpu, rng, method, monkeypatch):
 
 
 def test_a_mode_is_lowered_as_on_the_cpu(gpu, rng):
-    chains.check_lowering(rng, gpu)
+    check_lowering(rng, gpu)
 
 
 def test_the_estimator_agrees_with_the_cpu(gpu, rng):

@@ -6,7 +6,7 @@ import pytest
 from zfree_fast import losses
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 
-from ..test_nce_losses import either_noise, problem
+from ..losses.cases import either_noise, problem
 
 torch = pytest.importorskip("torch")
 functions = pytest.importorskip("zfree_fast.torch")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from ..estimators.potts import Potts
-from ..plmc import read_plmc
+from ..potts.estimator import Potts
+from ..potts.plmc import read_plmc
 from ..saving.files import check_writable, replacing
 from ..saving.loading import load
 

@@ -12,8 +12,8 @@ from argparse import ArgumentParser, Namespace
 from itertools import takewhile
 from pathlib import Path
 
-from ..inference.mutants import is_mutant
 from ..messages import warn
+from ..potts.mutants import is_mutant
 from .common import MODEL_HELP, check_outputs, output, read_model
 
 _FORMULA = re.compile(r"\s*(=|[-+@].*[A-Za-z(])", re.DOTALL)

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ..alignments import Alignment, read_family
-from ..data.sequences import check_alphabet, gap_of
-from ..estimators.potts import Potts
-from ..fitting.potts_pseudolikelihood import LISTENER, Iteration
+from ..inputs.sequences import check_alphabet, gap_of
 from ..kernels.layout import Array
-from ..plmc import Settings, write_couplings, write_model
+from ..potts.alignments import Alignment, read_family
+from ..potts.estimator import Potts
+from ..potts.plmc import Settings, write_couplings, write_model
+from ..potts.pseudolikelihood import LISTENER, Iteration
 from ..saving.files import replacing
 from .common import at_least, check_outputs
 

@@ -7,22 +7,23 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.frames import column_names, row_labels
-from ..data.labels import require_one_order
-from ..data.parameters import read_ising, read_rbm
-from ..data.tables import read_table
-from ..data.units import bits
-from ..data.weights import read_weights
-from ..engines.blocking import Sums
-from ..engines.rows import DeviceRows, Rows
-from ..engines.threads import Threads
+from ..energy.protocols import BinaryModel
+from ..inputs.frames import column_names, row_labels
+from ..inputs.labels import require_one_order
+from ..inputs.tables import read_table
+from ..inputs.units import bits
+from ..inputs.weights import read_weights
+from ..ising.model import GraphIsing, from_matrix
+from ..ising.parameters import read_ising
 from ..kernels.device import Device, on_gpu
 from ..kernels.layout import Array
 from ..kernels.placement import on_device_of
-from ..models.ising import GraphIsing, from_matrix
-from ..models.protocols import BinaryModel
-from ..models.rbm import RBM
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
+from ..rbm.model import RBM
+from ..rbm.parameters import read_rbm
+from ..runtime.blocking import Sums
+from ..runtime.rows import DeviceRows, Rows
+from ..runtime.threads import Threads
 
 
 def _rows(X: Any, device: Device) -> Rows:

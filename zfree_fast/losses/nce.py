@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.candidates import check_ids, non_finite, read_candidates, read_scores
-from ..data.weights import read_weights
-from ..engines.threads import Threads
+from ..inputs.weights import read_weights
 from ..kernels.layout import Array
 from ..kernels.nce.links import NceOptions
 from ..kernels.placement import on_device_of
 from ..objectives.candidates import by_table, contrast, score_losses
+from ..runtime.threads import Threads
+from .arguments import check_ids, non_finite, read_candidates, read_scores
 
 
 def _shares(sample_weight: Any, n_rows: int) -> Array:

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.categories import read_codes
-from ..data.parameters import read_potts
-from ..data.tables import read_table
-from ..data.weights import read_weights
-from ..engines.rows import DeviceRows, Rows
-from ..engines.threads import Threads
+from ..inputs.categories import read_codes
+from ..inputs.tables import read_table
+from ..inputs.weights import read_weights
 from ..kernels.device import Device, on_gpu
 from ..kernels.layout import Array
 from ..kernels.placement import on_device_of
-from ..models.potts import PottsModel
-from ..models.sites import Sites
-from ..objectives.sites import SiteConditionals
+from ..potts.conditionals import SiteConditionals
+from ..potts.model import PottsModel
+from ..potts.parameters import read_potts
+from ..potts.sites import Sites
+from ..runtime.rows import DeviceRows, Rows
+from ..runtime.threads import Threads
 
 
 def _rows(X: Any, n_states: int, device: Device) -> Rows:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.blocking import Blocking, Sums
+from ..energy.protocols import BinaryModel, subset_blocking
 from ..kernels.bits import links
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..models.flips import subset_blocking
-from ..models.protocols import BinaryModel
+from ..runtime.blocking import Blocking, Sums
 from .row_loss import RowLoss
 
 

@@ -6,8 +6,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..engines.blocking import Blocking, Sums, cut
-from ..engines.threads import Threads
 from ..kernels.device import Device
 from ..kernels.layout import Array, read_only
 from ..kernels.maths.simd import LANES, PANEL
@@ -15,6 +13,8 @@ from ..kernels.nce import grouping, sampled
 from ..kernels.nce.grouping import TableGradient, Terms, packing
 from ..kernels.nce.links import NceOptions
 from ..kernels.nce.sampled import Batch, Factors, Items
+from ..runtime.blocking import Blocking, Sums, cut
+from ..runtime.threads import Threads
 
 Candidates = tuple[Array, Array, Array]  # queries, positives, and negatives: a vector if shared
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engines.blocking import Gradients, Sums, cut
-from ..engines.threads import Threads
+from ..energy.protocols import Markov
 from ..kernels.layout import Array
-from ..models.protocols import Markov
+from ..runtime.blocking import Gradients, Sums, cut
+from ..runtime.threads import Threads
 
 
 @dataclass

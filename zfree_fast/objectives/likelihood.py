@@ -1,8 +1,8 @@
 """The exact likelihood, for a model whose partition function has a closed form."""
 
-from ..engines.blocking import Sums
+from ..energy.protocols import Normalised
 from ..kernels.layout import Array
-from ..models.protocols import Normalised
+from ..runtime.blocking import Sums
 from .row_loss import RowLoss
 
 

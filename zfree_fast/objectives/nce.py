@@ -16,12 +16,12 @@ from numpy.typing import DTypeLike
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from ..engines.blocking import Gradients, Sums, cut
-from ..engines.rows import Rows, slices
-from ..engines.threads import Threads
+from ..energy.protocols import Energy, Family
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..models.protocols import Energy, Family
+from ..runtime.blocking import Gradients, Sums, cut
+from ..runtime.rows import Rows, slices
+from ..runtime.threads import Threads
 
 POOL_CELLS = 1 << 22  # of noise drawn in one call
 HUGE = 1e30  # stands for an infinite log q

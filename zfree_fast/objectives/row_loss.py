@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..engines.blocking import Blocking, Gradients, Sums, cut
-from ..engines.rows import Rows
-from ..engines.threads import Threads
+from ..energy.protocols import Energy
 from ..kernels.layout import Array
-from ..models.protocols import Energy
+from ..runtime.blocking import Blocking, Gradients, Sums, cut
+from ..runtime.rows import Rows
+from ..runtime.threads import Threads
 
 M = TypeVar("M", bound=Energy)
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.blocking import Gradients, Sums
-from ..engines.rows import Generated, Rows
-from ..engines.threads import Threads
+from ..energy.protocols import ScoreMatched, Smooth
 from ..kernels.layout import Array
 from ..kernels.maths.normal import stream
 from ..kernels.maths.philox import new_key
-from ..models.protocols import ScoreMatched, Smooth
+from ..runtime.blocking import Gradients, Sums
+from ..runtime.rows import Generated, Rows
+from ..runtime.threads import Threads
 from .row_loss import RowLoss
 
 _FEWEST_NOISY_ROWS = 1 << 14

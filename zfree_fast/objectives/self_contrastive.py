@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.blocking import Gradients, Sums, cut
-from ..engines.threads import Threads
+from ..energy.protocols import BinaryModel
 from ..kernels.layout import Array
-from ..models.protocols import BinaryModel
+from ..runtime.blocking import Gradients, Sums, cut
+from ..runtime.threads import Threads
 from .nce import logistic_slopes
 
 _REFRESH_STEPS = 4

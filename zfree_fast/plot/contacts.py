@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from ..estimators.arguments import whole
+from ..base.arguments import whole
 from ..kernels.layout import Array
 from .canvas import attribute, axes_or_new
 

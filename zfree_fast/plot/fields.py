@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.labels import fitted_labels, own_labels
-from ..data.real import real_rows
-from ..data.tables import read_table
-from ..estimators.arguments import whole
+from ..base.arguments import whole
+from ..inputs.labels import fitted_labels, own_labels
+from ..inputs.real import real_rows
+from ..inputs.tables import read_table
 from .canvas import axes_or_new
 
 _MOST_POINTS = 5000

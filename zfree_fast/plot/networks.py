@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from ..data.labels import by_label, fitted_labels
-from ..data.parameters import numbers
-from ..inference.networks import column_labels
+from ..inputs.labels import by_label, column_labels, fitted_labels
+from ..inputs.parameters import numbers
 from ..kernels.layout import Array
 from .canvas import COLOURS, attribute, axes_or_new
 

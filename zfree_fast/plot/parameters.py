@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
-from ..data.labels import fitted_labels, own_labels
-from ..data.subsets import read_pair
-from ..estimators.arguments import whole
-from ..inference.networks import column_labels
+from ..base.arguments import whole
+from ..inputs.labels import column_labels, fitted_labels, own_labels
+from ..inputs.subsets import read_pair
 from ..kernels.layout import Array
 from .canvas import attribute, axes_or_new, signed_image
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..data.categories import MISSING
-from ..data.kinds import KINDS
-from ..data.levels import Levels, by_column, check_levels
-from ..data.parameters import numbers
+from ..inputs.categories import MISSING
+from ..inputs.levels import Levels, by_column, check_levels
+from ..inputs.parameters import numbers
 from ..kernels.layout import Array
+from ..networks.kinds import KINDS
 from .values import Record
 
 Sizes = dict[str, int]  # each dimension has a letter, whose first use fixes its size

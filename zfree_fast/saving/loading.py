@@ -3,13 +3,13 @@
 import os
 from typing import IO, Any
 
-from ..fitting.bilinear import Experience
-from ..fitting.checks import Doubt
-from ..fitting.domain import Domain
-from ..fitting.rbm_tempering import Progress
-from ..fitting.streams import Seen
-from ..inference.partition import Known, LogPartition, digest
+from ..bilinear.online import Experience
+from ..continuous.exponential_family.domain import Domain
+from ..mcmc.diagnostics import Doubt
+from ..mcmc.partition import Known, LogPartition, digest
 from ..messages import ArgumentError
+from ..rbm.online import Seen
+from ..rbm.sml import Progress
 from .archive import Archive
 from .fields import FIELDS, read_fields
 from .files import FilePath

@@ -5,10 +5,10 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.real import Frame
-from ..data.support import Support
+from ..continuous.exponential_family.edges import Edges
+from ..continuous.exponential_family.support import Support
+from ..continuous.moments import Frame
 from ..kernels.layout import Array
-from ..objectives.edges import Edges
 from . import archive
 from .fields import FIELDS, Sizes, read_fields
 from .files import FilePath

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from ..kernels.layout import Array
 from ..kernels.nce.alias import MASS_BITS
-from ..noise import AliasSampler
+from ..objectives.alias_sampler import AliasSampler
 from .archive import KINDS, Archive
 
 CODE = object()  # stands for an argument that `load` must be given

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..data.weights import read_weights
+from ..inputs.weights import read_weights
 from ..messages import ArgumentError
 
 _REDUCTIONS = "mean", "sum", "none"

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..engines.threads import Threads
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.maths.halves import Halves
 from ..kernels.placement import named
+from ..runtime.threads import Threads
 
 HALVES = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}  # what their bits are seen as
 

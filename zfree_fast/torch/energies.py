@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..estimators.arguments import whole
+from ..base.arguments import whole
 from . import formulas
 from .arguments import on_one_device, reduced
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..estimators.arguments import whole
-from ..noise import AliasSampler
+from ..base.arguments import whole
+from ..objectives.alias_sampler import AliasSampler
 from .arguments import working_dtype
 from .tables import draw, ranking_nce
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.candidates import read_scores
 from ..kernels.nce.links import NceOptions
+from ..losses.arguments import read_scores
 from ..messages import ArgumentError
 from ..objectives.candidates import score_losses
 from . import formulas

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from ..data.candidates import check_ids, read_candidates
 from ..kernels.nce.links import NceOptions
 from ..kernels.nce.sampled import Factors
+from ..losses.arguments import check_ids, read_candidates
 from ..objectives.candidates import by_table, contrast
 from . import formulas
 from .arguments import formula_gradients

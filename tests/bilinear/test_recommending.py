@@ -1,0 +1,154 @@
+"""`LogBilinear` as a recommender: groups of columns, exclusions, neighbours and streams."""
+
+import runpy
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
+
+from zfree_fast import AliasSampler, LogBilinear, load
+
+from ..cases import ROOT
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def tastes(rng, n_rows, n_users=60):
+    """Return users and items, where user u likes the ten items whose tens digit is u % 5."""
+    users = rng.integers(n_users, size=n_rows)
+    return users, users % 5 * 10 + AliasSampler(0.7 ** np.arange(10)).sample(n_rows, rng)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return LogBilinear(8, random_state=0).fit(*tastes(np.random.default_rng(0), 4000))
+
+
+def groups_of(X, **settings):
+    return LogBilinear(2, n_iter=1, **settings).fit(X, np.arange(len(X)) % 2).groups_.tolist()
+
+
+@pytest.mark.parametrize("n_rows", [300, 20_000])
+def test_columns_share_ids_if_their_frequencies_agree(rng, n_rows):
+    words = AliasSampler(1 / np.arange(1, 3000))
+    assert groups_of(sliding_window_view(words.sample(n_rows, rng), 4)) == [0] * 4
+    bags = words.sample((n_rows, 4), rng)
+    bags[rng.random(bags.shape) < [0, 0.5, 0.97, 1]] = -1
+    assert groups_of(bags) == [0] * 4
+    users, items = tastes(rng, n_rows)
+    X = np.c_[users, items, np.roll(items, 1)]
+    assert groups_of(X) == [0, 1, 1]
+    assert groups_of(X, groups=["a", "b", "a"]) == [0, 1, 0]
+    frame = pd.DataFrame(X, columns=list("uvw"))
+    assert groups_of(frame, groups=pd.Series({"w": 1, "u": 1, "v": 2})) == [0, 1, 0]
+
+
+@pytest.mark.parametrize("spell", [np.asarray, np.ndarray.astype], ids=["numbers", "text"])
+def test_separate_columns_fit_as_if_their_ids_had_prefixes(rng, spell):
+    users, items = tastes(rng, 3000)
+    X = np.c_[users, np.roll(items, 1)]
+    given, apart = X if spell is np.asarray else X.astype(str), X + np.array([0, 1000])
+    ours, prefixed = (LogBilinear(8, random_state=0).fit(each, items) for each in (given, apart))
+    assert ours.score(given, items) == pytest.approx(prefixed.score(apart, items), abs=0.03)
+    assert ours.contexts_.tolist() == sorted(ours.contexts_.tolist())
+    for group in 0, 1:
+        own = ours.contexts_[ours.context_groups_ == group]
+        np.testing.assert_array_equal(own, np.unique(given[:, group]))
+    unseen, padded = ours.predict_proba([[7, 59], [7, -1]])  # 59 is a user, and no item
+    np.testing.assert_array_equal(unseen, padded)
+
+
+@pytest.mark.parametrize("groups", ["shared", [0], [[0], [1]], {0, 1}])
+def test_bad_groups_are_refused(groups):
+    with pytest.raises(ValueError, match="groups"):
+        groups_of(np.eye(2), groups=groups)
+
+
+@pytest.mark.parametrize(
+    "exclude",
+    [
+        [[0, 1, 1, 999], [], [20]],
+        [{1, 0}, None, ("20",)],
+        [np.array([1, 0]), np.array([], int), np.array([20])],
+        np.array([[0, 1], [-1, -1], [20, np.nan]]),
+        pd.Series([[0, 1], np.nan, [20.0]]),
+        pd.DataFrame({"a": [0, None, 20], "b": [1, None, None]}),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_excluded_items_are_left_out(model, exclude):
+    every, (items, probabilities) = (
+        model.predict_proba([0, 1, 2]),
+        model.top_k([0, 1, 2], 4, exclude),
+    )
+    every[[0, 0, 2], [0, 1, 20]] = 0
+    np.testing.assert_array_equal(items, np.argsort(-every)[:, :4])
+    np.testing.assert_allclose(probabilities, -np.sort(-every)[:, :4], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "exclude", [[1, 2], [[1]], ["ab", "cd"], {0: [1], 1: [2]}, 3, sparse.eye_array(2, 50)], ids=str
+)
+def test_exclude_needs_a_collection_for_each_row(model, exclude):
+    with pytest.raises(ValueError, match="a collection of ids for each of X's 2"):
+        model.top_k([0, 1], 3, exclude)
+
+
+def test_too_few_items_left(model):
+    assert model.top_k([0], 10, [range(47)]).items.shape == (1, 3)
+    assert model.top_k([0], 10, [range(50)]).items.shape == (1, 0)
+    with pytest.raises(ValueError, match=r"only 3 item.* for row 1"):
+        model.top_k([0, 1], 10, [[], range(47)])
+
+
+def test_similar_items(model):
+    unit = model.item_embeddings_ / np.linalg.norm(model.item_embeddings_, axis=1)[:, None]
+    cosines = (unit @ unit.T - 3 * np.eye(50))[[0, 31]]
+    items, similarities = model.similar_items([0, 31], 4)
+    np.testing.assert_allclose(similarities, -np.sort(-cosines)[:, :4], atol=1e-6)
+    assert (items // 10 == [[0], [3]]).all()
+    assert sorted(model.similar_items(31, 99).items) == [*range(31), *range(32, 50)]
+    with pytest.raises(ValueError, match="items holds the item 77"):
+        model.similar_items([77])
+
+
+@pytest.mark.parametrize("spell", [int, "id{}".format])
+def test_a_stream_learns_ids_as_they_come(rng, spell):
+    model, spelled = LogBilinear(8, random_state=0), np.vectorize(spell)
+    for n_users in 2, *[60] * 15:  # the first rows have only two tastes
+        model.partial_fit(*map(spelled, tastes(rng, 500, n_users)))
+    assert (len(model.contexts_), len(model.classes_), model.n_iter_) == (60, 50, 16)
+    whole = LogBilinear(8, random_state=0).fit(*map(spelled, tastes(rng, 8000)))
+    held_out = tuple(map(spelled, tastes(rng, 2000)))
+    assert model.score(*held_out) > whole.score(*held_out) - 0.1
+
+
+def test_a_new_user_is_learned_and_the_rest_are_kept(rng, model, tmp_path):
+    model.save(tmp_path / "model")
+    held_out, new = tastes(rng, 2000), ([-5] * 40, [-3, 30, 31, 32] * 10)
+    later, again = (load(tmp_path / "model").partial_fit(*new) for _ in range(2))
+    assert set(later.top_k([-5], 4).items[0]) == {-3, 30, 31, 32}
+    assert later.score(*held_out) > model.score(*held_out) - 0.05
+    np.testing.assert_array_equal(later.item_embeddings_, again.item_embeddings_)
+    del again._experience  # as in a file of format 1
+    assert again.partial_fit([-6] * 40, [10] * 40, classes=[99]).predict([-6]) == 10
+    assert again.classes_[-1] == 99
+
+
+def test_a_failed_step_loses_nothing(model):
+    before = model.predict_proba([0])
+    with pytest.raises(ValueError, match="missing value"):
+        model.partial_fit([100, 101], [200, None])
+    np.testing.assert_array_equal(model.predict_proba([0]), before)
+
+
+def test_the_example(rng, tmp_path, monkeypatch, capsys):
+    users, items = tastes(rng, 3000, 300)
+    ratings = pd.DataFrame({"user": users, "item": items, "stars": 5, "time": np.arange(3000)})
+    ratings.drop_duplicates(["user", "item"]).to_csv(tmp_path / "ratings.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "ratings.csv"), "--seeds", "1"])
+    runpy.run_path(ROOT / "examples" / "recommender.py")
+    assert all(float(line.split()[-1]) > 0.8 for line in capsys.readouterr().out.splitlines()[:2])

@@ -1,0 +1,120 @@
+"""The default Gaussian and product of experts, judged as densities and beside other tools."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.decomposition import FastICA
+
+from zfree_fast import GaussianMRF, GaussianRBM, ProductOfExperts
+from zfree_fast.continuous.experts.model import EXPERTS
+
+from .cases import SOURCES, amari
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kinds", [*([name] * 4 for name in SOURCES), [*SOURCES] * 2], ids="+".join)
+def test_each_expert_takes_its_sources_tail(kinds, seed):
+    rng = np.random.default_rng(seed)
+    sources = np.column_stack([SOURCES[kind](rng, 5000) for kind in kinds])
+    mixing = rng.normal(size=(len(kinds),) * 2)
+    X = stats.zscore(sources) @ mixing.T
+    model, peer = ProductOfExperts(random_state=seed).fit(X), FastICA(random_state=seed).fit(X)
+    assert amari(model.components_ @ mixing) < 2 * amari(peer.components_ @ mixing)
+    found = np.array(kinds)[abs(model.components_ @ mixing).argmax(axis=1)]
+    assert model.experts_.tolist() == np.where(found == "uniform", "flat", "logistic").tolist()
+    assert model.score(X) > GaussianMRF().fit(X).score(X)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"method": "score_matching"},
+        {"method": "denoising_score_matching"},
+        {"method": "nce"},
+        {"solver": "minibatch"},
+    ],
+    ids=str,
+)
+def test_every_method_unmixes_light_and_heavy_tails(rng, arguments):
+    sources = np.column_stack([SOURCES[kind](rng, 4000) for kind in ["uniform", "laplace"] * 2])
+    mixing = np.eye(4) + 0.4
+    model = ProductOfExperts(**arguments, random_state=0).fit(sources @ mixing.T)
+    assert amari(model.components_ @ mixing) < 0.15
+
+
+def test_extra_experts_fit_light_tails_better_than_a_gaussian(rng):
+    X = rng.uniform(-1, 1, (4000, 3)) @ np.tri(3)
+    model = ProductOfExperts(6, random_state=0).fit(X)
+    assert model.method_ == "nce"
+    assert model.score(X) > GaussianMRF().fit(X).score(X)
+    with pytest.raises(ValueError, match="as many experts as features"):
+        model.set_params(method="likelihood").fit(X)
+
+
+@pytest.mark.parametrize("expert", EXPERTS)
+def test_each_expert_is_a_density_with_variance_1_that_its_draws_follow(rng, expert):
+    model = ProductOfExperts(expert=expert, random_state=0).fit(rng.normal(size=(100, 1)))
+    model.components_[:], model.location_[:] = 1, 0
+    grid = np.linspace(-400, 400, 400_001)
+    density = np.exp(model.score_samples(grid[:, None]))
+    assert np.trapezoid([density, density * grid**2], grid) == pytest.approx(1, abs=1e-3)
+    shares = integrate.cumulative_trapezoid(density, grid, initial=0)
+    assert (
+        stats.kstest(model.sample(20_000)[:, 0], lambda x: np.interp(x, grid, shares)).pvalue
+        > 0.001
+    )
+
+
+@pytest.mark.parametrize("density", [0.2, 0.5, 0.9])
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_a_gaussian_on_a_graph_has_the_datas_moments_there(rng, load, density):
+    X = load().data
+    graph = np.triu(rng.random((X.shape[1],) * 2) < density)
+    model, scales = GaussianMRF(graph=graph).fit(X), np.outer(X.std(axis=0), X.std(axis=0))
+    free = graph | graph.T | np.eye(len(graph), dtype=bool)
+    gaps = np.linalg.inv(model.precision_ * scales) - np.corrcoef(X.T)
+    np.testing.assert_allclose(np.where(free, gaps, model.precision_), 0, atol=1e-7)
+    assert model.method_ == "likelihood"
+    assert np.isfinite(model.score(model.sample(5)))
+
+
+def test_nearly_collinear_columns_fit_on_a_graph(rng):
+    X = rng.normal(size=(999, 1)) + 1e-4 * rng.normal(size=(999, 6))
+    model = GaussianMRF(graph=np.roll(np.eye(6), 1, 0) + np.roll(np.eye(6), -1, 0)).fit(X)
+    assert model.energy(X).mean() == pytest.approx(3, abs=1e-5)  # as at any optimum
+
+
+def test_a_graph_that_the_rows_cannot_fill_is_refused(rng):
+    with pytest.raises(ValueError, match=r"do not determine.*raise l2"):
+        GaussianMRF(graph=np.triu(np.ones((8, 8)), 2)).fit(rng.normal(size=(3, 8)))
+
+
+@pytest.mark.parametrize("kind", [GaussianMRF, ProductOfExperts])
+def test_the_advice_for_a_wide_table_works(rng, kind):
+    X, new = rng.normal(size=(2, 30, 50))
+    with pytest.raises(ValueError, match="set l2: about the number of columns"):
+        kind().fit(X)
+    assert kind(l2=50, random_state=0).fit(X).score(new) > -90  # the truth is -71
+
+
+@pytest.mark.parametrize("l2", [1e-9, 1e-3, 10])
+@pytest.mark.parametrize("graph", [None, np.triu(np.ones((7, 7))) - np.eye(7, k=6)])
+def test_any_penalty_fits_a_singular_table(rng, l2, graph):
+    X = rng.normal(size=(40, 5)) @ np.eye(5, 7)
+    X[:, 5], X[:, 6] = X[:, 0], X[:, 1] + X[:, 2]
+    for rows in X, X[:3], X[[0, 1, 2, 3] * 9]:
+        assert np.linalg.eigvalsh(GaussianMRF(l2=l2, graph=graph).fit(rows).precision_)[0] > 0
+
+
+def test_extra_experts_are_about_as_good_as_a_square_model_on_skewed_columns():
+    X = load_breast_cancer().data
+    square, larger = (ProductOfExperts(count, random_state=0).fit(X) for count in (30, 45))
+    assert larger.score(X) > square.score(X) - 1 > GaussianMRF().fit(X).score(X) + 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gaussian_rbms_draws_have_each_columns_spread_on_rounded_data(seed):
+    X = np.random.default_rng(seed).binomial(4, 0.4, (2000, 5))
+    draws = GaussianRBM(random_state=seed).fit(X).sample(5000)
+    assert draws.std(axis=0) == pytest.approx(X.std(axis=0), rel=0.15)

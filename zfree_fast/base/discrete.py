@@ -1,0 +1,145 @@
+"""What a fitted model of bits or categories can do."""
+
+from functools import partial
+from typing import Any
+
+from ..kernels.layout import Array
+from ..mcmc.distribution import Distribution
+from ..mcmc.partition import Annealing, check_log_partition, shortfall
+from ..runtime.shards import refuse_dask
+from .arguments import POSITIVE, one_of, whole
+from .density import Density
+from .estimator import generator
+from .gpu_input import decoded_on_host, in_place_on_gpu
+
+
+class Discrete(Density[Distribution]):
+    """The calls that only discrete rows have."""
+
+    @in_place_on_gpu
+    def score_samples(self, X: Any) -> Array:
+        """Return each row's log-pseudolikelihood, the sum of log p(x_i | the rest).
+
+        For a row with holes, it is the sum of log p(an answer | the row's other answers).
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Higher is better.
+        """
+        with self._fitted() as distribution:
+            return distribution.log_pseudolikelihood(self._table(X, distribution.width))
+
+    @in_place_on_gpu
+    def log_likelihood(self, X: Any) -> Array:
+        """Return each row's log-probability, normalised by `log_partition`.
+
+        For a row with holes, it is that of its answers, whatever the missing ones were.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`. An RBM's must be binary.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In nats. Every row shares any error in log Z.
+        """
+        with self._fitted() as distribution:
+            table = self._table(X, distribution.width, needs_names=False)
+            self._check_rates(distribution)
+            if holed := distribution.marginals(table, only_states=True):
+                rows, energies = None, holed.energies()
+            else:
+                rows = distribution.coding.encode(table, only_states=True)
+                energies = distribution.engine.energies(distribution.exact, rows)
+        with self._fitted() as distribution:
+            result = self._log_partition(distribution, Annealing(rows=rows))
+            if rows and shortfall(result, energies):  # they prove a remembered estimate too low
+                del self._known
+                result = self._log_partition(distribution, Annealing(rows=rows))
+                check_log_partition(result._replace(stderr=shortfall(result, energies)))
+        return -energies - result.value
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, temperature: float = 1.0
+    ) -> Array:
+        """Draw from the model.
+
+        The draws are exact and independent where `log_partition` is exact. Otherwise they come from
+        many Markov chains, which are annealed so that distant modes get their shares.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw.
+        random_state : int, RandomState or Generator, optional
+            A seed. The default is the estimator's own stream, which is new at each call.
+        temperature : float, default=1.0
+            Every weight and bias is divided by this. Below 1, the draws are likelier and less
+            varied. For an RBM that cools both layers together.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features), or (n_samples,) for sequences
+            In the data's own values. With ``binarize``, off and on are the whole numbers on either
+            side of it.
+        """
+        POSITIVE.check("temperature", temperature)
+        with self._drawing(n_samples, random_state) as (distribution, rng):
+            return distribution.at(float(temperature)).sample(int(n_samples), rng)
+
+    @in_place_on_gpu
+    def gibbs(self, X: Any, n_steps: int = 1) -> Array:
+        """Run a Gibbs chain from each row. Each call draws new random numbers.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The starting states, as in `fit`.
+        n_steps : int, default=1
+            Sweeps, each of which resamples every column in order.
+
+        Returns
+        -------
+        ndarray
+            The final states, in the form that `sample` gives.
+        """
+        whole(0).check("n_steps", n_steps)
+        with self._fitted() as distribution:
+            table = self._table(X, distribution.width, needs_names=False)
+            return distribution.gibbs(table, int(n_steps), self._generator)
+
+    @decoded_on_host
+    def impute(self, X: Any, how: str = "mode") -> Any:
+        """Fill the missing values from their distribution given the rest of their rows.
+
+        With q states, it is exact for a row that lacks k values if ``q ** k <= 4096``, which is up
+        to 12 bits. It uses clamped chains for more.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Rows as in `fit`, with NaN, None or blank text where a value is missing. In a sequence
+            that is an ambiguous letter, such as X or ?. A gap is a state, and is kept.
+        how : {"mode", "mean", "sample"}, default="mode"
+            The row's likeliest completion, each value's expectation, or a new draw at each call.
+            Categories have no mean.
+
+        Returns
+        -------
+        {ndarray, sparse matrix, DataFrame}
+            A copy of ``X`` in which only the missing values differ, or an array of sequences.
+        """
+        refuse_dask(X, "impute")
+        with self._fitted() as distribution:
+            one_of("mode", *["mean"] * distribution.states.has_mean, "sample").check("how", how)
+            table = self._table(X, distribution.width, needs_names=False)
+            stream = self._generator if how == "sample" else partial(generator, self.random_state)
+            return distribution.impute(X, table, how, stream)

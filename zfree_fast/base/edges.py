@@ -1,0 +1,49 @@
+"""A network's edges as records, and what its resamples say about each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..runtime.rows import slices
+
+_DENSE_CELLS = 1 << 20
+
+
+class Bootstrap(NamedTuple):
+    """The result of a network's ``bootstrap``."""
+
+    edges: Array
+    lower: Array
+    upper: Array
+    inclusion: Array
+    n_degenerate: int
+    networks: Array
+
+
+def summarise(
+    whole: Array, networks: Array, level: float, names: list[Any], n_degenerate: int
+) -> Bootstrap:
+    """Return percentile intervals and inclusion rates."""
+    first, second = np.nonzero(np.triu(networks.any(axis=0) | (whole != 0)))
+    table = np.empty((3, len(first)))
+    for index in slices(len(first), max(1, _DENSE_CELLS // len(networks))):
+        values = networks[:, first[index], second[index]]
+        table[:2, index] = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        table[2, index] = (values != 0).mean(axis=0)
+    matrices = np.zeros((3, *whole.shape))
+    matrices[:, first, second] = matrices[:, second, first] = table
+    spread = dict(zip(("lower", "upper", "inclusion"), table, strict=True))
+    edges = edge_records(names, first, second, whole[first, second], **spread)
+    lower, upper, inclusion = matrices
+    return Bootstrap(edges, lower, upper, inclusion, n_degenerate, networks)
+
+
+def edge_records(
+    names: list[Any], first: Array, second: Array, weight: Array, **more: Array
+) -> Array:
+    """Return a record for each pair of columns, the strongest first."""
+    labels = np.fromiter(names, object)
+    columns = {"source": labels[first], "target": labels[second], "weight": weight, **more}
+    records = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
+    return records[np.argsort(-np.abs(weight), kind="stable")]

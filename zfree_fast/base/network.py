@@ -1,0 +1,145 @@
+"""What every estimator of a network can do. Each has ``_network``, its matrix of signed edges."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from ..inputs.labels import column_labels
+from ..inputs.weights import read_weights
+from ..kernels.layout import Array
+from ..runtime.memory import require_memory
+from ..runtime.shards import refuse_dask
+from .arguments import PROPORTION, whole
+from .edges import Bootstrap, edge_records, summarise
+from .estimator import generator
+from .gpu_input import decoded_on_host
+from .resampling import Refits
+
+
+def edge_list(
+    self: Any, labels: Sequence[Any] | None = None, *, standard_errors: Any = None
+) -> Array:
+    """Return each edge once, the strongest first.
+
+    Its weight is the coupling, the partial correlation, or ``weights_`` with any sign.
+
+    Parameters
+    ----------
+    labels : sequence, optional
+        The columns' names. The default is the fitted table's, else their positions.
+    standard_errors : optional
+        The result of `Ising.standard_errors`, which adds the field ``stderr``.
+
+    Returns
+    -------
+    record array with the fields source, target and weight
+        For ``pandas.DataFrame``, or networkx's ``Graph.add_weighted_edges_from``.
+    """
+    check_is_fitted(self)
+    matrix, more = self._network(), {}
+    names = column_labels(self, labels, matrix.shape[0])
+    first, second, weights = sparse.find(sparse.triu(matrix))
+    if standard_errors is not None:
+        errors = getattr(standard_errors, "couplings", standard_errors)
+        if np.shape(errors) != matrix.shape:
+            raise ValueError("standard_errors must be the result of this model's standard_errors.")
+        more["stderr"] = errors[first, second] if len(weights) else weights
+    return edge_records(names, first, second, weights, **more)
+
+
+@decoded_on_host
+def bootstrap(
+    self: Any,
+    X: Any,
+    n_resamples: int = 1000,
+    random_state: Any = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    confidence_level: float = 0.95,
+) -> Bootstrap:
+    """Fit the network to resamples of the rows. This estimator, fitted or not, is unchanged.
+
+    Parameters
+    ----------
+    X : table of shape (n_samples, n_features)
+        Rows as for `fit`. Each resample draws its missing answers anew.
+    n_resamples : int, default=1000
+        How many tables of the same size to draw, with replacement.
+    random_state : int, RandomState or Generator, optional
+        A seed. The default is the estimator's ``random_state``.
+    sample_weight : array-like of shape (n_samples,), optional
+        How many times each row counts. A resample has as many rows as their rounded sum.
+    confidence_level : float, default=0.95
+        The share of the resamples that an interval spans.
+
+    Returns
+    -------
+    edges : record array with the fields source, target, weight, lower, upper and inclusion
+        Each pair that the whole table or any resample links, the strongest first. ``weight`` is
+        its weight in the whole table, as in `edge_list`.
+    lower, upper : ndarray of shape (n_features, n_features)
+        The percentile interval of each weight, zeros included.
+    inclusion : ndarray of shape (n_features, n_features)
+        The share of the resamples in which each weight is not zero.
+    n_degenerate : int
+        The resamples in which some further column was left out for want of variety. It has no
+        edges in them, and they still count.
+    networks : ndarray of shape (n_resamples, n_features, n_features)
+        Each resample's weights.
+    """
+    whole(1).check("n_resamples", n_resamples)
+    PROPORTION.check("confidence_level", confidence_level)
+    rng = stream_for(self, random_state)
+    with self._refits(X, sample_weight, may_merge=True) as fits:
+        size, advice = fits.whole.size, "Lower n_resamples."
+        require_memory(8 * (n_resamples + 8) * size, f"Keeping {n_resamples:,} networks", advice)
+        networks = np.empty((n_resamples, *fits.whole.shape))
+        for k, each in enumerate(fits.each([fits.resample(rng)] * n_resamples, "bootstrap")):
+            networks[k] = each
+    return summarise(fits.whole, networks, confidence_level, fits.labels, fits.n_degenerate)
+
+
+def stream_for(model: Any, random_state: Any) -> np.random.Generator:
+    """Return the stream of some resamples."""
+    return generator(model.random_state if random_state is None else random_state)
+
+
+def dense_network(model: Any) -> Array:
+    """Return a fitted model's matrix of signed edges."""
+    check_is_fitted(model)
+    matrix = model._network()
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@contextmanager
+def refits(
+    self: Any,
+    X: Any,
+    sample_weight: Any,
+    *,
+    may_merge: bool,
+    result: Callable[[Any], Array] = dense_network,
+) -> Iterator[Refits]:
+    """Yield a way to fit a copy of a model to any weights on the rows of ``X``."""
+    refuse_dask(X, "Resampling")
+    model = clone(self).fit(X, sample_weight=sample_weight).set_params(verbose=0)
+    answers, width = model._answers(X, are_declared=True), model.n_features_in_
+    counts = answers.weights(read_weights(sample_weight, answers.table.values.shape[0], X))
+
+    def outcome() -> tuple[Array, Array]:
+        return result(model), model._left_out()
+
+    def fit(weights: Array) -> tuple[Array, Array]:
+        model.fit(X, sample_weight=weights)
+        return outcome()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some columns of X are|Column .* of X has the")
+        yield Refits(counts, fit, *outcome(), column_labels(model, None, width), self.verbose)

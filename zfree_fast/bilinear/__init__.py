@@ -1,0 +1,1 @@
+"""Log-bilinear models of an item given its context."""

@@ -1,0 +1,55 @@
+"""The density and the draws of a product of experts."""
+
+import numpy as np
+from scipy import linalg
+
+from ...inputs.real import ROUNDING
+from ...kernels.layout import Array
+from ...mcmc.distribution import Stream
+from ...mcmc.partition import Annealing, LogPartition
+from ...runtime.threads import Threads
+from ..distribution import RealDistribution
+from ..moments import Frame
+from .hamiltonian import Hamiltonian
+from .model import Experts
+
+
+class ExpertsDistribution(RealDistribution):
+    """A product of experts: independent sources if it is square, and else Hamiltonian chains."""
+
+    def __init__(self, experts: Experts, weights: Array, location: Array, engine: Threads) -> None:
+        model = experts.model(weights, np.float64, engine.device)
+        super().__init__((weights, location, experts.rates), model, location, 0.0, engine)
+        self._experts = experts
+
+    def _orthonormal(self) -> tuple[Array, Frame]:
+        """Return the weights in a frame where their columns are orthonormal, and that frame."""
+        weights = self.parameters[0]
+        lengths = np.maximum(linalg.norm(weights, axis=0), np.finfo(np.float64).tiny)
+        left, gains, right = linalg.svd(weights / lengths, full_matrices=False)
+        if len(gains) < self.width or gains[-1] <= ROUNDING * gains[0]:
+            raise ValueError(
+                "The rows of components_ do not span the features, so the density cannot be "
+                "normalised. Fit again with more experts, or a lower l2."
+            )
+        return left, Frame(self.centre, 1 / lengths, 1 / gains, right.T)
+
+    def _chains(self, weights: Array, rng: np.random.Generator) -> Hamiltonian:
+        model = self._experts.model(weights, np.float32, self.engine.device)
+        return Hamiltonian(model, self.engine, rng)
+
+    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+        """Return log Z."""
+        weights, frame = self._orthonormal()
+        if len(weights) == self.width:
+            return LogPartition(self._experts.log_area + frame.log_volume, 0.0, "exact")
+        chains = self._chains(weights, stream())
+        value, stderr = chains.log_partition(settings.n_chains, settings.n_steps)
+        return LogPartition(value + frame.log_volume, stderr, "ais")
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return some draws."""
+        weights, frame = self._orthonormal()
+        if len(weights) == self.width:
+            return frame.outward(self._experts.draw(n_rows, rng) @ weights)
+        return frame.outward(self._chains(weights, rng).draw(n_rows))

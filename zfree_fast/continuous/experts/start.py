@@ -1,0 +1,67 @@
+"""Where a product of experts starts: its directions, and the tail that each expert takes.
+
+An expert with the wrong tail is at its best where the sources are most mixed. So they are first
+unmixed by FastICA's fixed point (Hyvarinen 1999), which either tail attracts. For a heavy expert's
+slope f, a source s is then a stable optimum if E[f'(s)] E[s ** 2] > E[s f(s)]. A Gaussian ties.
+"""
+
+import numpy as np
+
+from ...kernels.layout import Array
+from ...methods.job import Job
+from ...methods.table import DENOISING
+from ...objectives.score_matching import Denoising
+from ...runtime.rows import Rows
+from ..fit import RealData
+
+_MOST_ROWS, _MOST_WORK = 1 << 15, 1 << 28  # of the sample; the second is rows x features ** 2
+_ITERATIONS, _SETTLED = 60, 1e-4  # the most, and how near 1 each row's cosine with its last is
+_SLOPE = 1.13  # f is tanh of this times s: between the logistic expert's and the flat one's
+
+
+def starting_experts(data: RealData, count: int, expert: str, job: Job) -> tuple[Array, list[str]]:
+    """Return the first weights for some whitened data, and each expert's name."""
+    rng, width = job.stream(), data.rows.width
+    weights = data.frame.unturned(np.linalg.qr(rng.standard_normal((count, width)))[0])
+    if expert != "auto":
+        return weights, [expert] * count
+    columns, shares = _sample(data, rng, job)
+    weights[:width] = _unmixed(weights[:width], columns, shares) * (width / count) ** 0.5
+    sources = weights.astype(np.float32) @ columns
+    sources *= _SLOPE / np.sqrt(sources**2 @ shares).clip(1e-30)[:, None]
+    pulls = np.tanh(sources)
+    margins = _SLOPE**2 * (1 - pulls**2 @ shares) - sources * pulls @ shares
+    return weights, ["logistic" if margin > 0 else "flat" for margin in margins]
+
+
+def _sample(data: RealData, rng: np.random.Generator, job: Job) -> tuple[Array, Array]:
+    """Return the columns of some rows as the method sees them, and those rows' shares."""
+    rows = data.inner
+    most = max(min(_MOST_ROWS, _MOST_WORK // rows.width**2), 8 * rows.width)
+    if len(rows) > most:
+        rows = Rows(rows.take(np.sort(rows.shuffled(rng, most))))
+    else:
+        rows = Rows(rows.take(slice(None)), rows.weights)
+    if job.method == DENOISING:
+        rows = Denoising(data.noise_spread).fixed_rows(rows, lambda: rng)
+    everything = slice(0, len(rows))
+    shares = rows.shares(everything, 1.0) / rows.total_weight
+    return rows.take(everything).T.astype(np.float32, order="C"), shares.astype(np.float32)
+
+
+def _unmixed(weights: Array, columns: Array, shares: Array) -> Array:
+    weighted, weights = (columns * shares).T, _rotation(weights)
+    covariance = columns @ weighted  # which is only nearly the identity
+    for _ in range(_ITERATIONS):
+        pulls = (_SLOPE * weights).astype(np.float32) @ columns
+        moved = np.tanh(pulls, out=pulls) @ weighted
+        bends = _SLOPE * (1 - np.square(pulls, out=pulls) @ shares)
+        before, weights = weights, _rotation(moved - bends[:, None] * weights @ covariance)
+        if abs(np.vecdot(before, weights)).min() > 1 - _SETTLED:
+            break
+    return weights
+
+
+def _rotation(matrix: Array) -> Array:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right

@@ -1,0 +1,1 @@
+"""Exponential families with a user's own statistics."""

@@ -1,0 +1,56 @@
+"""Weights that let score matching fit a density whose support has edges.
+
+The loss comes from an integration by parts, whose term at an edge vanishes only if the density
+does. A weight h that vanishes there cures that: the loss becomes h (|g| ** 2 / 2 + Laplacian) +
+g . grad h, for the gradient g of log p (Hyvarinen 2007). Here h vanishes quadratically, so that
+even a gradient like 1 / x has a finite loss.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...kernels.layout import Array
+from ...runtime.rows import Rows
+from ..moments import Moments
+from .support import Support
+
+_MOST_BLUR = 0.1  # of the rows' spread across an edge: with more noise added, there is no edge
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Faces with ``normals @ x >= offsets``, scaled so that h has risen to 1 at a depth of 1."""
+
+    normals: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, support: Support, rows: Rows, moments: Moments, noise_std: Array | None) -> Self:
+        """Return the faces that so many rows are near that to ignore them would bias the fit.
+
+        That bias is about the share of rows within a standard deviation, and chance is 1 / sqrt(n).
+        """
+        axes = np.eye(rows.width)
+        normals = np.concatenate([axes, -axes, support.normals])
+        standard = normals * moments.scales
+        spreads = np.sqrt(np.vecdot(standard @ moments.correlation, standard))
+        offsets = np.concatenate([support.low, -support.high, support.offsets])
+
+        def near(own: Rows) -> Array:
+            parts = ((own.shares(at, 1.0), own.take(at) @ normals.T) for at in own.chunks())
+            return np.sum([shares @ (each < offsets + spreads) for shares, each in parts], axis=0)
+
+        kept = rows.reduce(near) / rows.total_weight > max(rows.total_weight, len(rows)) ** -0.5
+        if noise_std is not None:
+            blurs = np.linalg.norm(normals * noise_std, axis=1)
+            kept, offsets = kept & (blurs < 1.001 * _MOST_BLUR * spreads), offsets + blurs
+        return cls(normals[kept] / spreads[kept, None], offsets[kept] / spreads[kept])
+
+    def weights(self, block: Array) -> tuple[Array, Array]:
+        """Return h, a smooth step in the depth inside the nearest face, and its gradient."""
+        depths = block @ self.normals.T - self.offsets
+        nearest, depth = depths.argmin(axis=1), depths.min(axis=1).clip(0, 1)
+        slopes = 6 * depth * (1 - depth)
+        return depth**2 * (3 - 2 * depth), slopes[:, None] * self.normals[nearest]

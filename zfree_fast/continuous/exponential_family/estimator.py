@@ -1,0 +1,263 @@
+"""The `ExponentialFamily` estimator."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, field
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ...base.arguments import Rule
+from ...base.estimator import Estimator, Seed, estimator
+from ...base.gpu_input import decoded_on_host
+from ...inputs.parameters import read_arrays
+from ...inputs.real import counted, real_rows
+from ...inputs.tables import Table
+from ...inputs.weights import read_counts, read_weights
+from ...kernels.device import CPU
+from ...kernels.layout import Array
+from ...kernels.maths.philox import new_key
+from ...methods.job import Job
+from ...methods.solve import solve
+from ...methods.table import Part
+from ...runtime.rows import Rows
+from ..density import denoise
+from ..fit import noise_levels
+from ..moments import Moments
+from .domain import Domain, given_domain, nce_domain, score_domain
+from .fit import LinearFit, linear_energies, widened
+from .score_matching import LinearScores
+from .statistics import Function, Statistics
+
+_FUNCTION = Rule(callable, "a function of X")
+
+
+@estimator
+class ExponentialFamily(Estimator):
+    """Your own unnormalised model, ``log p(x) = coef_ @ statistics(x) - log Z``.
+
+    The objective is ``sum(sample_weight * loss) + l2 / 2 * sum((s * coef_) ** 2)``, where s holds
+    the statistics' standard deviations in the data. The support need not be known: the fit keeps to
+    the data's range, and to whole numbers in a column that has no others. There are no draws and no
+    normalised likelihoods, except through ``nce_log_partition_``.
+
+    Parameters
+    ----------
+    statistics : callable
+        From an array of rows to shape (n_samples, n_statistics). NaN or infinity marks a row as
+        outside the support. The rows are float64, unless ``noise`` is given and they are integers,
+        booleans (both passed as int64) or text.
+    method : str, default="nce"
+        The fitting principle: that, ``"score_matching"`` or ``"denoising_score_matching"``. The
+        last two are one linear solve, and need a density that is smooth within its support.
+    jacobian : callable, optional
+        From rows to the statistics' first derivatives, of shape (n_samples, n_statistics,
+        n_features). Both kinds of score matching need it, and so does `grad_log_density`.
+    laplacian : callable, optional
+        From rows to each statistic's sum of unmixed second derivatives, of shape (n_samples,
+        n_statistics). Plain score matching needs it. `fit` spot-checks both numerically.
+    l2 : float, default=0.0
+        The ridge penalty.
+    noise_std : float or array-like of shape (n_features,), optional
+        The noise of denoising score matching and of `denoise`, in the data's units. The default is
+        0.05 of each column's standard deviation.
+    n_negatives : int, default=10
+        NCE's draws of noise for each row.
+    noise : object, optional
+        NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
+        ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
+        has about the data's mean and covariance, and keeps to their range.
+    max_iter : int, default=1000
+        The most L-BFGS iterations.
+    tol : float, default=1e-4
+        L-BFGS stops when no derivative of the objective per row exceeds this, for whitened
+        statistics. Below 1e-5, the arithmetic is float64.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where NCE's solver runs. The functions are called on the host: from one thread, or by
+        Dask's workers.
+    n_threads : int, optional
+        The most threads, BLAS's too. The default is the cores that this process may use.
+    random_state : int, RandomState or Generator, optional
+        Seeds the noise.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_statistics,)
+        The natural parameters.
+    noise_std_ : ndarray of shape (n_features,)
+        ``noise_std``, or its default.
+    nce_log_partition_ : float
+        The log Z that NCE learned, after that method only. It covers the data's range, and is a sum
+        over the values of a column that has only whole ones, or a few evenly spaced.
+    loss_curve_ : list of float
+        The objective per row after each iteration.
+    n_iter_ : int
+        L-BFGS's iterations, or 1 for a linear solve.
+    solver_ : str
+        ``"lbfgs"`` for NCE, and otherwise ``"direct"``.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if all were strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from zfree_fast import ExponentialFamily
+    >>> X = np.random.default_rng(0).gamma(3, size=(50_000, 1))  # x ** 2 * exp(-x)
+    >>> model = ExponentialFamily(lambda X: np.hstack([np.log(X), X]), random_state=0).fit(X)
+    >>> model.coef_.round(1)
+    array([ 2., -1.])
+    """
+
+    statistics: Function
+    _: KW_ONLY
+    method: str = "nce"
+    jacobian: Function | None = None
+    laplacian: Function | None = None
+    l2: float = 0.0
+    noise_std: ArrayLike | None = None
+    n_negatives: int = 10
+    noise: Any = None
+    max_iter: int = 1000
+    tol: float = 1e-4
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    denoise = denoise
+    _parts = Part.GRADIENT | Part.SCORES
+    _rules: ClassVar = {
+        "jacobian": _FUNCTION.or_else(None),
+        "laplacian": _FUNCTION.or_else(None),
+        "statistics": _FUNCTION,
+    }
+    _domain: Domain = field(init=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @decoded_on_host
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the coefficients.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Finite numbers, or any values if ``noise`` is given.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+        """
+        with self._fitting() as engine:
+            job, table = self._job(engine), self._table(X, width=None)
+            weights = read_counts(sample_weight, table.values.shape[0], X, self.l2)
+            rows, functions = self._rows(table, weights), self._functions()
+            self._key, self._domain = (
+                new_key(job.stream()),
+                self._survey(table, weights, functions, job),
+            )
+            fit = solve(self._linear(functions, rows).problem(self.l2, table.names), job)
+            self.coef_ = fit.parameters
+            self._record(fit)
+        return self
+
+    @decoded_on_host
+    def energy(self, X: Any) -> Array:
+        """Return each row's ``-statistics(X) @ coef_``, which is infinite outside the support."""
+        with self._fitted(X) as (functions, coef, rows):
+            return rows.gather(partial(linear_energies, functions, coef))
+
+    @decoded_on_host
+    def grad_log_density(self, X: Any) -> Array:
+        """Return the gradient of log p at each row, of shape (n_samples, n_features)."""
+        with self._fitted(X, needs_names=False) as (functions, coef, rows):
+            return rows.gather(
+                partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
+            )
+
+    @decoded_on_host
+    def hyvarinen_score(self, X: Any) -> Array:
+        """Return each row's ``|grad log p| ** 2 / 2 + Laplacian of log p``. Lower is better."""
+        with self._fitted(X) as (functions, coef, rows):
+            return LinearScores(functions).losses(coef, rows)
+
+    @decoded_on_host
+    def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the method's mean loss on some rows, negated, so that higher is better.
+
+        Any noise is the same at each call. Denoising's loss is without its constant term.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Held-out rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+        """
+        with self._fitted(X, sample_weight) as (functions, coef, rows):
+            linear = self._linear(functions, rows)
+            if hasattr(self, "nce_log_partition_"):
+                return -linear.nce_loss(
+                    coef, self.nce_log_partition_, self.noise, int(self.n_negatives)
+                )
+            return -linear.score_loss(coef, self.method)
+
+    @property
+    def _takes_any_values(self) -> bool:
+        return self.method == "nce" and self.noise is not None
+
+    def _functions(self, count: int | None = None) -> Statistics:
+        named = {name: getattr(self, name) for name in ("statistics", "jacobian", "laplacian")}
+        return Statistics(named, self.n_features_in_, count)
+
+    def _rows(self, table: Table, sample_weight: ArrayLike | None) -> Rows:
+        kind = table.values.dtype.kind
+        if not self._takes_any_values or kind == "f":
+            return real_rows(table, sample_weight)
+        return counted(table.values, sample_weight, widened)
+
+    @contextmanager
+    def _fitted(
+        self, X: Any, weights: ArrayLike | None = None, needs_names: bool = True
+    ) -> Iterator[tuple[Statistics, Array, Rows]]:
+        check_is_fitted(self)
+        self._check_arguments()
+        (coef,) = read_arrays(coef_=(self.coef_, "k"))
+        table = self._table(X, self.n_features_in_, needs_names)
+        with self._engine(CPU):
+            counts = read_weights(weights, table.values.shape[0], X)
+            yield self._functions(len(coef)), coef, self._rows(table, counts)
+
+    def _survey(
+        self, table: Table, weights: Array | None, functions: Statistics, job: Job
+    ) -> Domain:
+        """Check the rows and any derivatives, set ``noise_std_``, and return where the rows lie."""
+        self.__dict__.pop("noise_std_", None)
+        if self._takes_any_values and self.jacobian is None:
+            return given_domain(table, self._rows(table, weights), job)
+        moments = Moments(rows := real_rows(table, weights))
+        moments.check(table)
+        self.noise_std_ = noise_levels(self.noise_std, moments, table.names)
+        if self.jacobian is not None:
+            functions.spot_check(rows, moments.scales)
+        if self._takes_any_values:
+            return given_domain(table, self._rows(table, weights), job)
+        if self.method == "nce":
+            return nce_domain(rows, moments, job)
+        return score_domain(table, rows, moments, self.noise_std_, job)
+
+    def _linear(self, functions: Statistics, rows: Rows) -> LinearFit:
+        noise_std = getattr(self, "noise_std_", None)
+        return LinearFit(functions, rows, self._key, self._domain, noise_std)

@@ -1,0 +1,124 @@
+"""Where some rows lie, as far as they show it.
+
+An exponential family keeps its coefficients when it is confined to a region, and only its
+normaliser changes. So a fit within the data's range is right whether or not the support ends there.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Self
+
+import numpy as np
+
+from ...inputs.cells import EXACT
+from ...inputs.real import ROUNDING
+from ...kernels.layout import Array
+from ...runtime.rows import Rows, slices
+
+_BLOCK_ROWS = 1 << 12
+_MOST_VALUES = 21  # on a grid of fractions; more are taken for rounded measurements
+_MOST_PAIRED = 16  # columns whose sums and differences are tried as edges
+_MOST_CURVED, _N_TANGENTS = 4, 64  # the same for tangents, which follow a curve
+_EMPTIED = 4  # the rows that noise would put beyond a slanted edge, for it to count
+
+
+@dataclass(frozen=True)
+class Support:
+    """A box, cut by slanted faces: the rows x within both ends, with ``normals @ x >= offsets``."""
+
+    low: Array
+    high: Array
+    steps: Array  # between each column's values, or 0 where they are continuous
+    normals: Array
+    offsets: Array
+
+    @classmethod
+    def box(cls, rows: Rows) -> Self:
+        """Return each column's range, and the grid that it lies on."""
+        low, high = _least(rows, lambda block: block), -_least(rows, np.negative)
+        whole = rows.reduce(partial(_whole_steps, low, high), combine=_common).clip(0)
+        few = rows.reduce(_few_values, combine=_unions)
+        steps = np.where(whole, whole, [_coarse_step(values) for values in few])
+        return cls(low, high, steps, np.empty((0, rows.width)), np.empty(0))
+
+    def cut(self, rows: Rows, draws: Array) -> Self:
+        """Return this box with the slanted edges that the rows keep to, and some draws do not."""
+        if len(draws := draws[self.holds(draws)]) < 2:
+            return self
+        normals = _candidates(draws)
+        rounding = ROUNDING * abs(normals) @ np.maximum(-self.low, self.high)
+        offsets = _least(rows, lambda block: block @ normals.T) - rounding
+        beyond, kept = draws @ normals.T < offsets, []
+        least = _EMPTIED * max(1, len(draws) / len(rows))
+        while (counts := beyond.sum(axis=0)).max() >= least:
+            kept.append(face := counts.argmax())
+            beyond = beyond[~beyond[:, face]]
+        return replace(self, normals=normals[kept], offsets=offsets[kept])
+
+    def holds(self, block: Array) -> Array:
+        """Return a mask of the rows that are inside."""
+        boxed = (block >= self.low) & (block <= self.high)
+        return np.all(np.hstack([boxed, block @ self.normals.T >= self.offsets]), axis=1)
+
+
+def _least(rows: Rows, function: Callable[[Array], Array]) -> Array:
+    def part(own: Rows) -> Array:
+        blocks = (own.take(at).astype(np.float64) for at in slices(len(own), _BLOCK_ROWS))
+        return reduce(np.minimum, (function(block).min(axis=0) for block in blocks))
+
+    return rows.reduce(part, combine=np.minimum)
+
+
+def _whole_steps(low: Array, high: Array, rows: Rows) -> Array:
+    """Return the greatest common step of each column of whole numbers, and -1 for the others."""
+
+    def part(block: Array) -> Array:
+        whole = (block == np.floor(block)).all(axis=0) & (np.maximum(-low, high) < EXACT)
+        steps = np.full(len(low), -1)
+        steps[whole] = np.gcd.reduce((block[:, whole] - low[whole]).astype(np.int64))
+        return steps
+
+    return reduce(_common, (part(rows.take(index)) for index in rows.chunks()))
+
+
+def _common(first: Array, second: Array) -> Array:
+    return np.where(np.minimum(first, second) < 0, -1, np.gcd(first, second))
+
+
+def _few_values(rows: Rows) -> list[Array]:
+    found = list(rows.take(slice(1)).T)
+    for index in slices(len(rows), _BLOCK_ROWS):
+        if all(len(each) > _MOST_VALUES for each in found):
+            break
+        found = _unions(found, list(rows.take(index).T))
+    return found
+
+
+def _unions(first: list[Array], second: list[Array]) -> list[Array]:
+    """Return each column's distinct values, or just too many of them."""
+    pairs = zip(first, second, strict=True)
+    return [a if len(a) > _MOST_VALUES else np.union1d(a, b)[: _MOST_VALUES + 1] for a, b in pairs]
+
+
+def _coarse_step(values: Array) -> float:
+    """Return the step of a few evenly spaced values, such as scaled counts, and otherwise 0."""
+    if not 2 <= len(values) <= _MOST_VALUES:
+        return 0.0
+    places = (values - values[0]) / np.diff(values).min()
+    is_even = abs(places - np.rint(places)).max() < 1e-4 and places[-1] <= 2 * _MOST_VALUES
+    return float(np.ptp(values) / np.rint(places[-1])) if is_even else 0.0
+
+
+def _candidates(draws: Array) -> Array:
+    """Return inward normals: of a total, of sums and differences, and towards some draws."""
+    width, axes = draws.shape[1], np.eye(draws.shape[1])
+    pairs = itertools.combinations(axes, 2) if width <= _MOST_PAIRED else itertools.pairwise(axes)
+    plain = np.array([np.ones(width), *(a + sign * b for a, b in pairs for sign in (1, -1))])
+    if width > _MOST_CURVED:
+        return np.concatenate([plain, -plain])
+    centred = draws - draws.mean(axis=0)
+    standard = centred / (scales := centred.std(axis=0).clip(np.finfo(np.float64).tiny))
+    tangents = standard[: _N_TANGENTS * width] @ np.linalg.pinv(standard.T @ standard) / scales
+    return np.concatenate([plain, -plain, tangents])

@@ -1,0 +1,162 @@
+"""Real training data, as the methods see them, and the fit of a model of their projections."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..energy.protocols import Energy, Family
+from ..inputs.real import real_rows
+from ..inputs.tables import Table
+from ..kernels.layout import Array
+from ..messages import warn
+from ..methods.job import Fit, Job
+from ..methods.optimisers import by_lbfgs, by_rmsprop
+from ..methods.solve import Problem
+from ..methods.table import DENOISING, extra_rows, objective_for
+from ..objectives.likelihood import ExactLikelihood
+from ..objectives.nce import Nce
+from ..objectives.score_matching import Denoising, ScoreMatching
+from ..optim.full_batch import Descent, Penalty
+from ..runtime.rows import Rows
+from .distribution import RealDistribution
+from .moments import Frame, Moments, read_noise_std
+from .noise import in_frame, real_source
+
+AUTO_STEPS = 3000
+PROJECTION_BYTES = 150  # for each parameter of a `ProjectionModel`, at a fit's peak
+_AUTO_RATE = 0.05
+_NOISE_SHARE = 0.05  # of each column's standard deviation: the default noise_std
+_LBFGS_WORK = 1 << 30  # the most rows x features x components for which "auto" is L-BFGS
+_COLLAPSED = -1e4  # a fitted model's Hyvarinen loss is about -1/2 over each direction's variance
+
+
+def noise_levels(noise_std: Any, moments: Moments, names: list[Any] | None) -> Array:
+    """Return each column's ``noise_std``, or its default."""
+    noise_std = _NOISE_SHARE * moments.scales if noise_std is None else noise_std
+    return read_noise_std(noise_std, len(moments.mean), names)
+
+
+@dataclass(frozen=True)
+class RealData:
+    """Checked rows in their own units, and the ``frame`` in which they are of order 1."""
+
+    table: Table
+    rows: Rows
+    moments: Moments
+    noise_std: Array
+    frame: Frame
+    may_be_singular: bool
+    dtype: ClassVar[type] = np.float32  # of chains
+
+    @classmethod
+    def read(cls, table: Table, sample_weight: Any, noise_std: Any, *, singular: bool) -> Self:
+        """Return the data in a table, standardised. It may be ``singular`` if a penalty copes."""
+        rows = real_rows(table, sample_weight)
+        return cls.of(table, rows, Moments(rows), noise_std, singular=singular)
+
+    @classmethod
+    def of(
+        cls, table: Table, rows: Rows, moments: Moments, noise_std: Any, *, singular: bool
+    ) -> Self:
+        """Do `read`, given the table's rows of positive weight and their moments."""
+        # The warning comes first, since it explains the errors.
+        if len(rows) > 2 and not moments.constant.all() and moments.looks_binary():
+            warn(
+                "Every column of X has only two values, and a continuous density does not suit "
+                "such data. Use Ising or BernoulliRBM with method='ratio_matching', which is score "
+                "matching's counterpart for bits."
+            )
+        moments.check(table, singular=singular)
+        noise_std = noise_levels(noise_std, moments, table.names)
+        return cls(table, rows, moments, noise_std, moments.standardised(), singular)
+
+    def whitened(self, *, with_noise: bool = False) -> Self:
+        """Return the same data in a frame where they are uncorrelated."""
+        if not with_noise:
+            self.require_rank()
+        return replace(self, frame=self.moments.whitened(self.noise_std if with_noise else None))
+
+    def require_rank(self) -> None:
+        """Raise if the rows are too few to span the columns, and no penalty makes up for it."""
+        if not self.may_be_singular:
+            self.moments.require_rank(", or set l2: about the number of columns is a good start")
+
+    @cached_property
+    def inner(self) -> Rows:
+        """The rows in the frame."""
+        return self.frame.view(self.rows)
+
+    @property
+    def noise_spread(self) -> Callable[[Array], Array]:
+        """A function from standard normal rows to denoising's noise, in the frame."""
+        frame, noise_std = self.frame, self.noise_std  # Dask is not to be sent the rows too
+        return lambda normal: frame.steps(normal * noise_std)
+
+    def penalty(self, l2: float) -> Penalty:
+        """Return the penalty that one unit of weight bears."""
+        return Penalty(l2 / self.rows.total_weight)
+
+    def nce(self, job: Job) -> Nce:
+        """Return NCE against the job's noise, in the frame."""
+        rng, gaussian = job.stream(), self.moments.whitened() if job.noise is None else None
+        source = real_source(job.noise, gaussian, self.rows, self.table.names, rng)
+        noise = in_frame(source, self.frame, job.device, rng)
+        return Nce(noise, job.n_negatives, self.rows, job.device.xp.zeros(self.rows.width))
+
+    def monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> tuple[Any, Rows]:
+        """Return the loss to show after each epoch, and its rows, given a sample of the data."""
+        if isinstance(objective, Denoising):
+            values = values + objective.spread(rng.standard_normal(values.shape))
+        return objective if isinstance(objective, ExactLikelihood) else ScoreMatching(), Rows(
+            values
+        )
+
+    def in_own_units(self, fit: Fit, family: Family[Energy], public: RealDistribution) -> Fit:
+        """Put NCE's log Z on the scale of the public energy."""
+        if fit.log_partition is None:
+            return fit
+        some, inner = self.rows.take(slice(1000)), family.model(fit.parameters, np.float64)
+        own = public.engine.energies(inner, Rows(self.frame.inward(some)))
+        shift = self.frame.log_volume + float(np.mean(own - public.energy(Table(some, None))))
+        return fit._replace(log_partition=fit.log_partition + shift)
+
+
+def require_parameters(table: Table, count: int | None, each_bytes: int, job: Job) -> None:
+    """Refuse ``count`` parameters for each column, by default a square, if they would not fit."""
+    n_rows, width = table.values.shape
+    count = int(count or width)
+    n_bytes = max(each_bytes * count * width, 24 * width**2 * (n_rows > width))  # correlations
+    job.require_memory(n_bytes, f"{count:,} x {width:,} parameters", "Use a smaller model.")
+
+
+def usual_steps(width: int, n_steps: int = AUTO_STEPS, pace: float = 1.0) -> tuple[float, int]:
+    """Return the learning rate and the steps that ``"auto"`` means."""
+    return pace * _AUTO_RATE / width**0.5, n_steps
+
+
+def projections_problem(data: RealData, descent: Descent, n_projections: int) -> Problem:
+    """Return the problem of a `ProjectionModel`, whose fit is a point."""
+
+    def lbfgs(job: Job) -> Fit:
+        objective = objective_for(data, job)
+        with np.errstate(over="ignore", invalid="ignore"):  # the line search backs away
+            fit = by_lbfgs(objective, data.inner, descent, job)
+        if fit.residual > max(job.tol, 1) and min(fit.losses) < _COLLAPSED:
+            raise ValueError(
+                "The fit diverged: the model is collapsing onto repeated values, or onto a few "
+                f"rows. Use method={DENOISING!r} with a larger noise_std, or raise l2."
+            )
+        return fit
+
+    def minibatch(job: Job) -> Fit:
+        usual = usual_steps(data.rows.width)
+        return by_rmsprop(objective_for(data, job), data, data.inner, descent, usual, job)
+
+    def affords_lbfgs(job: Job) -> bool:
+        n_rows = len(data.rows) + extra_rows(data.rows, job)
+        return n_rows * data.rows.width * n_projections <= _LBFGS_WORK
+
+    return Problem(data.rows, {"lbfgs": lbfgs, "minibatch": minibatch}, affords_lbfgs)

@@ -1,0 +1,71 @@
+"""A Gaussian's density, draws and conditionals."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ...inputs.missing import fill_like, fill_table, find_holes, find_missing
+from ...inputs.tables import Table
+from ...kernels.layout import Array
+from ...mcmc.distribution import Stream
+from ...mcmc.partition import Annealing, LogPartition
+from ...runtime.rows import dense
+from ...runtime.threads import Threads
+from ..distribution import RealDistribution
+from .conditionals import Conditionals
+from .model import Gaussian
+
+INDEFINITE = (
+    "precision_ is not positive definite, so it describes no distribution, and has no likelihoods "
+    "or draws. Only the likelihood ensures that it is: use method='auto'."
+)
+
+
+class GaussianDistribution(RealDistribution):
+    """A Gaussian with a symmetric precision."""
+
+    def __init__(self, location: Array, precision: Array, engine: Threads) -> None:
+        model = Gaussian(precision, np.zeros(len(location)), np.float64, engine.device)
+        super().__init__((location, precision), model, location, 0.0, engine)
+
+    def _factor(self) -> Array:
+        if (factor := cholesky(self.parameters[1])) is None:
+            raise ValueError(INDEFINITE)
+        return factor
+
+    def _conditionals(self, table: Table, missing: Any) -> Conditionals:
+        self._factor()
+        table = replace(table, values=dense(table.values, slice(None)))
+        values = self.centred(fill_table(table, missing, 0.0 * missing.data)).take(slice(None))
+        return Conditionals(values, missing.toarray(), self.parameters[1])
+
+    def energy(self, table: Table) -> Array:
+        """Return each row's -log of the unnormalised density, with any holes integrated out."""
+        if (missing := find_holes(table)) is None:
+            return super().energy(table)
+        return self._conditionals(table, missing).energies()
+
+    def impute(self, X: Any, table: Table, rng: np.random.Generator | None) -> Any:
+        """Return ``X``, which was read as ``table``, with draws or else means in its holes."""
+        given = self._conditionals(table, missing := find_missing(table))
+        rows = given.draws(rng) if rng else given.expectations(np.ones(missing.shape[0]))[0]
+        return fill_like(X, table, missing, (rows + self.centre)[missing.nonzero()])
+
+    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+        """Return log Z, exactly."""
+        widths = math.sqrt(2 * math.pi) / self._factor().diagonal()
+        return LogPartition(float(np.log(widths).sum()), 0.0, "exact")
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+        factor, normal = self._factor(), rng.standard_normal((n_rows, self.width))
+        return linalg.solve_triangular(factor, normal.T).T + self.centre
+
+
+def cholesky(precision: Array) -> Array | None:
+    """Return the upper Cholesky factor, if there is one."""
+    factor, failed = linalg.lapack.dpotrf(precision)
+    return None if failed else factor

@@ -1,0 +1,171 @@
+"""Fitting a Gaussian RBM. SML's chains are of hidden units, with the visible integrated out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ...energy.clusters import cluster, some_rows
+from ...ising.model import DenseIsing
+from ...kernels.layout import Array
+from ...mcmc.correction import matching_shift
+from ...mcmc.diagnostics import misfit, worst_miss
+from ...mcmc.tempering import Wanted, WatchedLadders
+from ...mcmc.weighted_sample import Census, usual_work
+from ...methods.job import Fit, Job
+from ...methods.optimisers import by_rmsprop
+from ...methods.solve import Problem
+from ...methods.table import DENOISING, objective_for
+from ...optim.full_batch import Descent, Penalty
+from ...runtime.blocking import Gradients
+from ...runtime.rows import Rows
+from ...runtime.threads import Threads
+from ..fit import AUTO_STEPS, RealData, projections_problem, usual_steps
+from ..projections import ProjectionModel
+from .model import GaussianRBMFamily, draw_visible, hidden_marginal, hidden_means, visible_moments
+
+_L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0}  # by default; the others have none
+_CHAINS = 256, 128  # while they mix, and once they do not
+_POLISHING = 1000, 0.5  # the steps that follow score matching, and their share of the usual rate
+_POLISHED_CELLS = 1 << 24
+_MOST_STRAY = 0.08  # of a standard deviation
+_RAREST = 1e-4
+_SPREAD = 1.0  # how far the hidden biases are likely to be out
+_CORRECTIONS, _CONVERGED = 4, 0.005  # the most, and a change in the data's rates that ends them
+
+
+@dataclass(frozen=True)
+class GaussianRBMFit:
+    """The solvers of a Gaussian RBM. A fit is a point of the ``family``."""
+
+    data: RealData
+    family: GaussianRBMFamily
+    start: Array
+    l2: float | None
+
+    @classmethod
+    def from_random(cls, data: RealData, n_hidden: int, l2: float | None, job: Job) -> Self:
+        """Start from small random weights."""
+        width = data.rows.width
+        family = GaussianRBMFamily(n_hidden, width, _penalty(data, l2, job).l2, job.device)
+        weights = job.stream().standard_normal((n_hidden, width)) * (2 / (n_hidden + width)) ** 0.5
+        return cls(data, family, family.point(weights, precision=1.5), l2)
+
+    def problem(self, job: Job) -> Problem:
+        """Return the usual solvers, each followed by what makes its fit sound."""
+        descent = Descent(self.family, self.start, _penalty(self.data, self.l2, job))
+        usual = projections_problem(self.data, descent, self.family.n_hidden)
+        solvers = dict(usual.solvers)
+        if job.is_tempered:
+            solvers["minibatch"] = partial(self._sml, self.data.inner, self.start, AUTO_STEPS, 1.0)
+        return usual._replace(solvers={k: partial(self._sound, run) for k, run in solvers.items()})
+
+    def hidden_rates(self, model: ProjectionModel, engine: Threads) -> tuple[Array, Array]:
+        """Return how often each hidden unit is on in the data, in all and by cluster.
+
+        That is a half, less the energy's slope by the unit's bias.
+        """
+        rows = self.data.inner
+        _, sums = engine.mean(lambda *x: (0.0, model.energy_gradient(*x)), rows, model.blocking)
+        rates = np.clip(0.5 - engine.device.get(sums[1]).astype(float), _RAREST, 1 - _RAREST)
+        return rates, cluster(hidden_means(model, some_rows(rows, model.n_projections)))
+
+    def _sound(self, solver: Callable[[Job], Fit], job: Job) -> Fit:
+        """Run a solver. For ``"auto"``, SML mends a poor fit, or failing that starts again."""
+        fit, rng, engine = solver(job), job.stream(), job.engine
+        correct, weight = (
+            partial(self._corrected, engine=engine, rng=rng),
+            self.data.rows.total_weight,
+        )
+        if job.auto and misfit(
+            *self._hidden(fit.parameters, engine), weight, engine, rng, partial(self._strays, fit)
+        ):
+            job = replace(job, method="sml")
+            fit = correct(self._polish(correct(fit).parameters, *_POLISHING, job))
+            marginal, rates, centres = self._hidden(fit.parameters, engine)
+            census = Census(marginal, centres, usual_work(marginal, careful=True), engine, rng)
+            if worst_miss(marginal, rates, centres, engine) or self._strays(fit, census):
+                return correct(self._polish(self.start, AUTO_STEPS, 1.0, job))
+            return fit
+        return correct(fit) if job.is_tempered and fit.losses else fit
+
+    def _strays(self, fit: Fit, census: Census) -> bool:
+        """Return whether draws miss a column's mean or spread, as they do with a rare, far mode."""
+        model = self.family.model(fit.parameters, np.float32)
+        means, variances = visible_moments(model, census.states, census.shares)
+        slack = _MOST_STRAY + 3 * census.count**-0.5
+        return bool(max(abs(means).max(), abs(np.log(variances)).max() / 2) > slack)
+
+    def _hidden(self, point: Array, engine: Threads) -> tuple[DenseIsing, Array, Array]:
+        """Return the hidden units' own model, and the rates that it should have."""
+        model = self.family.model(point, np.float32)
+        return hidden_marginal(model), *self.hidden_rates(model, engine)
+
+    def _corrected(self, fit: Fit, engine: Threads, rng: np.random.Generator) -> Fit:
+        """Set the hidden biases by EM, so that the units are on as often in draws as in data."""
+        point, last = fit.parameters, np.full(1, np.inf)
+        for _ in range(_CORRECTIONS):
+            marginal, rates, centres = self._hidden(point, engine)
+            if abs(rates - last).max() < _CONVERGED:
+                break
+            work = usual_work(marginal, careful=True)
+            shift = matching_shift(marginal, rates, centres, _SPREAD, work, engine, rng)
+            point, last = self.family.tilted(point, engine.device.put(shift)), rates
+        return fit._replace(parameters=point)
+
+    def _polish(self, point: Array, n_steps: int, pace: float, job: Job) -> Fit:
+        """Run SML on as many of the rows as it has steps for, wherever they are."""
+        rows = self.data.inner
+        most = min(n_steps * job.batch_size, max(1000, _POLISHED_CELLS // rows.width))
+        if len(rows) > most:
+            rows = Rows(rows.take(rows.shuffled(job.stream(), most)))
+        elif rows.is_sharded:
+            rows = Rows(rows.take(slice(None)), rows.weights)
+        return self._sml(rows, point, n_steps, pace, job)
+
+    def _sml(self, rows: Rows, point: Array, n_steps: int, pace: float, job: Job) -> Fit:
+        objective = objective_for(self.data, job)
+        if job.is_tempered:
+            wanted = job.chains(_CHAINS, self.family.n_hidden + rows.width)
+            objective = HiddenContrast(wanted, job.n_gibbs_steps)
+        descent = Descent(self.family, point, _penalty(self.data, self.l2, job))
+        usual = usual_steps(rows.width, n_steps, pace)
+        return by_rmsprop(objective, self.data, rows, descent, usual, job, averaged=job.is_tempered)
+
+
+def l2_for(l2: float | None, job: Job) -> float:
+    """Return the ``l2`` argument, or its default for a job's method."""
+    return _L2.get(job.method, 0.0) if l2 is None else l2
+
+
+def _penalty(data: RealData, l2: float | None, job: Job) -> Penalty:
+    return data.penalty(l2_for(l2, job))
+
+
+class HiddenContrast:
+    """A `BatchObjective`: the energy's gradient at the data, less the same at tempered chains."""
+
+    pace = 1.0
+
+    def __init__(self, wanted: Wanted, n_sweeps: int) -> None:
+        self._wanted, self._n_sweeps = wanted, n_sweeps
+        self._ladders: WatchedLadders | None = None
+
+    def batch_gradient(
+        self, model: ProjectionModel, batch: Array, key: int, engine: Threads
+    ) -> Gradients:
+        """Advance the chains, and return the gradient summed over a mini-batch."""
+        rng, device = np.random.default_rng(key), engine.device
+        if self._ladders is None or self._ladders.is_due():
+            means = device.get(model.hidden_means(batch))  # they change with the weights
+            bits, rates = rng.random(means.shape) < means, means.mean(axis=0)
+            self._ladders = self._ladders or WatchedLadders(bits, rates, self._wanted, engine)
+            self._ladders.aim(rates)
+            self._ladders.watch(hidden_marginal(model), means, rng)
+        hidden = self._ladders.advance(hidden_marginal(model), self._n_sweeps, rng)
+        rows = np.concatenate([batch.astype(np.float32), draw_visible(model, hidden, rng)])
+        signs = device.xp.ones(len(rows))
+        signs[len(batch) :] = -len(batch) / len(hidden)
+        return model.energy_gradient(rows, signs)

@@ -1,1 +1,0 @@
-"""Reading and checking what users pass, and serving it in blocks of rows. Private."""

@@ -1,0 +1,82 @@
+"""Sums over every state of a small model."""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from ..kernels.layout import Array
+from ..runtime.rows import Rows, to_bits
+from ..runtime.threads import Threads
+from .protocols import BinaryModel, subset_blocking
+
+_TINY = np.finfo(float).tiny
+_SPLIT = 2048  # the parts that a split may make, if it is by more than one bit
+_KERNEL_BITS = 12  # summed by the kernel for each row; the rows run through the other bits
+
+
+def _log_marginals(model: BinaryModel, codes: Array, n_fixed: int, engine: Threads) -> Array:
+    """Return the log of the total weight of the states that start with each code's first bits."""
+    rows = Rows(to_bits(codes, model.width))
+    own = -engine.energies(model, rows)
+    if n_fixed == model.width:
+        return own
+    rest = [engine.device.put(np.arange(n_fixed, model.width)[None])]
+    losses = engine.each(partial(model.subset_losses, rest), rows, subset_blocking(model, rest))
+    return own + losses  # p(first bits) = p(row) / p(rest | first bits)
+
+
+class BitEnumeration:
+    """The marginal weights of a model's first bits, from which Z and exact draws follow."""
+
+    def __init__(self, model: BinaryModel, engine: Threads) -> None:
+        self._model, self._narrow, self._engine = model, model.narrowest(), engine
+        self._n_first = max(0, self._narrow.width - _KERNEL_BITS)
+        codes = np.arange(1 << self._n_first)
+        self._logs = _log_marginals(self._narrow, codes, self._n_first, engine)
+
+    def log_partition(self) -> float:
+        """Return log Z."""
+        return float(logsumexp(self._logs))
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+        return self.weighted_draws(n_rows, 0.0, rng)[0]
+
+    def weighted_draws(
+        self, n_rows: int, evenness: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Return draws in which bits are fair coins with some chance each, and their log-weights.
+
+        Those that agree so far are split together, by a few bits at a time.
+        """
+        codes: Array = np.zeros(1, int)
+        counts: Array = np.array([n_rows])
+        logs: Array = np.zeros(1)
+        done, stop, width = 0, self._n_first, self._narrow.width
+        while done < width:
+            codes = (codes[:, None] | np.arange(1 << stop - done) << done).ravel()
+            marginals = self._logs
+            if stop > self._n_first:
+                marginals = _log_marginals(self._narrow, codes, stop, self._engine)
+            truths = log_softmax(marginals.reshape(len(counts), -1), axis=1)
+            even = 1 - (1 - evenness) ** (stop - done)
+            chances = (1 - even) * np.exp(truths) + even / truths.shape[1]
+            counts = rng.multinomial(counts, chances / chances.sum(axis=1, keepdims=True)).ravel()
+            logs = (logs[:, None] + truths - np.log(chances + _TINY)).ravel()
+            codes, counts, logs = (each[counts > 0] for each in (codes, counts, logs))
+            done, stop = stop, min(width, stop + max(1, (_SPLIT // len(codes)).bit_length() - 1))
+        order = rng.permutation(np.repeat(np.arange(len(codes)), counts))
+        return self._visible(to_bits(codes[order], self._narrow.width), rng), logs[order]
+
+    def _visible(self, states: Array, rng: np.random.Generator) -> Array:
+        if self._narrow is self._model:
+            return states
+        seed, device = int(rng.integers(1 << 62)), self._engine.device
+
+        def emit(block: Array, first: int) -> Array:
+            means = self._model.visible_means(block)
+            return device.put(np.random.default_rng([seed, first]).random(means.shape)) < means
+
+        out = np.empty((len(states), self._model.width), bool)
+        return self._engine.apply(emit, Rows(states), self._model.blocking, out)

@@ -1,0 +1,208 @@
+"""What a discrete model's rows can be: bits, or a few categories in each column.
+
+A feature is one bit, or one category of one column, and its rate is how often it is on. A base is
+a model of independent columns, with a field for each feature. Inference reaches the difference
+between bits and categories through `States` alone, whose two kinds have the same calls. Arrays are
+on the host, unless a model is passed with them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logit
+
+from ..kernels.bits.tempering import Path
+from ..kernels.device import CPU
+from ..kernels.layout import Array
+from ..kernels.potts.conditionals import ABSENT
+from ..runtime.interrupts import interruptible
+from ..runtime.rows import Rows, slices, to_bits
+from .clusters import cluster, scores, some_rows
+
+MOST_BITS = 25  # to enumerate, in the narrower layer
+_MOST_STATES = 1 << 24  # of categories, whose weights are all held at once
+_LISTED = 1 << 12
+_FROZEN = 1e9  # an inverse temperature
+
+
+class Bits:
+    """The states of so many bits. A base's further fields are those of the hidden units."""
+
+    dtype: Any = bool
+    has_mean = True  # states are numbers, whose sums the chains keep
+
+    def __init__(self, width: int, n_hidden: int = 0) -> None:
+        self.sizes, self.n_features = np.full(width, 2), width
+        self.are_few = min(width, n_hidden or width) <= MOST_BITS  # and so can be enumerated
+
+    def rates(self, rows: Rows) -> Array:
+        """Return each bit's weighted mean."""
+        return rows.means()
+
+    def clusters(self, rows: Rows) -> Array:
+        """Return the rates of up to 40 clusters."""
+        return cluster(some_rows(rows))
+
+    def indicators(self, block: Array) -> Array:
+        """Return which features are on in each row, as floats."""
+        return block.astype(np.float32, copy=False)
+
+    def listed(self) -> Array | None:
+        """Return every state, if they are very few."""
+        is_tiny = 1 << min(self.n_features, 63) <= _LISTED
+        return to_bits(np.arange(1 << self.n_features), self.n_features) if is_tiny else None
+
+    def independent_fields(self, rates: Array) -> Array:
+        """Return the base that has some rates."""
+        return logit(rates)
+
+    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+        """Return a draw from each row of rates."""
+        return rng.random(rates.shape) < rates
+
+    def rounded(self, block: Array) -> Array:
+        """Return the nearest states, on the block's own device."""
+        return block > 0.5
+
+    def log_totals(self, bases: Array, rows: Array, free: Array) -> Array:
+        """Return the log of a base's weight on all the values of the rows' free columns."""
+        visible, hidden = bases[:, : self.n_features], bases[:, self.n_features :]
+        totals = np.where(free, np.logaddexp(0, visible), rows * visible).sum(axis=1)
+        return totals + np.logaddexp(0, hidden).sum(axis=1)
+
+    def log_chances(self, bases: Array, block: Array) -> Array:
+        """Return each row's log-probability under each base."""
+        bases = bases[:, : self.n_features]
+        constants = -self.log_totals(bases, *unclamped(self))
+        parts = (CPU.pad(block[at], np.float32) for at in slices(len(block), 4096))
+        return np.vstack([scores(part, bases, constants) for part in parts])
+
+    def cell_losses(self, model: Any, block: Array) -> Array:
+        """Return each cell's -log p(its value | the rest of its row)."""
+        odds = model.log_odds(block)
+        return np.logaddexp(0, np.where(block > 0.5, -odds, odds))
+
+    def climb(self, model: Any, block: Array, free: Array) -> Array:
+        """Return rows that no change of one free column improves: iterated conditional modes."""
+        block, active = block.copy(), model.device.xp.arange(len(block))
+        for _ in interruptible(range(model.width)):  # a bound, in case rounding makes a cycle
+            if not len(active):
+                break
+            rows = block[active]
+            gains = np.where(free[active], (1 - 2 * rows) * model.log_odds(rows), 0)
+            moving = gains.max(axis=1) > 0
+            active, bits = active[moving], gains.argmax(axis=1)[moving]
+            block[active, bits] = 1 - block[active, bits]
+        return block
+
+
+class Categories:
+    """States that are codes from 0. Column i's features begin at ``starts[i]``."""
+
+    dtype: Any = np.uint16
+    has_mean = False
+
+    def __init__(self, sizes: Array) -> None:
+        self.sizes, self.starts = sizes, np.r_[0, np.cumsum(sizes, dtype=np.int64)]
+        self.n_features = int(self.starts[-1])
+
+    @property
+    def are_few(self) -> bool:
+        """Whether they can be enumerated."""
+        return math.prod(self.sizes.tolist()) <= _MOST_STATES
+
+    def _features(self, block: Array) -> Array:
+        return self.starts[:-1] + block.astype(np.intp)
+
+    def rates(self, rows: Rows) -> Array:
+        """Return each feature's share of the weight of some rows of codes."""
+        firsts, count = self.starts[:-1], self.n_features
+
+        def total(block: Array, shares: Array) -> Array:
+            features = np.where(block.astype(int) == ABSENT, count, firsts + block.astype(int))
+            return np.bincount(features.ravel(), shares.repeat(len(firsts)), count + 1)[:count]
+
+        def totals(own: Rows) -> Any:
+            return sum(total(own.take(at), own.shares(at, 1.0)) for at in own.chunks())
+
+        return rows.reduce(totals) / rows.total_weight
+
+    def clusters(self, rows: Rows) -> Array:
+        """Return the rates of up to 40 clusters."""
+        return cluster(self.indicators(some_rows(rows, self.n_features)))
+
+    def indicators(self, block: Array) -> Array:
+        """Return the rows one-hot."""
+        out = np.zeros((len(block), self.n_features), np.float32)
+        np.put_along_axis(out, self._features(block), 1, axis=1)
+        return out
+
+    def listed(self) -> Array | None:
+        """Return every state, if they are very few."""
+        count = math.prod(self.sizes.tolist())
+        return self.decoded(np.arange(count)) if count <= _LISTED else None
+
+    def decoded(self, numbers: Array) -> Array:
+        """Return the states with some numbers. The first column changes fastest."""
+        return numbers[:, None] // np.cumprod(np.r_[1, self.sizes[:-1]]) % self.sizes
+
+    def independent_fields(self, rates: Array) -> Array:
+        """Return the base that has some rates."""
+        return np.log(rates)
+
+    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+        """Return a draw from each row of rates, by a race of exponential clocks."""
+        speeds = rates / rng.exponential(size=rates.shape)
+        return np.column_stack([x.argmax(axis=1) for x in np.split(speeds, self.starts[1:-1], 1)])
+
+    def rounded(self, block: Array) -> Array:
+        """Return the same codes."""
+        return block
+
+    def log_totals(self, bases: Array, rows: Array, free: Array) -> Array:
+        """Sum over each free column's categories."""
+        own = np.take_along_axis(bases, self._features(rows), axis=1)
+        totals = np.logaddexp.reduceat(bases, self.starts[:-1], axis=1)
+        return np.where(free, totals, own).sum(axis=1)
+
+    def log_chances(self, bases: Array, block: Array) -> Array:
+        """Look up each row's fields."""
+        features = self._features(block)
+        sums = np.column_stack([base[features].sum(axis=1) for base in bases])
+        return sums - self.log_totals(bases, *unclamped(self))
+
+    def cell_losses(self, model: Any, block: Array) -> Array:
+        """Add up the couplings of each row's features, on the host."""
+        features, count = self._features(model.device.get(block)), self.n_features
+        couplings, fields = map(model.device.get, model.pair)
+        ends = np.arange(0, features.size + 1, len(self.sizes))
+        hot = sparse.csr_array(
+            (np.ones(features.size), features.ravel(), ends), (len(block), count)
+        )
+        logits = hot @ couplings[:count, :count] + fields[:count]
+        own = np.take_along_axis(logits, features, axis=1)
+        return np.logaddexp.reduceat(logits, self.starts[:-1], axis=1) - own
+
+    def at_model(self, betas: Array, n_chains: int, key: int, first: int) -> Path:
+        """Return the path on which the model's own parameters are all that is scaled."""
+        return Path(np.zeros((1, self.n_features)), np.zeros(n_chains, int), betas, key, first)
+
+    def climb(self, model: Any, block: Array, free: Array) -> Array:
+        """Run chains that are too cold to go downhill."""
+        path = self.at_model(np.full(2, _FROZEN), len(block), key=0, first=0)
+        for _ in interruptible(range(model.width + 1)):  # a bound, in case rounding makes a cycle
+            before, block = block, model.temper(block, free, path).states
+            if (before == block).all():
+                break
+        return block
+
+
+States = Bits | Categories
+
+
+def unclamped(states: States) -> tuple[Array, Array]:
+    """Return the arguments of `log_totals` for a base's whole weight."""
+    shape = 1, len(states.sizes)
+    return np.zeros(shape), np.ones(shape, bool)

@@ -1,1 +1,0 @@
-"""Maximum likelihood by chains: keeping them mixing, and checking and correcting what they fit."""

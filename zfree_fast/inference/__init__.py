@@ -1,1 +1,0 @@
-"""Using a fitted model: its partition function, its draws and its conditionals."""

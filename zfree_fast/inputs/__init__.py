@@ -1,0 +1,1 @@
+"""Reading and checking what users pass, and writing results in their own values."""

@@ -1,0 +1,98 @@
+"""Tables in which some answers are missing, as `fit` reads them.
+
+Each hole first gets its column's commonest answer, so that the readers of complete tables can find
+the levels and check the values. A fit then draws its own, in `fitting.holes`.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..runtime.memory import require_memory
+from ..runtime.rows import Rows, dense
+from .missing import find_holes
+from .no_answer import refuse_undeclared_codes
+from .tables import Table
+
+_CELL_BYTES = 24  # of a table with holes, which is held whole
+
+
+@dataclass(frozen=True)
+class Holed:
+    """Decoded rows of positive weight, each with some answer. ``values`` mean nothing in holes."""
+
+    values: Array
+    missing: Array
+    weights: Array
+
+    def pair_counts(self) -> Array:
+        """Return the weight of the rows that answer both of each pair of columns."""
+        answered = ~self.missing * 1.0
+        return answered.T * self.weights @ answered
+
+
+class Answers(NamedTuple):
+    """A complete table that stands in for a user's, and a mask of its holes if there were any."""
+
+    table: Table
+    missing: Array | None
+
+    @property
+    def n_holed(self) -> int:
+        """The rows with holes."""
+        return 0 if self.missing is None else int(self.missing.any(axis=1).sum())
+
+    def weights(self, given: Array | None) -> Array:
+        """Return each row's weight, or 0 if it is blank."""
+        weights = np.ones(self.table.values.shape[0]) if given is None else given
+        return weights if self.missing is None else weights * ~self.missing.all(axis=1)
+
+    def marked(self, rows: Rows, code: int) -> Rows:
+        """Return the stand-in's decoded rows, with a code in each hole."""
+        if self.missing is None:
+            return rows
+        values = rows.take(slice(None))
+        return Rows(np.where(self.missing, values.dtype.type(code), values), rows.weights)
+
+    def counted(self, rows: Rows) -> Rows | Holed:
+        """Return the stand-in's decoded rows without the blank ones, and with any holes marked."""
+        if self.missing is None:
+            return rows
+        kept = np.flatnonzero(weights := self.weights(rows.weights))
+        _require_answers(self.table, self.missing[kept])
+        if self.missing[kept].any():
+            return Holed(rows.take(kept), self.missing[kept], weights[kept])
+        return Rows(rows.take(kept), None if rows.weights is None else weights[kept])
+
+
+def _require_answers(table: Table, missing: Array) -> None:
+    if len(empty := np.flatnonzero(missing.all(axis=0))):
+        raise ValueError(
+            f"Some columns of X have no answers, only missing values (NaN): "
+            f"{table.listing(empty)}. Drop them."
+        )
+
+
+def _commonest(cells: Array) -> Any:
+    if cells.dtype == object:
+        return Counter(cells.tolist()).most_common(1)[0][0]
+    values, counts = np.unique(cells, return_counts=True)
+    return values[counts.argmax()]
+
+
+def read_answers(table: Table, *, check_codes: bool) -> Answers:
+    """Find a table's holes. With ``check_codes``, refuse a number that looks like one."""
+    if (holes := find_holes(table)) is not None:
+        work = f"Fitting {holes.shape[0]:,} x {holes.shape[1]:,} cells with missing values"
+        require_memory(_CELL_BYTES * holes.shape[0] * holes.shape[1], work, "Use fewer rows.")
+        _require_answers(table, holes := holes.toarray())
+        values = np.array(dense(table.values, slice(None)))
+        for column in np.flatnonzero(holes.any(axis=0)):
+            values[holes[:, column], column] = _commonest(values[~holes[:, column], column])
+        table = replace(table, values=values)
+    if check_codes:
+        refuse_undeclared_codes(table)
+    return Answers(table, holes)

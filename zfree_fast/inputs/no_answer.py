@@ -1,0 +1,121 @@
+"""Codes such as -99 that stand for "no answer": those that a user lists, and those left out."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..runtime.rows import Rows, dense
+from ..runtime.shards import Shards
+from .cells import as_category
+from .masks import unmasked
+from .tables import Table
+
+_NINES = [10**digits - less for digits in range(2, 8) for less in (1, 2, 3)]  # 99, 98, 97, 999, ...
+_RUNS = [int(digit * length) for digit in "678" for length in range(2, 6)]  # 66, 666, ...
+_USUAL = np.array([-7, -8, -9, *(sign * code for code in _NINES + _RUNS for sign in (1, -1))])
+_SMALL = 200  # the greatest whole number that is taken for an answer on a scale, or an age
+_FAR = 3  # times the answers' range
+_SAMPLED = 64  # rows, which show most columns that are not whole
+
+
+def _meaning(value: Any) -> Any:
+    said = as_category(value)
+    return said.casefold() if isinstance(said, str) else said
+
+
+def is_listed(value: Any, codes: Any) -> bool:
+    """Return whether a cell is one of ``missing_values``, whatever its case or its spelling."""
+    return _meaning(value) in map(_meaning, listed(codes))
+
+
+def is_usual_code(value: Any) -> bool:
+    """Return whether a cell's meaning is a number that often stands for no answer."""
+    return value in _USUAL.tolist()
+
+
+def listed(codes: Any) -> list[Any]:
+    """Return the argument ``missing_values`` as a list."""
+    return [codes] if isinstance(codes, str) or not np.iterable(codes) else list(codes)
+
+
+def _is_among(numbers: list[Any], block: Array) -> Array:
+    return np.logical_or.reduce([block == number for number in numbers])
+
+
+def blanked(table: Table, codes: Any) -> Table:
+    """Return a table with NaN or None in place of some codes."""
+    if not (codes := {_meaning(each) for each in listed(codes)} - {None}):
+        return table
+    if not table.is_numeric:
+        cells = table.values.ravel().tolist()
+        coded = {each for each in set(cells) if _meaning(each) in codes}
+        holes = np.reshape([each in coded for each in cells], table.values.shape)
+        return replace(table, values=np.where(holes, np.array(None), table.values))
+    numbers = [each for each in codes if isinstance(each, int | float)]
+    if not (numbers and (cell := table.find(partial(_is_among, numbers)))):
+        return table
+    if isinstance(table.values, Shards):
+        raise ValueError(f"{table.describe(cell)}, and a Dask array can have no missing values.")
+    values = dense(table.values, slice(None))
+    return replace(table, values=unmasked(np.ma.masked_array(values, _is_among(numbers, values))))
+
+
+def _stray_code(values: Array) -> float | None:
+    """Return a usual code that lies far outside a column's other distinct values."""
+    are_usual = np.isin(values, _USUAL)
+    if not are_usual.any() or len(rest := values[~are_usual]) < 2:
+        return None
+    low, high = float(rest.min()), float(rest.max())
+    if (rest % 1).any() or max(-low, high) > _SMALL:
+        return None
+    for code in values[are_usual].tolist():
+        gap = max(low - code, code - high)
+        if gap > max(_FAR * (high - low), 6) or code < 0 <= low:
+            return code
+    return None
+
+
+def _ends(columns: Array, rows: Rows) -> list[Array]:
+    blocks = (rows.take(index)[:, columns] for index in rows.chunks())
+    return [end for block in blocks for end in (block.min(axis=0), block.max(axis=0))]
+
+
+def _distinct(column: int, rows: Rows) -> list[Array]:
+    return [np.unique(rows.take(index)[:, column]) for index in rows.chunks()]
+
+
+def _number_columns(table: Table) -> dict[int, Array]:
+    """Return the distinct values of each column that may hold a usual code among whole numbers."""
+    if not table.is_numeric:
+        found = {}
+        with suppress(TypeError):  # the table's own reader names a cell of an odd type
+            for column, cells in enumerate(table.values.T):
+                said = set(map(as_category, set(cells.tolist())))
+                if all(isinstance(each, float) and np.isfinite(each) for each in said):
+                    found[column] = np.array(list(said))
+        return found
+    least, greatest = table.finite_range()
+    if not ((least <= _USUAL) & (greatest >= _USUAL)).any():
+        return {}
+    rows = Rows(table.values)
+    whole = np.flatnonzero(~(rows.take(slice(_SAMPLED)) % 1).any(axis=0))
+    if len(whole):
+        whole = whole[np.isin(rows.reduce(partial(_ends, whole)), _USUAL).any(axis=0)]
+    return {
+        k: np.unique(np.concatenate(rows.reduce(partial(_distinct, k)))) for k in whole.tolist()
+    }
+
+
+def refuse_undeclared_codes(table: Table) -> None:
+    """Raise for a code such as -99 among small whole numbers, in a table with no holes."""
+    for column, values in {} if table.of_letters else _number_columns(table).items():
+        if (code := _stray_code(values)) is not None:
+            raise ValueError(
+                f"Column {table.name(column)} of X holds {code:.0f}, far from its other values. If "
+                f"that means no answer, set missing_values=[{code:.0f}]. If it is an answer, set "
+                "missing_values=None."
+            )

@@ -1,0 +1,199 @@
+"""From any two-dimensional container to an array, with errors that name the column."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from ..kernels.device import on_gpu
+from ..kernels.layout import Array
+from ..kernels.placement import holding
+from ..messages import listing
+from ..runtime.rows import OnCard, Rows, dense, scan
+from ..runtime.shards import is_dask, read_shards
+from .cells import TIMES, meaning
+from .frames import column_names, frame_values, is_frame, may_be_rounded, stacked
+from .masks import unmasked
+
+_NUMBERS_ONLY = "A Dask array or DataFrame must be a table of numbers or booleans"
+_NEAR_CELLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A place in a table, and what it holds."""
+
+    row: int
+    column: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Unchecked values: an array of any dtype, a CSR matrix, or `Shards` or `OnCard` numbers."""
+
+    values: Any
+    names: list[Any] | None
+    of_letters: bool = False  # the values are the code points of aligned sequences
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the dtype is boolean, integer or float."""
+        return self.values.dtype.kind in "biuf"
+
+    def name(self, column: int) -> str:
+        """Return a column's label for a message."""
+        return str(column) if self.names is None else repr(self.names[column])
+
+    def listing(self, columns: Array) -> str:
+        """Return the labels of the first few of some columns."""
+        return listing([self.name(column) for column in columns[:10]], len(columns))
+
+    def find(self, is_wrong: Callable[[Array], Array]) -> Cell | None:
+        """Return the first cell that a test on blocks marks."""
+        values, find = self.values, partial(_find, is_wrong)
+        if isinstance(values, OnCard) and not any(
+            is_wrong(values.there(x)).any() for x in values.pieces()
+        ):
+            return None
+        return Rows(self.values).reduce(find, combine=lambda first, second: first or second)
+
+    def near(self, cell: Cell) -> Array:
+        """Return the rows around a cell: enough to tell what is usual, however many there are."""
+        reach = 2 + _NEAR_CELLS // self.values.shape[1]
+        return dense(self.values, slice(max(0, cell.row - reach), cell.row + reach))
+
+    def describe(self, cell: Cell) -> str:
+        """Return the start of a message about one cell."""
+        return f"Column {self.name(cell.column)} of X holds {cell.value!r} in row {cell.row}"
+
+    def numeric(self) -> "Table":
+        """Return the table as numbers, with NaN where a value is missing."""
+        if self.is_numeric:
+            return self
+        self.refuse_times()
+        if self.values.dtype == object and set(map(type, self.values.flat)) <= {bool, int, float}:
+            return replace(self, values=self.values.astype(np.float64))
+        meanings = np.frompyfunc(meaning, 1, 1)(self.values)
+        is_text = np.frompyfunc(lambda value: isinstance(value, str), 1, 1)
+        if cell := replace(self, values=meanings).find(lambda block: is_text(block).astype(bool)):
+            cell = replace(cell, value=self.values.item(cell.row, cell.column))
+            raise ValueError(
+                f"{self.describe(cell)}, which is not a number. Recode or drop the column."
+            )
+        return replace(self, values=meanings.astype(np.float64))
+
+    def refuse_times(self) -> None:
+        """Raise for dates and durations, whose numbers would depend on a unit that nobody chose."""
+        values = self.values
+        kinds = set(map(type, values.flat)) if values.dtype == object else {values.dtype.type}
+        if any(issubclass(kind, TIMES) for kind in kinds):
+            cells = enumerate(values.flat)
+            place, value = next((k, each) for k, each in cells if isinstance(each, TIMES))
+            row, column = divmod(place, values.shape[1])
+            raise ValueError(
+                f"{self.describe(Cell(row, column, value))}, which is a time. "
+                "Convert it to a number in a unit of your choice, as dividing a duration by "
+                "np.timedelta64(1, 's') does."
+            )
+
+    @cached_property
+    def extremes(self) -> tuple[Any, Any]:
+        """The least and greatest value of a numeric table, which are NaN if any value is."""
+        ends = np.array(Rows(self.values).reduce(_extremes))
+        return ends.min().item(), ends.max().item()
+
+    def finite_range(self) -> tuple[Any, Any]:
+        """Return `extremes`, and refuse NaN and infinity."""
+        least, greatest = self.extremes
+        if not (math.isfinite(least) and math.isfinite(greatest)):
+            self._refuse_non_finite()
+        return least, greatest
+
+    def _refuse_non_finite(self) -> NoReturn:
+        if cell := self.find(np.isnan):
+            complete = Rows(self.values).reduce(_count_complete)
+            raise ValueError(
+                f"Column {self.name(cell.column)} of X has a missing value (NaN) in row "
+                f"{cell.row}; {complete} of the {self.values.shape[0]} rows are complete. Drop the "
+                "incomplete rows, as X.dropna() does for a DataFrame, or impute the missing values."
+            )
+        cell = self.find(np.isinf)
+        assert cell is not None
+        raise ValueError(f"{self.describe(cell)}. Replace each infinity or drop its row.")
+
+
+def _find(is_wrong: Callable[[Array], Array], rows: Rows) -> Cell | None:
+    for index, block in scan(rows.table):
+        wrong = is_wrong(block)
+        if wrong.any():
+            row, column = map(int, np.argwhere(wrong)[0])
+            return Cell(rows.first + index.start + row, column, block.item(row, column))
+    return None
+
+
+def _extremes(rows: Rows) -> list[Any]:
+    """Return a few values, with the least and the greatest among them."""
+    values = rows.table
+    if isinstance(values, OnCard):
+        return list(values.device.get(np.stack([values.array.min(), values.array.max()])))
+    if sparse.issparse(values) and values.has_canonical_format:
+        zeros = np.zeros(int(values.nnz < math.prod(values.shape)), values.dtype)
+        stored = values.data[: values.nnz]
+        return [*zeros, *([stored.min(), stored.max()] if len(stored) else ())]
+    return [end for _, block in scan(values) for end in (block.min(), block.max())]
+
+
+def _count_complete(rows: Rows) -> int:
+    return sum(int((~np.isnan(block).any(axis=1)).sum()) for _, block in scan(rows.table))
+
+
+def _card_values(X: Any) -> OnCard:
+    array = (device := holding(X)).put(X)
+    if array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"X is on a GPU, with shape {array.shape} and dtype {array.dtype}, but it must be a "
+            "table of real numbers or booleans, with at least one column."
+        )
+    return OnCard(array, device)
+
+
+def _values(X: Any) -> Any:
+    X = frame_values(X) if is_frame(X) else unmasked(X)
+    values = check_array(
+        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
+    )
+    if isinstance(X, list | tuple) and (values.dtype.kind in "SU" or may_be_rounded(values)):
+        return np.array(X, object)  # NumPy has made text or floats of the other columns too
+    return values.astype(np.float64) if values.dtype == np.longdouble else values
+
+
+def _numbers(block: Any) -> Any:
+    try:
+        return Table(_values(block), None).numeric().values
+    except ValueError as error:  # it would number the rows from the block's first
+        raise ValueError(f"{_NUMBERS_ONLY}. Recode any text.") from error
+
+
+def _dask_values(X: Any) -> Any:
+    if X.ndim != 2 or not X.shape[1]:
+        raise ValueError(f"{_NUMBERS_ONLY}, with rows and at least one column.")
+    return read_shards(X, _numbers)
+
+
+def read_table(X: Any) -> Table:
+    """Check the shape of ``X``, and keep its dtype and layout."""
+    names = column_names(X := stacked(X))
+    X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
+    values = _dask_values(X) if is_dask(X) else _card_values(X) if on_gpu(X) else _values(X)
+    if values.shape[0] == 0:
+        raise ValueError(
+            f"X has no rows: found 0 sample(s) (shape={values.shape}). Pass at least one row, and "
+            "check that no filter has removed them all."
+        )
+    return Table(values, names)

@@ -1,0 +1,337 @@
+"""The `Ising` estimator."""
+
+from dataclasses import KW_ONLY, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ..base import network
+from ..base.arguments import one_of, whole
+from ..base.discrete import Discrete
+from ..base.estimator import Seed, estimator
+from ..base.gpu_input import decoded_on_host, in_place_on_gpu
+from ..inputs.answers import read_answers
+from ..inputs.frames import column_names, row_labels
+from ..inputs.labels import own_labels, square_by_label
+from ..inputs.levels import SPINS, Levels, by_column
+from ..inputs.tables import Table
+from ..inputs.weights import read_counts
+from ..kernels.layout import Array
+from ..mcmc.stochastic_em import filled
+from ..messages import ArgumentError
+from ..methods.solve import solve
+from ..methods.table import Part
+from ..runtime.rows import Rows
+from ..runtime.shards import refuse_dask
+from . import pairwise
+from .fit import ising_pilot, ising_problem
+from .graphs import CompleteGraph, Graph, read_graph
+from .parameters import read_ising
+from .sandwich import StandardErrors
+from .standard_errors import require_room, sandwich_errors
+
+_PAIR_BYTES = 100  # at a fit's peak, for each entry of the couplings
+
+
+@estimator
+class Ising(Discrete):
+    """A pairwise model of binary data, fitted without its partition function.
+
+    ``log p(x) = fields_ @ x + sum_{i<j} couplings_[i, j] x[i] x[j] - log Z``
+
+    The objective is ``sum(sample_weight * loss) + l2 / 2 * sum(J ** 2) + l1 * sum(abs(J))``, over
+    the couplings J in 0/1 coding, each pair once. Recoding the data never changes the distribution.
+
+    Parameters
+    ----------
+    method : str, default="auto"
+        The fitting principle: ``"pseudolikelihood"``, ``"ratio_matching"``, ``"cd"``, ``"sml"``,
+        ``"nce"`` or ``"self_contrastive"``. ``"auto"`` is the first, and then SML from there if the
+        model's draws miss the data's rates or pair rates.
+    l2 : float, default=1.0
+        The ridge penalty.
+    l1 : float, default=0.0
+        The lasso penalty, which sets couplings to exactly zero.
+    graph : {array-like, sparse matrix} of shape (n_features, n_features), optional
+        An adjacency matrix, symmetric or one triangle: only these couplings exist, and the cost
+        follows their number. Its diagonal is ignored.
+    levels : (off, on), or one such pair for each column, optional
+        The data's two values. The default is their category order, else their sorted order, for
+        the whole table or else by column. Text is compared without case or surrounding spaces.
+    binarize : float, optional
+        A threshold for numeric data: greater values are on.
+    missing_values : list or None, default=()
+        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        usual code that is not listed is an error, unless this is None.
+    solver : {"auto", "lbfgs", "minibatch"}, default="auto"
+        ``"auto"`` is L-BFGS for pseudolikelihood and ratio matching, and for NCE while its noise
+        takes at most 256 MiB, at n_features + 16 bytes a draw. The rest use mini-batches.
+    max_iter : int, default=1000
+        The most L-BFGS iterations.
+    tol : float, default=3e-4
+        L-BFGS stops when no derivative of the objective per row exceeds this, in coordinates scaled
+        to unit curvature. Below 1e-5, the arithmetic is float64.
+    n_iter : int or "auto", default="auto"
+        Epochs, with a step for each mini-batch. ``"auto"`` is enough for 2,000 steps, and at least
+        5. For SML it is 20 epochs of 100 steps, or 4 after pseudolikelihood.
+    batch_size : int, default=128
+        Rows in a mini-batch. SML's steps use the rates of all the rows.
+    learning_rate : float or "auto", default="auto"
+        About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
+        ``"auto"`` is about 0.1 over the square root of the mean number of neighbours.
+    n_gibbs_steps : int, default=1
+        Sweeps between the updates of CD, SML and self-contrastive estimation.
+    n_chains : int or "auto", default="auto"
+        SML's persistent chains. ``"auto"`` is 512 while they mix, and then 256.
+    n_temperatures : int or "auto", default="auto"
+        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the data's rates, unless ``n_chains`` is
+        ``batch_size`` and this is 1, which is the classic algorithm on mini-batches.
+    n_negatives : int, default=10
+        Draws of noise for each row, in NCE and self-contrastive estimation.
+    noise : object, optional
+        NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
+        ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
+        is independent bits at the data's rates.
+    blocks : list of lists, optional
+        Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
+        may overlap, and a column in none is a block by itself. See `image_windows`.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to fit and to score. The attributes are NumPy arrays either way.
+    n_threads : int, optional
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
+        Seeds mini-batches, noise and chains. With ``method="auto"``, a fit repeats without it.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    couplings_ : {ndarray, csr_array} of shape (n_features, n_features)
+        Symmetric with a zero diagonal, and sparse if ``graph`` is.
+    fields_ : ndarray of shape (n_features,)
+        A constant column has no couplings, and the field of its rate with half a count added to
+        each side.
+    levels_ : tuple, or list of tuples
+        The values (off, on), or each column's if they differ.
+    coding_ : {"binary", "spin"}
+        Whether the parameters are for x in {0, 1} or, when the data are -1 and +1, in {-1, +1}.
+    nce_log_partition_ : float
+        The log Z that NCE learned, after that method only.
+    loss_curve_ : list of float
+        The objective per row after each L-BFGS iteration. After each epoch of mini-batches, the
+        unpenalised loss on a fixed sample of rows: negative log-pseudolikelihood for the methods
+        that draw chains or noise.
+    n_iter_ : int
+        The iterations or epochs run.
+    method_, solver_ : str
+        The method and the solver that finished the fit.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if all were strings.
+
+    Examples
+    --------
+    >>> from zfree_fast import Ising
+    >>> X = [["no", "no"]] * 40 + [["yes", "yes"]] * 40 + [["no", "yes"], ["yes", "no"]] * 10
+    >>> model = Ising(l2=0).fit(X)
+    >>> model.levels_, round(float(model.couplings_[0, 1]), 2)  # the log odds ratio
+    (('no', 'yes'), 2.77)
+    """
+
+    _: KW_ONLY
+    method: str = "auto"
+    l2: float = 1.0
+    l1: float = 0.0
+    graph: Any = None
+    levels: Any = None
+    binarize: float | None = None
+    missing_values: Any = ()
+    solver: str = "auto"
+    max_iter: int = 1000
+    tol: float = 3e-4
+    n_iter: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float | str = "auto"
+    n_gibbs_steps: int = 1
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
+    n_negatives: int = 10
+    noise: Any = None
+    blocks: Any = None
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    levels_: Levels = field(init=False)
+    coding_: str = field(init=False)
+    edge_list = network.edge_list
+    bootstrap = network.bootstrap
+    _network = pairwise.network
+    _refits = network.refits
+    _distribution = pairwise.distribution
+    _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS | Part.BITS
+    _has_auto = True
+
+    @classmethod
+    def from_parameters(
+        cls, couplings: Any, fields: ArrayLike, *, coding: str | None = None, **arguments: Any
+    ) -> Self:
+        """Return a ready model with a copy of these parameters.
+
+        Parameters
+        ----------
+        couplings : {array-like, sparse matrix} of shape (n_features, n_features)
+            Symmetric, with a zero diagonal.
+        fields : array-like of shape (n_features,)
+            The biases.
+        coding : {"binary", "spin"}, optional
+            Whether the parameters and data are for 0/1 or -1/+1. The default follows ``levels``,
+            and is ``"binary"`` without them.
+        **arguments
+            Passed to the constructor, such as ``levels`` and ``random_state``.
+        """
+        model = cls(**arguments)
+        one_of("binary", "spin").or_else(None).check("coding", coding)
+        model._check_arguments()
+        names = own_labels(column_names(couplings), row_labels(couplings), row_labels(fields))
+        model._name_columns(names)
+        usual = SPINS if coding == "spin" else (0, 1)
+        pairwise.set_levels(model, pairwise.given_levels(model) or usual)
+        if coding not in (None, model.coding_):
+            raise ArgumentError(
+                f"coding={coding!r} does not suit levels={model.levels_}: parameters are in spin "
+                "coding exactly when the levels are -1 and 1."
+            )
+        couplings = square_by_label(couplings, names, "couplings")
+        couplings, fields = read_ising(couplings, model._one_row(fields, "fields"))
+        model.couplings_, model.fields_ = couplings.astype(np.float64), fields.astype(np.float64)
+        model.n_features_in_ = len(by_column(model.levels_, len(fields)))
+        return model
+
+    @in_place_on_gpu
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the couplings and fields.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Two values in each column, such as 0/1, -1/+1, booleans or yes/no. Some may be missing.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts. Mini-batches draw rows in proportion to it.
+        """
+        with self._fitting() as engine:
+            job = self._job(engine)
+            answers, rows = pairwise.read_bits(self, X, sample_weight, self.l2 + self.l1)
+            graph = self._read_graph(table := answers.table)
+            pilot = partial(ising_pilot, graph, self.l2 + self.l1, engine)
+            rows = filled(answers.counted(rows), pilot, engine, self._repeatable)
+            fit = solve(ising_problem(table, rows, self.levels_, graph, self.l2, self.l1, job), job)
+            couplings, fields, self._rates, self._centres = fit.parameters
+            self._set_parameters(graph, couplings, fields)
+            self._record(fit)
+            self._note_doubt(job)
+            if job.method == "nce":  # which saw neither the constant columns nor the spins
+                constant = np.logaddexp(0, fields[self._left_out()]).sum()
+                apart = float(constant - self._distribution(engine).offset)
+                self.nce_log_partition_ = (fit.log_partition or 0.0) + apart
+        return self
+
+    @decoded_on_host
+    def standard_errors(
+        self, X: Any, sample_weight: ArrayLike | None = None, *, n_resamples: int = 200
+    ) -> StandardErrors:
+        """Return the standard errors of the couplings and the fields.
+
+        They are sandwich errors after pseudolikelihood or ratio matching by L-BFGS, and after the
+        default SML. No sandwich is honest with missing answers, ``l1`` or another method, so they
+        are then the standard deviations of fits to resamples.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The rows that the model was fitted to.
+        sample_weight : array-like of shape (n_samples,), optional
+            As in the fit.
+        n_resamples : int, default=200
+            How many to fit, if that is the way.
+
+        Returns
+        -------
+        couplings, fields : arrays shaped like the attributes, and in their coding
+            The sandwich gives NaN for a constant column.
+        """
+        whole(2).check("n_resamples", n_resamples)
+        refuse_dask(X, "standard_errors")
+        with self._fitted() as model:
+            answers = read_answers(self._table(X, model.width), check_codes=False)
+            rows = model.coding.encode(answers.table)
+            weights = read_counts(sample_weight, len(rows), X, self.l2 + self.l1)
+            data, graph = (
+                answers.counted(replace(rows, weights=weights)),
+                self._read_graph(answers.table),
+            )
+            if isinstance(data, Rows) and (method := self._smooth_method()):
+                require_room(graph)
+                errors = sandwich_errors(
+                    model, graph, data.merged(), method, self.l2, is_spin=self.coding_ == "spin"
+                )
+            else:
+                errors = self._resampled_errors(X, sample_weight, graph, n_resamples)
+        couplings = graph.to_sparse(errors[0])
+        return StandardErrors(
+            couplings if sparse.issparse(self.couplings_) else couplings.toarray(), errors[1]
+        )
+
+    def _smooth_method(self) -> str | None:
+        """Return the method whose optimum the parameters are, if it has a sandwich."""
+        method = getattr(self, "method_", self.method.replace("auto", "pseudolikelihood"))
+        is_exact = getattr(self, "solver_", "lbfgs") == "lbfgs" and self.blocks is None
+        is_classic = (self.n_chains, self.n_temperatures) == (self.batch_size, 1)
+        has_one = (is_exact and method in ("pseudolikelihood", "ratio_matching")) or (
+            method == "sml" and not is_classic
+        )
+        return method if has_one and not self.l1 else None
+
+    def _resampled_errors(
+        self, X: Any, sample_weight: Any, graph: Graph, count: int
+    ) -> tuple[Array, Array]:
+        def flat(model: Self) -> Array:
+            return np.append(
+                model.couplings_[*graph.edges.T] if len(graph.edges) else [], model.fields_
+            )
+
+        rng = self._repeatable()
+        with network.refits(self, X, sample_weight, may_merge=True, result=flat) as fits:
+            found = np.vstack(list(fits.each([fits.resample(rng)] * count, "standard errors")))
+        errors = found.std(axis=0, ddof=1)
+        return errors[: len(graph.edges)], errors[len(graph.edges) :]
+
+    def _left_out(self) -> Array:
+        return np.isin(self._rates, (0, 1))
+
+    def _read_graph(self, table: Table) -> Graph:
+        width = self.n_features_in_
+        if self.graph is None:
+            advice = "Use fewer columns, or pass a sparse graph."
+            self._require_memory(_PAIR_BYTES * width**2, f"{width:,} columns", advice)
+            return CompleteGraph(width)
+        return Graph(width, read_graph(self.graph, width, table.names))
+
+    def _set_parameters(self, graph: Graph, couplings: Array, fields: Array) -> None:
+        if self.coding_ == "spin":  # substitute x = (s + 1) / 2
+            couplings = couplings / 4
+            fields = fields / 2 + graph.times(couplings, np.ones(graph.n_sites))
+        self.fields_ = fields
+        if sparse.issparse(self.graph):
+            self.couplings_ = graph.to_sparse(couplings)
+            self.couplings_.eliminate_zeros()
+        else:
+            self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()

@@ -1,0 +1,298 @@
+"""The Ising model in 0/1 coding: log p(x) = h.x + sum over i < j of J_ij x_i x_j - log Z."""
+
+from abc import ABC, abstractmethod
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+from scipy.special import logit
+
+from ..energy.enumeration import BitEnumeration
+from ..energy.precision import working_dtype
+from ..energy.protocols import Backward, Energy, Subsets
+from ..energy.states import Bits
+from ..kernels.bits import links, subsets_direct
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import CPU, Device
+from ..kernels.ising import subsets as ising_subsets
+from ..kernels.ising.couplings import Adjacency
+from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
+from ..runtime.blocking import CALL_WORK, Blocking, Gradients, Sums
+from ..runtime.interrupts import short_calls
+from ..runtime.threads import Threads
+from .graphs import Graph, stored_edges
+
+
+class IsingModel(Energy, ABC):
+    """A `BinaryModel` built on a few operations, which depend on how the couplings are stored."""
+
+    n_hidden, chain_group = 0, PANEL
+
+    def __init__(
+        self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int, device: Device
+    ) -> None:
+        self.width, self.dtype, self.fields = len(fields), dtype, device.pad(fields, dtype)
+        self.device = device
+        self.row_work = row_work + 32 * len(self.fields)
+        blocking = Blocking(least=max(64, (1 << 22) // self.row_work), most=most, multiple=64)
+        self.blocking = blocking.on(device, 4 * len(self.fields), self.row_work)
+
+    @abstractmethod
+    def _local_fields(self, states: Array) -> Array:
+        """Return ``states @ couplings + fields``: each bit's log-odds given the rest."""
+
+    @abstractmethod
+    def _pair_sums(self, states: Array, slopes: Array) -> Array:
+        """Return the couplings' gradient, given the derivative by each local field."""
+
+    @abstractmethod
+    def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
+        """Run Gibbs sweeps on sites by chains."""
+
+    @abstractmethod
+    def _adjacency(self) -> Adjacency:
+        """Return the couplings in CSR form."""
+
+    @abstractmethod
+    def _flat_couplings(self) -> Array:
+        """Return the couplings as a vector, in the order of their gradient."""
+
+    @abstractmethod
+    def _places(self, first: Array, second: Array) -> Array:
+        """Return where pairs of sites are in the flattened couplings, and in their gradient."""
+
+    def energy_gradient(self, block: Array, weights: Array) -> Gradients:
+        """Return the gradient of the weighted sum of energies."""
+        return self._backward(self.device.pad(block, self.dtype), weights)
+
+    def linearised(self, block: Array) -> tuple[Array, Backward]:
+        """Return `energy`, and `energy_gradient` as a function of the weights."""
+        states, sums = self.device.pad(block, self.dtype), self.device.xp.empty(len(block))
+        self.device.ising.energies(states, self._local_fields(states), self.fields, sums)
+        return sums, partial(self._backward, states)
+
+    def _backward(self, states: Array, weights: Array) -> Gradients:
+        slopes, sums = self.device.empty_like(states), np.empty_like(self.fields)
+        self.device.products.scale_rows(states, (-0.5 * weights).astype(self.dtype), slopes, sums)
+        return self._pair_sums(states, slopes), 2 * sums
+
+    def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
+        """Return the chains after ``n_steps`` sweeps over the sites in order."""
+        turned = self.device.products.transposed
+        spins = turned(self.device.pad(block, self.dtype))[: self.width]
+        for steps in short_calls(n_steps, self.row_work, spins.shape[1], self.device):
+            self._sweep(spins, key, (steps.start, steps.stop), first)
+        return turned(spins)[: len(block), : self.width]
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
+        device, count = self.device, len(block)
+        spins, mask = device.pad(block.T, self.dtype), device.pad(free.T, self.dtype)
+        chains = Chains(spins, mask, device.zeros_like(spins), device.xp.zeros(spins.shape[1]))
+        path = path._replace(bases=device.pad(path.bases[path.labels].T, self.dtype))
+        device.tempering.ising_path(self._adjacency(), self.fields[: self.width], chains, path)
+        return Chains(*(each.T[:count] for each in chains))
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return the fields of independent bits with each row's rates."""
+        return logit(rates)
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders by levels by padded sites in place, and count their first pair's swaps."""
+        device, transposed = self.device, self.device.products.transposed
+        spins = transposed(states.reshape(len(states), -1))
+        swaps, fields = device.xp.zeros(spins.shape[1], self.dtype), self.fields[: self.width]
+        by_level = spins.reshape(*states.shape[1:], -1)
+        device.exchange.ising_exchange(self._adjacency(), fields, by_level, rungs, swaps)
+        states[:] = transposed(spins)[: len(states)].reshape(states.shape)
+        return swaps[: len(states)]
+
+    def log_odds(self, block: Array) -> Array:
+        """Return each bit's log-odds of being on, given the rest of its row."""
+        return self._local_fields(self.device.pad(block, self.dtype))[:, : self.width]
+
+    @property
+    def states(self) -> Bits:
+        """What its rows can be."""
+        return Bits(self.width)
+
+    def enumeration(self, engine: Threads, /) -> BitEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return BitEnumeration(self, engine)
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a bit | the rest)."""
+        return self.flip_losses(links.PSEUDOLIKELIHOOD, block)
+
+    def flip_losses(self, link: int, block: Array) -> Array:
+        """Return each row's sum of ``link`` over its bit flips."""
+        states = self.device.pad(block, self.dtype)
+        odds = self._local_fields(states)
+        return self.device.links.link_losses(link, self.width, states, odds, None)[0]
+
+    def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `flip_losses`, and its gradient."""
+        states = self.device.pad(block, self.dtype)
+        slopes = self._local_fields(states)
+        losses, by_field = self.device.links.link_losses(link, self.width, states, slopes, weights)
+        return self.device.sums.weighted_sum(losses, weights), (
+            self._pair_sums(states, slopes),
+            by_field,
+        )
+
+    def subset_losses(self, subsets: Subsets, block: Array) -> Array:
+        """Return each row's sum of -log p(a subset's bits | the rest)."""
+        states = self.device.pad(block, self.dtype)
+        return self._conditionals(subsets, states, self.device.xp.empty(0))[0]
+
+    def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `subset_losses`, and its gradient."""
+        states = self.device.pad(block, self.dtype)
+        losses, slopes, inner = self._conditionals(subsets, states, weights)
+        slopes = self.device.products.transposed(slopes)[: len(block)]
+        by_coupling, sums = self._pair_sums(states, slopes), self.device.sums
+        for places, by_inner in inner:
+            sums.add_at(
+                by_coupling.reshape(-1), places.ravel(), by_inner.astype(self.dtype).ravel()
+            )
+        return sums.weighted_sum(losses, weights), (by_coupling, sums.column_sums(slopes))
+
+    def _conditionals(
+        self, subsets: Subsets, states: Array, weights: Array
+    ) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+        """Return the losses, their slopes as sites by rows, and the subsets' own pairs' parts."""
+        device, transposed = self.device, self.device.products.transposed
+        places = [self._places(sites[:, :, None], sites[:, None, :]) for sites in subsets]
+        flat = self._flat_couplings()
+        inner = [flat[each] for each in places]
+        reach = max(float(abs(each).sum(axis=(1, 2)).max()) for each in inner) / 8
+        dtype = self.dtype if reach <= ising_subsets.reach_limit(self.dtype) else np.float64
+        spins = transposed(states).astype(dtype, copy=False)
+        fields = transposed(self._local_fields(states)).astype(dtype, copy=False)
+        losses, slopes = device.xp.zeros(spins.shape[1], dtype), device.zeros_like(spins)
+        data = spins, fields, device.pad(weights, dtype)
+        by_inner = [device.xp.zeros(each.shape, dtype) for each in inner]
+        for sites, couplings, out in zip(subsets, inner, by_inner, strict=True):
+            arguments = sites, couplings.astype(dtype, copy=False), *data
+            if device.is_gpu or reach > ising_subsets.reach_limit(dtype):
+                subsets_direct.ising_conditionals(*arguments, device, losses, (slopes, out))
+            else:
+                work = ising_subsets.new_work(sites.shape[1], dtype)
+                ising_subsets.conditionals(*arguments, work, losses, (slopes, out))
+        parts = list(zip(places, by_inner, strict=True))
+        return losses[: len(states)], slopes.astype(self.dtype, copy=False), parts
+
+    def tilted(self, shift: Array) -> Self:
+        """Return the model with a vector added to the fields."""
+        model = copy(self)
+        model.fields = self.fields + self.device.pad(shift, self.dtype)
+        return model
+
+    def frozen(self) -> Self:
+        """Return this model, since each step of a solver makes a new one."""
+        return self
+
+    def narrowest(self) -> Self:
+        """Return this model, since it has one layer."""
+        return self
+
+    def visible_means(self, block: Array) -> Array:
+        """Return the same bits."""
+        return block
+
+
+class DenseIsing(IsingModel):
+    """Couplings in a padded matrix. A pair's derivative is the sum of its two gradient entries."""
+
+    def __init__(self, couplings: Array, fields: Array, device: Device) -> None:
+        # A block's floats take 2 MB, or a few times the gradient that it has to add up anyway.
+        roomy = max((1 << 19) // couplings.shape[1], 4 * len(couplings))
+        most = min(CALL_WORK // couplings.size, roomy, 4096)
+        super().__init__(fields, couplings.dtype, couplings.size, max(256, most), device)
+        self.couplings = couplings
+
+    def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
+        """Do the same in one kernel: the steps are too short to return to Python between them."""
+        parameters = self.couplings, self.fields
+        losses, gradients = self.device.ising.complete_flips(link, parameters, block, weights)
+        return self.device.sums.weighted_sum(losses, weights), gradients
+
+    def _local_fields(self, states: Array) -> Array:
+        out = self.device.empty_like(states)
+        self.device.products.affine(states, 0, self.couplings, self.fields, out)
+        return out
+
+    def _pair_sums(self, states: Array, slopes: Array) -> Array:
+        out = self.device.zeros(self.width, self.width, self.dtype)
+        self.device.products.add_transposed_product(states, 0, slopes, out)
+        return out
+
+    def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
+        self.device.ising.complete_sweeps(self.couplings, self.fields, spins, key, steps, first)
+
+    def _adjacency(self) -> Adjacency:
+        return self.device.ising.complete_adjacency(self.couplings)
+
+    def _flat_couplings(self) -> Array:
+        return self.couplings.reshape(-1)
+
+    def _places(self, first: Array, second: Array) -> Array:
+        return first * self.couplings.shape[1] + second
+
+
+class GraphIsing(IsingModel):
+    """Couplings and their gradient as one value an edge, and a last one for every other pair."""
+
+    def __init__(self, graph: Graph, couplings: Array, fields: Array) -> None:
+        most = max(64, min(2048, (1 << 16) // graph.n_sites))
+        super().__init__(fields, couplings.dtype, 2 * len(couplings), most, graph.device)
+        self.graph, self._by_edge, self._csr = graph, couplings, graph.with_values(couplings)
+
+    def _flat_couplings(self) -> Array:
+        return np.concatenate([self._by_edge, self.device.xp.zeros(1, self.dtype)])
+
+    def _local_fields(self, states: Array) -> Array:
+        spins = self.device.products.transposed(states)
+        out = self.device.zeros_like(spins)
+        self.device.ising.graph_fields(self._csr, self.fields[: self.width], spins, out)
+        return self.device.products.transposed(out)[: len(states)]
+
+    def _pair_sums(self, states: Array, slopes: Array) -> Array:
+        out = self.device.xp.zeros(len(self._by_edge) + 1, self.dtype)
+        self.device.ising.edge_sums(
+            self.graph.ends,
+            self.device.products.transposed(states),
+            self.device.products.transposed(slopes),
+            out,
+        )
+        return out
+
+    def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
+        self.device.ising.graph_sweeps(
+            self._csr, self.fields[: self.width], spins, key, steps, first
+        )
+
+    def _adjacency(self) -> Adjacency:
+        return self._csr
+
+    def _places(self, first: Array, second: Array) -> Array:
+        return self.graph.find(first, second)
+
+
+def from_matrix(
+    couplings: Any, fields: Array, device: Device = CPU, dtype: DTypeLike | None = None
+) -> IsingModel:
+    """Return the model with checked couplings, dense or sparse, by default in their own dtype."""
+    dtype = dtype or fields.dtype
+    if not sparse.issparse(couplings):
+        dtype = working_dtype(dtype, couplings, fields)
+        return DenseIsing(device.pad(couplings, dtype), fields, device)
+    graph = Graph(len(fields), stored_edges(couplings), device)
+    values = couplings[graph.edges[:, 0], graph.edges[:, 1]] if len(graph.edges) else np.empty(0)
+    dtype = working_dtype(dtype, values, fields)
+    return GraphIsing(graph, device.put(values.astype(dtype)), fields)

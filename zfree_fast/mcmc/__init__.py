@@ -1,0 +1,1 @@
+"""Markov chains for any discrete model: annealing, tempering, checks and missing values."""

@@ -1,0 +1,101 @@
+"""The partition function by annealed importance sampling (Neal, 2001), checked in reverse.
+
+Forward chains cannot tell that they have lost a mode. A chain that starts in it, from a row of the
+data, and is warmed along the same path, implies a much greater Z (Burda, Grosse and Salakhutdinov,
+2015). Such a row then becomes the start of a stratum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..energy.protocols import DiscreteModel
+from ..kernels.layout import Array
+from ..runtime.rows import Rows
+from ..runtime.threads import Threads
+from .bases import Pool, Strata
+
+_SEGMENTS = 32  # equal stretches of the path, each with its own number of temperatures
+_PILOT_STEPS = 1024
+_GOAL = 0.02  # the standard error at which "auto" stops
+MOST_STDERR = 0.25  # past this, a few chains carry the estimate
+_WORK = 1 << 33  # the multiplications that "auto" gives one chain, in pursuit of its goal
+_MOST_STEPS = 1 << 16
+_LIKELIEST, _WITNESSES = 16, 64  # rows to anneal back from
+_TRIES, _NEW_STARTS = 3, 8
+
+
+class Run(NamedTuple):
+    """An estimate of log Z, and what it showed about its path."""
+
+    pool: Pool
+    betas: Array
+    roughness: Array  # with n steps, a segment adds roughness ** 2 / n to a log-weight's variance
+    spread: float  # a log-weight's standard deviation
+
+
+def _witnesses(model: DiscreteModel, rows: Rows, engine: Threads) -> Array:
+    """Return states to anneal back from: the likeliest rows, and others from every rank."""
+    order = np.unique(engine.energies(model, rows), return_index=True)[1]
+    ranks = np.linspace(0, len(order) - 1, _WITNESSES - _LIKELIEST).astype(int)
+    return np.rint(rows.take(np.union1d(order[:_LIKELIEST], order[ranks])).astype(np.float32))
+
+
+def estimate(
+    model: DiscreteModel,
+    centres: Array,
+    rows: Rows | None,
+    n_chains: int,
+    n_steps: int | None,
+    engine: Threads,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Return log Z and its standard error, which covers any mode of ``rows`` that stays lost."""
+    states = None if rows is None else _witnesses(model, rows, engine)
+    for _ in range(_TRIES):
+        strata = Strata(model, centres, n_chains, engine)
+        run = _forward(strata, n_steps, rng)
+        value, stderr = run.pool[:2]
+        if states is None:
+            return value, stderr
+        excess = strata.warmed(states, np.append(run.betas[-2::-1], 0), rng) - value
+        # In a mode that was found, the excess is about normal with a mean of half its variance.
+        lost = excess > run.spread**2 / 2 + 4 * run.spread + 2
+        if not lost.any():
+            return value, stderr
+        worst = np.argsort(-excess)[: min(lost.sum(), _NEW_STARTS)]
+        centres = np.vstack([model.states.indicators(states[worst]), centres])
+    return value, max(stderr, float(excess.max()))
+
+
+def _forward(strata: Strata, n_steps: int | None, rng: np.random.Generator) -> Run:
+    """Run briefly, and then with the chains and the temperatures where they help most."""
+    most = int(np.clip(_WORK // strata.model.row_work, _PILOT_STEPS, _MOST_STEPS))
+    run = _run(strata, min(_PILOT_STEPS, n_steps or _PILOT_STEPS), None, rng)
+    if n_steps:
+        return _run(strata, n_steps, run, rng)
+    while run.pool.stderr > _GOAL and len(run.betas) < most:
+        wanted = 2 * len(run.betas) * max(2, (run.pool.stderr / _GOAL) ** 2)
+        run = _run(strata, int(wanted) if wanted < most / 4 else most, run, rng)
+    if MOST_STDERR < run.pool.stderr < 2 * MOST_STDERR:  # one longer run may yet be trusted
+        run = _run(strata, 2 * most, run, rng)
+    return run
+
+
+def _run(strata: Strata, n_steps: int, last: Run | None, rng: np.random.Generator) -> Run:
+    chains = strata.populate(rng, last.pool.masses if last else None)
+    roughness = last.roughness if last else np.ones(_SEGMENTS)
+    # Steps in proportion to roughness give the least variance; some are spread evenly.
+    shares = np.cumsum(np.r_[0, roughness + roughness.mean() / 4 + 1e-12])
+    ends = np.linspace(0, 1, _SEGMENTS + 1)
+    betas = np.interp(np.linspace(0, shares[-1], n_steps + 1)[1:], shares, ends)
+    parts, totals = np.split(betas, np.searchsorted(betas, ends[1:-1], "right")), []
+    for part in np.empty(0), *parts:
+        chains.run(part)
+        means = np.bincount(chains.groups, chains.log_weights) / chains.sizes
+        totals.append(chains.log_weights - means[chains.groups])
+    pool = strata.pool(chains)
+    relevance = (pool.masses / chains.sizes)[chains.groups]
+    variances = (np.diff(totals, axis=0) ** 2 * relevance).sum(axis=1)
+    roughness = np.sqrt(variances * list(map(len, parts)))
+    return Run(pool, betas, roughness, float((totals[-1] ** 2 * relevance).sum() ** 0.5))

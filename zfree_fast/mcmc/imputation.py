@@ -1,0 +1,138 @@
+"""Missing values from their conditional distribution given the rest of their rows."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from ..energy.protocols import DiscreteModel
+from ..kernels.layout import Array
+from ..runtime.rows import Rows, dense, slices
+from ..runtime.threads import Threads
+from .population import Population, completions
+
+MOST_EXACT = 12  # missing bits in a row, or as many states; these cost about as much as chains do
+_CELLS = 1 << 22  # of completed rows or chains at one time
+_CHAINS = 8, 128  # the fewest and the most for a row
+_STEPS = 64  # temperatures, and then sweeps
+_MOST_STEPS = 1024  # temperatures in a second try
+_CHAIN_WORK = 1 << 23  # the most multiplications for one chain in a second try
+_COOLING = 1.0, 2.0, 30.0  # inverse temperatures
+
+
+def completions_of(block: Array, free: Array, sizes: Array) -> tuple[Array, Array]:
+    """Return every completion of rows that lack as many values, and a mask of the true ones.
+
+    The rest repeat a column's last state, where it has fewer than another.
+    """
+    sites, radix = np.nonzero(free)[1].reshape(len(block), 1, -1), max(2, int(sizes.max()))
+    places = radix ** np.arange(sites.shape[2] + 1)
+    states = np.arange(places[-1])[:, None] // places[:-1] % radix
+    completed = np.repeat(block[:, None], len(states), axis=1)
+    values = np.minimum(states, sizes[sites] - 1)
+    np.put_along_axis(completed, sites, values, axis=2)
+    return completed, (values == states).all(axis=2)
+
+
+@dataclass
+class Imputer:
+    """Fills rows with their likeliest completion, each bit's probability, or a draw."""
+
+    exact: DiscreteModel  # in float64
+    quick: DiscreteModel  # the same, for chains
+    rates: Callable[[], Array]
+    how: str
+    engine: Threads
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.rates = cache(self.rates)
+        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
+        self._sizes = self.exact.states.sizes
+        self._radix = max(2, int(self._sizes.max()))
+
+    def fill(self, rows: Rows, missing: Any) -> Array:
+        """Return a code, or a value in [0, 1], for each entry of a CSR mask, in its order."""
+        out = np.empty(missing.nnz)
+        for chosen, copies in self.groups(missing):
+            if copies == 1:  # these are complete
+                continue
+            method, copies = (
+                (self._exactly, copies) if copies else (self._by_chains, self._n_chains)
+            )
+            for index in slices(len(chosen), max(1, _CELLS // (copies * max(64, rows.width)))):
+                some = chosen[index]
+                places = np.concatenate([np.arange(*missing.indptr[k : k + 2]) for k in some])
+                out[places] = method(rows.take(some), dense(missing, some))
+        return out
+
+    def groups(self, missing: Any) -> Iterator[tuple[Array, int]]:
+        """Yield rows that lack as many values, with their completions' count: 0 if too many."""
+        most = int(MOST_EXACT / np.log2(self._radix))
+        kinds = np.minimum(np.diff(missing.indptr), most + 1)
+        for kind in np.unique(kinds).tolist():
+            yield np.flatnonzero(kinds == kind), self._radix**kind if kind <= most else 0
+
+    def _exactly(self, block: Array, free: Array) -> Array:
+        """Score every completion of rows that all lack the same number of values."""
+        completed, exists = completions_of(block, free, self._sizes)
+        energies = self.engine.energies(self.exact, Rows(completed.reshape(-1, free.shape[1])))
+        energies = np.where(exists, energies.reshape(exists.shape), np.inf)
+        if self.how == "mean":
+            return np.einsum("ns,nsk->nk", softmax(-energies, axis=1), completed)[free]
+        if self.how == "sample":
+            energies -= self.rng.gumbel(size=energies.shape)
+        return completed[np.arange(len(block)), energies.argmin(axis=1)][free]
+
+    def _by_chains(self, block: Array, free: Array) -> Array:
+        """Anneal quickly, then slowly for rows whose modes' shares were left to a few chains."""
+
+        def cooled(rows: Array | slice, n_steps: int) -> Population:
+            settings = self._n_chains, n_steps, self.engine, self.rng
+            return completions(self.quick, self.rates(), *settings, (block[rows], free[rows]))
+
+        chains = cooled(slice(None), _STEPS)
+        out, hard = self._summary(chains, free), chains.waste > 1
+        n_steps = min(_CHAIN_WORK // self.quick.row_work, _MOST_STEPS)
+        if hard.any() and n_steps >= 2 * _STEPS:
+            out[hard] = self._summary(cooled(hard, n_steps), free[hard])
+        return out[free]
+
+    def _summary(self, chains: Population, free: Array) -> Array:
+        """Return one whole row from each row's chains."""
+        size, get = self._n_chains, self.engine.device.get
+        if self.how == "mode":
+            return self._likeliest(chains, free)
+        chains.sums.fill(0)
+        chains.run(np.ones(_STEPS))
+        if self.how == "mean":
+            means = chains.sums.reshape(len(free), size, -1).mean(axis=1) / _STEPS
+            return np.minimum(get(means), 1)
+        picks = size * np.arange(len(free)) + self.rng.integers(size, size=len(free))
+        return get(chains.states)[picks]
+
+    def _likeliest(self, chains: Population, free: Array) -> Array:
+        """Cool the chains, climb from them, and keep each row's best.
+
+        Cold chains find the mode of both layers together, which need not be the visible layer's.
+        So the climb starts from warm ones too.
+        """
+        device, starts = self.engine.device, []
+        for ends in itertools.pairwise(_COOLING):
+            chains.run(np.geomspace(*ends, _STEPS // 2))
+            starts.append(device.get(chains.states).reshape(len(free), self._n_chains, -1).copy())
+        states = np.concatenate(starts, axis=1).reshape(-1, free.shape[1])
+        size = len(states) // len(free)
+        movable = device.put(np.repeat(free, size, axis=0))
+
+        def part(block: Array, first: int) -> Array:
+            return self.quick.states.climb(self.quick, block, movable[first : first + len(block)])
+
+        self.engine.apply(part, Rows(states), self.quick.blocking, states)
+        energies = self.engine.energies(self.quick, Rows(states))
+        picks = energies.reshape(-1, size).argmin(axis=1)
+        return states[size * np.arange(len(free)) + picks]

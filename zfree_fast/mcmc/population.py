@@ -1,0 +1,170 @@
+"""Chains that cool from independent sites to a model, and the weights that make them exact."""
+
+from functools import partial
+
+import numpy as np
+
+from ..energy.protocols import DiscreteModel
+from ..energy.states import unclamped
+from ..kernels.bits.tempering import Path
+from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..runtime.blocking import CALL_WORK, Blocking, cut
+from ..runtime.interrupts import steps_in_a_call
+from ..runtime.memory import require_memory
+from ..runtime.rows import Rows, slices
+from ..runtime.threads import Threads
+
+RAREST = 0.002  # a start any surer of a bit would seldom try its other value
+CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
+_RATE_CHAINS, _RATE_SWEEPS = 128, 32
+_SEGMENT_STEPS = 16  # between looks at the weights
+
+
+def starting_fields(model: DiscreteModel, centres: Array) -> Array:
+    """Return a base of `Path` for each row of rates, and then the one of fair coins."""
+    bases = model.mean_field(np.clip(centres, RAREST, 1 - RAREST))
+    return np.vstack([bases, np.zeros(bases.shape[1])])
+
+
+class Population:
+    """Groups of chains, of some ``sizes``. Each group has its own base, or its own clamped row.
+
+    ``states`` and ``sums`` are on the device, a group's chains together. The mean of a group's
+    weights, which are on the host, is an unbiased estimate of Z, or of the total weight of its
+    row's completions. A group is worth about ``size / (1 + waste)`` independent chains.
+    """
+
+    def __init__(
+        self,
+        model: DiscreteModel,
+        bases: Array,
+        sizes: Array,
+        engine: Threads,
+        rng: np.random.Generator,
+        clamps: tuple[Array, Array] | None = None,
+    ) -> None:
+        self.model, self._engine, self._rng, self._beta = model, engine, rng, 0.0
+        device, count = engine.device, int(sizes.sum())
+        work = f"Running {count:,} chains"
+        require_memory(count * (12 * model.width + 32), work, "Lower n_chains.", device)
+        self.sizes, self.groups = sizes, np.repeat(np.arange(len(sizes)), sizes)
+        self._firsts, self._bases = np.cumsum(sizes) - sizes, bases
+        self._labels = self.groups * (clamps is None)
+        if clamps is None:
+            self.states = device.xp.zeros((count, model.width), np.float32)
+            self._free = device.xp.ones((count, model.width), bool)
+        else:
+            self.states = device.put(clamps[0].astype(np.float32)[self.groups])
+            self._free = device.put(clamps[1][self.groups])
+        self.sums, self.waste = np.zeros_like(self.states), np.zeros(len(sizes))
+        self.log_weights = model.states.log_totals(bases, *clamps or unclamped(model.states))[
+            self.groups
+        ]
+        least = model.chain_group
+        most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 2 * least - 64, 512))
+        self._blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
+        self.run(np.zeros(1))
+
+    def run(self, betas: Array) -> None:
+        """Sweep once at each inverse temperature."""
+        device, blocks = self._engine.device, cut(len(self.states), self._blocking)
+
+        def part(index: slice, ladder: Array, key: int) -> None:
+            path = Path(self._bases, self._labels[index], ladder, key, index.start)
+            chains = self.model.temper(self.states[index], self._free[index], path)
+            self.states[index] = chains.states
+            self.sums[index] += chains.sums
+            self.log_weights[index] += device.get(chains.log_weights)
+
+        most = steps_in_a_call(self.model.row_work, blocks[0].stop, device)
+        for steps in slices(len(betas), min(most, 1024)):
+            shared = np.append(self._beta, betas[steps]), new_key(self._rng)
+            self._engine.run([partial(part, index, *shared) for index in blocks])
+            self._beta = betas[steps][-1]
+
+    def anneal(self, n_steps: int) -> None:
+        """Cool to the model itself, resampling the groups whose weights grow uneven."""
+        betas = np.linspace(0, 1, n_steps + 1)[1:]
+        for steps in slices(n_steps, _SEGMENT_STEPS):
+            self.run(betas[steps])
+            self.resample(most_waste=1)
+
+    def place(self, rows: Array) -> None:
+        """Put the chains at some rows, and at the model's own temperature."""
+        self.states[:], self._beta = self._engine.device.put(rows), 1.0
+
+    def warm(self, rows: Array, betas: Array) -> Array:
+        """Take the path backwards from some rows, and return the log Z that each one implies."""
+        self.place(rows)
+        self.log_weights *= -1
+        self.run(betas)
+        return -self.log_weights
+
+    def log_evidence(self) -> Array:
+        """Return the log of each group's mean weight."""
+        return np.logaddexp.reduceat(self.log_weights, self._firsts) - np.log(self.sizes)
+
+    def resample(self, most_waste: float = -1) -> None:
+        """Copy chains in proportion to their weights, within each group that wastes more."""
+        evidence = self.log_evidence()[self.groups]
+        ratios = np.exp(self.log_weights - evidence)
+        waste = np.add.reduceat(ratios**2, self._firsts) / self.sizes - 1
+        self.waste += waste * (waste > most_waste)
+        if (uneven := (waste > most_waste)[self.groups]).any():
+            phases = self._rng.uniform(0.001, 0.999, len(self.sizes))  # systematic resampling
+            edges = np.floor(np.cumsum(np.where(uneven, ratios, 1)) + phases[self.groups])
+            parents = np.repeat(np.arange(len(edges)), np.diff(edges, prepend=0).astype(int))
+            self.states = self.states[self._engine.device.put(parents)]
+            self.log_weights = np.where(uneven, evidence, self.log_weights)
+
+    def join(self, other: "Population") -> None:
+        """Add another population's groups, which are unclamped and at the same temperature."""
+        for name in "sizes", "_bases", "states", "_free", "sums", "waste", "log_weights":
+            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
+        self._labels = self.groups = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        self._firsts = np.cumsum(self.sizes) - self.sizes
+
+    def keep_the_likelier(self, other: "Population") -> None:
+        """Take another annealed population's chains for the groups where it is clearly better."""
+        better = other.log_evidence() - self.log_evidence() > CLEAR_LEAD
+        taken = self._engine.device.put(better[self.groups])
+        self.states = np.where(taken[:, None], other.states, self.states)
+        self.log_weights = np.where(better[self.groups], other.log_weights, self.log_weights)
+        self.waste = np.where(better, other.waste, self.waste)
+
+
+def completions(
+    model: DiscreteModel,
+    rates: Array,
+    size: int,
+    n_steps: int,
+    engine: Threads,
+    rng: np.random.Generator,
+    clamps: tuple[Array, Array],
+) -> Population:
+    """Return ``size`` chains of equal weight for each clamped row, from the better of two paths.
+
+    The one from the data's rates is the shorter. But it pulls towards the commoner of two opposite
+    modes, and can lose the other, which the one from fair coins keeps. That lowers its evidence.
+    """
+    bases, sizes = starting_fields(model, rates[None]), np.full(len(clamps[0]), size)
+    bases[:, len(rates) :] = 0  # the clamped values say more of the hidden units than the rates do
+    first, second = (Population(model, base[None], sizes, engine, rng, clamps) for base in bases)
+    for population in first, second:
+        population.anneal(n_steps)
+        population.resample()
+    second.keep_the_likelier(first)
+    return second
+
+
+def typical_rates(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
+    """Return rough rates for a model whose data are unknown."""
+    fair = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
+    population = Population(model, fair, np.array([_RATE_CHAINS]), engine, rng)
+    population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
+    if not model.states.has_mean:
+        return model.states.rates(Rows(population.states))
+    population.sums.fill(0)
+    population.run(np.ones(_RATE_SWEEPS))
+    return engine.device.get(population.sums.mean(axis=0)) / _RATE_SWEEPS

@@ -1,0 +1,89 @@
+"""What one fit is asked to do, and what it gives back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.device import Device
+from ..kernels.layout import padded
+from ..mcmc.tempering import Wanted
+from ..optim.minibatch import Schedule
+from ..runtime.memory import require_memory
+from ..runtime.threads import Threads
+
+
+@dataclass(frozen=True)
+class Job:
+    """An estimator's checked arguments, with the engine and the random streams of one fit.
+
+    An argument that the estimator lacks has a default here that asks for nothing.
+    """
+
+    name: str  # the estimator's, for messages
+    engine: Threads
+    stream: Callable[[], np.random.Generator]  # a new one at each call
+    repeatable_stream: Callable[[], np.random.Generator]  # seeded, even with no ``random_state``
+    method: str  # a row of `METHODS`
+    quick_method: str  # the one that "auto" starts with, and that warnings suggest
+    auto: bool  # whether the likelihood is to follow, should the quick fit be unsound
+    max_iter: int
+    tol: float
+    verbose: int
+    solver: str = "auto"
+    n_iter: int | str = "auto"
+    batch_size: int = 1
+    learning_rate: float | str = "auto"
+    n_gibbs_steps: int = 1
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
+    n_negatives: int = 0
+    noise: Any = None
+    blocks: Any = None
+
+    @property
+    def device(self) -> Device:
+        """Where the fit runs."""
+        return self.engine.device
+
+    @property
+    def is_tempered(self) -> bool:
+        """Whether the method is SML, and not its classic form."""
+        return self.method == "sml" and (self.n_chains, self.n_temperatures) != (self.batch_size, 1)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the fit makes sure that its draws have the data's rates."""
+        return self.auto or self.is_tempered
+
+    def schedule(self, rate: float, n_epochs: int) -> Schedule:
+        """Return a falling learning rate, given what ``"auto"`` is to mean."""
+        return Schedule(
+            rate=rate if isinstance(self.learning_rate, str) else self.learning_rate,
+            n_epochs=n_epochs if isinstance(self.n_iter, str) else self.n_iter,
+            falling=True,
+        )
+
+    def chains(self, usual: tuple[int, int], width: int) -> Wanted:
+        """Return SML's chains, given the ``usual`` numbers, after checking that they would fit."""
+        wanted = Wanted.read(self.n_chains, self.n_temperatures, usual)
+        count, advice = max(map(math.prod, wanted)), "Lower n_chains or n_temperatures."
+        self.require_memory(24 * count * padded(width), f"{count:,} chains", advice)
+        return wanted
+
+    def require_memory(self, n_bytes: int, size: str, advice: str) -> None:
+        """Refuse a fit of some size, in words, if it would run out of memory."""
+        require_memory(n_bytes, f"Fitting {self.name} with {size}", advice, self.device)
+
+
+class Fit(NamedTuple):
+    """The end of a fit."""
+
+    parameters: Any  # a family's point, until its problem puts that in the model's own terms
+    method: str
+    solver: str
+    losses: list[float]
+    residual: float = 0.0  # L-BFGS's largest scaled gradient
+    log_partition: float | None = None  # NCE's

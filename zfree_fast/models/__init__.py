@@ -1,1 +1,0 @@
-"""Each model's mathematics, on one block of rows. Private."""

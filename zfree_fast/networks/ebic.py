@@ -1,0 +1,58 @@
+"""What the extended BIC charges for each slope or edge, when some answers may be missing.
+
+A drawn answer is no evidence. So each pair of columns counts only the rows that answer both: its
+sampling noise is that much greater, and its penalty and its price rise to match. Holes in the other
+columns add some noise too. Discounting by the square root of the answered share is a rule of thumb,
+with which false edges were no commoner than without holes in simulations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ..inputs.tables import Table
+from ..kernels.layout import Array
+from ..messages import warn
+
+_FEWEST = 1e-6  # of the rows, which stands in for none
+
+
+class Evidence(NamedTuple):
+    """For each column, the rows behind its best-known pair, and each pair's noise beside that."""
+
+    n_rows: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, pair_counts: Array, n_rows: float) -> "Evidence":
+        """Return the evidence, given the weight of the rows that answer each pair, and of all."""
+        counts = np.maximum(pair_counts, _FEWEST * pair_counts.max())
+        counts *= (pair_counts.diagonal().mean() / n_rows) ** 0.5
+        best = counts.max(axis=1, where=~np.eye(len(counts), dtype=bool), initial=counts.min())
+        return cls(best, np.sqrt(best[:, None] / counts))
+
+    @classmethod
+    def complete(cls, n_rows: float, width: int) -> "Evidence":
+        """Return the evidence of rows with no holes."""
+        return cls(np.full(width, n_rows), np.ones((width, width)))
+
+
+def price(n_rows: Array | float, n_predictors: float, gamma: float) -> Array:
+    """Return a slope's price, beside twice the mean loss of a row."""
+    return (np.log(np.maximum(n_rows, 2)) + 2 * gamma * np.log(max(1, n_predictors))) / n_rows
+
+
+def penalty_ratio(n_rows: float, n_predictors: int, n_points: int) -> float:
+    """Return each penalty on a regression's path over the one before, as glmnet has it."""
+    return float((1e-2 if n_rows < n_predictors else 1e-4) ** (1 / (n_points - 1)))
+
+
+def check_paths(table: Table, unconverged: Array) -> None:
+    """Warn of the columns whose regressions did not converge."""
+    if len(columns := np.flatnonzero(unconverged)):
+        warn(
+            f"The regressions of some columns did not converge: {table.listing(columns)}. "
+            "Their edges may be wrong. Narrow the range of sample_weight, or drop these columns.",
+            ConvergenceWarning,
+        )

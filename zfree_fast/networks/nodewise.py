@@ -1,0 +1,171 @@
+"""Neighbourhood selection: a lasso regression for each column, with its penalty chosen by EBIC."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels import layout
+from ..kernels.layout import Array
+from ..kernels.solvers.bit_columns import ROWS_PER_WORD, Columns
+from ..kernels.solvers.lasso_path import N_POINTS, ROWS_A_TURN, Choices, Terms, advance, new_walk
+from ..runtime.interrupts import interruptible
+from ..runtime.rows import Rows, slices
+from ..runtime.threads import Threads
+from .ebic import Evidence, penalty_ratio, price
+
+TIGHT, RESAMPLED = 1e-6, 1e-4  # violations of optimality, over the penalty
+_ONE_ANSWER = 1 + 1e-6  # the margin is for rounding
+_PACKED_CELLS = 1 << 20  # decoded at once
+_TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
+_CALL_WORK = 1 << 29  # cells that a kernel call may read, so that Ctrl-C is answered
+
+
+class Regressions(NamedTuple):
+    """Each column's chosen regression on the others, in 0/1 coding."""
+
+    slopes: Array
+    intercepts: Array
+    penalties: Array
+    rates: Array
+    rare: Array  # whether a column was left out
+    unconverged: Array  # whether its path has a point that did not converge
+    n_points: int  # on the longest path
+
+    def couplings(self, rule: str) -> Array:
+        """Average each pair's two slopes: always, or for ``"and"`` only if neither is zero."""
+        means, chosen = (self.slopes + self.slopes.T) / 2, self.slopes != 0
+        return means if rule == "or" else np.where(chosen & chosen.T, means, 0)
+
+    def fields(self, couplings: Array) -> Array:
+        """Return those that give each column its regression's log-odds, at the others' rates."""
+        return self.intercepts + np.einsum("ij,j->i", self.slopes - couplings, self.rates)
+
+
+def _pack(rows: Rows, kept: Array, flipped: Array, rates: Array) -> Columns:
+    """Pack some columns of the rows that count, with the ``flipped`` ones inverted."""
+    weights = rows.shares(slice(0, len(rows)), 1.0) / rows.total_weight
+    counted = np.flatnonzero(weights)
+    shares = layout.zeros(1, len(counted), np.float64, ROWS_PER_WORD)[0]
+    shares[: len(counted)] = weights[counted]
+    bits = np.empty((len(shares) // ROWS_PER_WORD, 8 * (len(kept) + 1)), np.uint8)
+    for blocks in slices(len(bits), max(1, _PACKED_CELLS // (ROWS_PER_WORD * rows.width))):
+        values = rows.take(counted[blocks.start * ROWS_PER_WORD : blocks.stop * ROWS_PER_WORD])
+        table = np.ones((len(bits[blocks]) * ROWS_PER_WORD, len(kept) + 1), bool)
+        table[: len(values), :-1] = values[:, kept] != flipped
+        by_column = table.reshape(-1, ROWS_PER_WORD, len(kept) + 1).transpose(0, 2, 1)
+        bits[blocks] = np.packbits(by_column.ravel(), bitorder="little").reshape(-1, bits.shape[1])
+    return Columns(bits, shares, np.append(rates, 1.0))
+
+
+def _walk_paths(
+    tasks: list[tuple[slice, Callable[[], Columns]]],
+    terms: Terms,
+    engine: Threads,
+    report: Callable[[float], None],
+) -> Choices:
+    """Walk some runs of columns' paths, each on its own weights. The others have no slopes."""
+    width = len(terms.prices)
+    out = Choices(
+        slopes=np.zeros((width, width + 1)),
+        penalties=np.zeros(width),
+        scores=np.full(width, np.inf),
+        lengths=np.zeros(width, np.int64),
+        unconverged=np.zeros(width, bool),
+    )
+
+    def task(nodes: slice, weighted: Callable[[], Columns]) -> None:
+        walk = new_walk(columns := weighted(), nodes.start)
+        turns = max(1, _CALL_WORK // (len(columns.weights) * len(columns.rates) * ROWS_A_TURN))
+        for _ in interruptible(itertools.count()):
+            advance(columns, walk, nodes.stop, terms, turns, out)
+            if out.lengths[nodes.stop - 1]:
+                break
+        for score in out.scores[nodes]:
+            report(score / 2)
+
+    engine.run([partial(task, *each) for each in tasks])
+    return out
+
+
+def telling_cells(rows: Rows, min_sum: int, drawn: Array | bool = False) -> Array:
+    """Return a mask of the cells that could have been off, in rows that were selected on their sum.
+
+    If the other answers fall short, the cell must be on, and says nothing of its item.
+    """
+    answers = rows.take(slice(None)).astype(bool) & np.logical_not(drawn)
+    return answers.sum(axis=1, keepdims=True) - answers >= min_sum
+
+
+class _Selected:
+    """Each regression's own rows: those in which its cell is one of the `telling_cells`."""
+
+    def __init__(self, rows: Rows, kept: Array, flipped: Array, telling: Array) -> None:
+        counted = np.flatnonzero(weights := rows.shares(slice(0, len(rows)), 1.0))
+        bits = rows.take(counted).astype(bool)
+        self._weights = (weights[:, None] * telling)[np.ix_(counted, kept)].T
+        self.n_rows = self._weights.sum(axis=1)
+        on, off = (self._weights @ (bits[:, kept] == side) for side in (~flipped, flipped))
+        self.minority = np.minimum(on, off).diagonal()
+        self.log_odds = np.log((on + 0.5) / (off + 0.5)).diagonal()
+        # A predictor that is constant in these rows has no gradient, so any scale will do.
+        self._rates = np.divide(on, on + off, np.full(on.shape, 0.5), where=on * off > 0)
+
+    def columns(self, whole: Columns, node: int) -> Columns:
+        weights = layout.zeros(1, len(whole.weights), np.float64, ROWS_PER_WORD)[0]
+        weights[: self._weights.shape[1]] = self._weights[node] / self.n_rows[node]
+        return Columns(whole.bits, weights, np.append(self._rates[node], 1.0))
+
+
+def regress(
+    rows: Rows,
+    gamma: float,
+    engine: Threads,
+    report: Callable[[float], None] = lambda _: None,
+    *,
+    pair_counts: Array | None = None,
+    telling: Array | None = None,
+    tolerance: float = TIGHT,
+) -> Regressions:
+    """Regress each column on the others, leaving out those with at most one minority answer.
+
+    ``report`` is called with each column's loss. If the rows are completions, ``pair_counts`` is
+    the weight of those that answered each pair. Only the ``telling`` cells are predicted.
+    """
+    rates, n_rows = rows.means(), rows.total_weight
+    minority = np.minimum(rates, 1 - rates)
+    answered = n_rows if pair_counts is None else pair_counts.diagonal()
+    rare = minority * answered <= _ONE_ANSWER
+    kept = np.flatnonzero(~rare)
+    # Sums over the minority's rows do not cancel, however rare it is.
+    flipped, width = rates[kept] > 0.5, len(kept)
+    columns = _pack(rows, kept, flipped, minority[kept])
+    counts, noise = Evidence.complete(n_rows, width)
+    if pair_counts is not None and width:
+        counts, noise = Evidence.of(pair_counts[np.ix_(kept, kept)], n_rows)
+    size = -(-_TASK_CELLS // (len(columns.weights) * len(columns.rates)))
+    tasks: list[tuple[slice, Callable[[], Columns]]] = [
+        (x, lambda: columns) for x in slices(width, size)
+    ]
+    if selected := None if telling is None else _Selected(rows, kept, flipped, telling):
+        counts = np.maximum(counts * selected.n_rows / n_rows, 1)
+        nodes = np.flatnonzero(selected.minority > _ONE_ANSWER).tolist()
+        tasks = [(slice(k, k + 1), partial(selected.columns, columns, k)) for k in nodes]
+    ratios = np.array([penalty_ratio(count, width - 1, N_POINTS) for count in counts])
+    terms = Terms(ratios, price(counts, width - 1, gamma), noise, tolerance)
+    best = _walk_paths(tasks, terms, engine, report)
+    if selected:
+        best.slopes[best.lengths == 0, -1] = selected.log_odds[best.lengths == 0]
+
+    signs = np.where(flipped, -1.0, 1.0)
+    slopes, penalties = np.zeros((rows.width, rows.width)), np.zeros(rows.width)
+    slopes[np.ix_(kept, kept)] = signs[:, None] * best.slopes[:, :-1] * signs + 0.0  # no -0.0
+    intercepts = np.log(rates * n_rows + 0.5) - np.log((1 - rates) * n_rows + 0.5)
+    intercepts[kept] = signs * best.slopes.sum(axis=1, where=np.append(flipped, True))
+    penalties[kept] = best.penalties
+    unconverged = np.isin(np.arange(rows.width), kept[best.unconverged])
+    return Regressions(
+        slopes, intercepts, penalties, rates, rare, unconverged, int(best.lengths.max(initial=1))
+    )

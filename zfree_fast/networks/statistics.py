@@ -1,0 +1,201 @@
+"""A network's centralities, their stability, and the comparison of two groups."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..base.arguments import PROPORTION, whole
+from ..base.network import dense_network, stream_for
+from ..inputs.frames import column_names, joined
+from ..inputs.labels import column_labels, require_same_columns
+from ..inputs.tables import read_table
+from ..kernels.layout import Array
+
+_DROPPED = np.linspace(0.05, 0.75, 10)  # bootnet's shares of the rows
+_CONFIDENCE = 0.95
+_TIE = 1e-9  # by which rounding may part two equal statistics
+
+
+class Stability(NamedTuple):
+    """The result of `stability`."""
+
+    strength: float
+    expected_influence: float
+    correlations: Array
+    threshold: float
+
+
+class Comparison(NamedTuple):
+    """The result of `compare`."""
+
+    p_strength: float
+    p_structure: float
+    p_edges: Array
+    strength: float
+    structure: float
+    networks: Array
+    permuted: Array
+
+
+def _require_network(model: Any) -> None:
+    if not hasattr(model, "_network"):
+        raise TypeError(
+            f"model must be an IsingLasso, a MixedLasso, a GaussianMRF or an Ising, not {model!r}."
+        )
+
+
+def _indices(network: Array) -> dict[str, Array]:
+    return {"strength": abs(network).sum(axis=1), "expected_influence": network.sum(axis=1)}
+
+
+def _records(**columns: Array) -> Array:
+    return np.rec.fromarrays(list(columns.values()), [(k, x.dtype) for k, x in columns.items()])
+
+
+def centrality(model: Any, labels: Any = None) -> Array:
+    """Return each column's strength and expected influence.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        A network.
+    labels : sequence, optional
+        The columns' names. The default is the fitted table's, else their positions.
+
+    Returns
+    -------
+    record array with the fields node, strength and expected_influence
+        In the columns' order. Strength is the sum of the sizes of a column's edges, and expected
+        influence is their sum with their signs. An edge with no sign counts as positive.
+    """
+    _require_network(model)
+    network = dense_network(model)
+    names = np.fromiter(column_labels(model, labels, len(network)), object)
+    return _records(node=names, **_indices(network))
+
+
+def _correlation(first: Array, second: Array) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+
+
+def stability(
+    model: Any, X: Any, n_resamples: int = 1000, random_state: Any = None, *, threshold: float = 0.7
+) -> Stability:
+    """Return how many rows can be dropped before the centralities change: bootnet's coefficient.
+
+    It is the greatest of ten shares, from 5% to 75%, at which over 95% of the subsets give values
+    that correlate above ``threshold`` with the whole table's. Epskamp, Borsboom and Fried (2018)
+    ask for at least 0.25, and prefer more than 0.5.
+
+    Parameters
+    ----------
+    model : estimator
+        A network, fitted or not, which is left unchanged.
+    X : table of shape (n_samples, n_features)
+        Rows as for its ``fit``.
+    n_resamples : int, default=1000
+        Subsets in all, which are spread evenly over the shares.
+    random_state : int, RandomState or Generator, optional
+        A seed. The default is the model's ``random_state``.
+    threshold : float, default=0.7
+        The correlation to keep.
+
+    Returns
+    -------
+    strength, expected_influence : float
+        Each one's coefficient, which is 0 if no share passes.
+    correlations : record array with the fields dropped, strength and expected_influence
+        Each subset's share, and its two correlations.
+    threshold : float
+        As given.
+    """
+    _require_network(model)
+    whole(len(_DROPPED)).check("n_resamples", n_resamples)
+    PROPORTION.check("threshold", threshold)
+    rng, dropped = stream_for(model, random_state), np.sort(np.resize(_DROPPED, n_resamples))
+    with model._refits(X, None, may_merge=True) as fits:
+        sizes = np.rint((1 - dropped) * fits.counts.sum()).astype(int)
+        draws = [partial(lambda size: [fits.subsample(size, rng)], size) for size in sizes]
+        found = [_indices(networks[0]) for networks in fits.each(draws, "stability")]
+    correlations, coefficients = {}, []
+    for name, original in _indices(fits.whole).items():
+        correlations[name] = own = np.array([_correlation(x[name], original) for x in found])
+        passed = [x for x in _DROPPED if (own[dropped == x] > threshold).mean() > _CONFIDENCE]
+        coefficients.append(float(max(passed, default=0)))
+    records = _records(dropped=dropped, **correlations)
+    return Stability(coefficients[0], coefficients[1], records, threshold)
+
+
+def _differences(networks: Array) -> tuple[float, float]:
+    """Return two networks' difference in global strength, and their greatest in any edge."""
+    return abs(np.diff(abs(networks).sum(axis=(1, 2)))[0]) / 2, abs(networks[0] - networks[1]).max()
+
+
+def compare(
+    model: Any, X: Any, Y: Any, n_permutations: int = 1000, random_state: Any = None
+) -> Comparison:
+    """Test whether two independent groups have one network, as NetworkComparisonTest does.
+
+    The rows are dealt again and again into groups of the same sizes, and each is fitted. A p-value
+    is the share of the deals, the true one included, whose difference is at least the true one's
+    (van Borkulo and others, 2023).
+
+    Parameters
+    ----------
+    model : estimator
+        A network, fitted or not, which is left unchanged.
+    X, Y : tables with the same columns
+        Each group's rows, as for its ``fit``.
+    n_permutations : int, default=1000
+        How many times to deal them.
+    random_state : int, RandomState or Generator, optional
+        A seed. The default is the model's ``random_state``.
+
+    Returns
+    -------
+    p_strength, p_structure : float
+        The p-values of ``strength`` and ``structure``.
+    p_edges : ndarray of shape (n_features, n_features)
+        Each edge's p-value against the deals' greatest differences, and so corrected for all pairs.
+    strength : float
+        The difference in global strength, which is the sum of the edges' sizes.
+    structure : float
+        The greatest difference in any one edge.
+    networks : ndarray of shape (2, n_features, n_features)
+        The two groups' weights.
+    permuted : record array with the fields strength and structure
+        Each deal's differences.
+    """
+    _require_network(model)
+    whole(1).check("n_permutations", n_permutations)
+    shapes = [read_table(each).values.shape for each in (X, Y)]
+    if shapes[0][1] != shapes[1][1]:
+        raise ValueError(f"X has {shapes[0][1]} columns, and Y has {shapes[1][1]}.")
+    require_same_columns(column_names(X), column_names(Y), "Y")
+    rng = stream_for(model, random_state)
+    with model._refits(joined(X, Y), None, may_merge=False) as fits:
+        first = fits.counts * (np.arange(len(fits.counts)) < shapes[0][0])
+        networks = np.array([fits.fit(each)[0] for each in (first, fits.counts - first)])
+
+        def deal() -> list[Array]:
+            return [some := fits.subsample(int(first.sum()), rng), fits.counts - some]
+
+        strengths, structures = np.transpose(
+            [_differences(pair) for pair in fits.each([deal] * n_permutations, "compare")]
+        )
+
+    def p_value(permuted: Array, observed: Any) -> Any:
+        below = np.searchsorted(np.sort(permuted), observed - _TIE)
+        return 1 - below / (n_permutations + 1)
+
+    strength, structure = map(float, _differences(networks))
+    return Comparison(
+        p_strength=float(p_value(strengths, strength)),
+        p_structure=float(p_value(structures, structure)),
+        p_edges=p_value(structures, abs(networks[0] - networks[1])),
+        strength=strength,
+        structure=structure,
+        networks=networks,
+        permuted=_records(strength=strengths, structure=structures),
+    )

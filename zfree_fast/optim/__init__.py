@@ -1,0 +1,1 @@
+"""Optimisers that know no model: L-BFGS, and steps on mini-batches."""

@@ -1,0 +1,91 @@
+"""Epochs of mini-batch steps: shuffling, the learning rate's schedule, and divergence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..runtime.blocking import Gradients
+from ..runtime.rows import Rows
+from ..runtime.threads import Threads
+
+AVERAGED = 0.3  # of a fit's steps
+_DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
+
+
+class BatchObjective(Protocol):
+    """A principle that gives a gradient from a mini-batch."""
+
+    @property
+    def pace(self) -> float:
+        """How much longer than pseudolikelihood's a plain step should be."""
+
+    def batch_gradient(self, model: Any, batch: Array, key: int, engine: Threads, /) -> Gradients:
+        """Return the gradient summed over the rows; ``key`` seeds any draws."""
+
+
+class Steps(Protocol):
+    """An update rule, holding the parameters that it moves."""
+
+    batch_size: int
+
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``. A short batch takes a short step."""
+
+    def largest(self) -> float:
+        """Return the greatest magnitude among the parameters."""
+
+    def model(self) -> Any:
+        """Return the current model."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A learning rate that is constant, or falls in a line to zero by the end of the run."""
+
+    rate: float
+    n_epochs: int
+    falling: bool
+    held: float = 0.0  # the fraction of the run before it starts to fall
+    passes: int = 1  # over the rows, in each epoch
+
+    def count_steps(self, rows: Rows, batch_size: int) -> int | None:
+        """Return the steps in a whole fit, or None for one call of a stream."""
+        n_batches = -(-rows.n_counted // batch_size)
+        return self.n_epochs * self.passes * n_batches if self.falling else None
+
+    def rates(self, progress: Array) -> Array:
+        """Return the rate at each fraction of the run."""
+        return float(self.rate) * np.minimum(1, (1 - self.falling * progress) / (1 - self.held))
+
+
+def check_finite(largest: float, epoch: int, rate: float) -> None:
+    """Raise if the largest parameter has blown up."""
+    if not largest < _DIVERGED:
+        raise ValueError(
+            f"The fit diverged in epoch {epoch}: a parameter passed {_DIVERGED:g}. "
+            f"Lower learning_rate (now {rate:g})."
+        )
+
+
+def run_epochs(
+    steps: Steps, rows: Rows, schedule: Schedule, rng: np.random.Generator
+) -> Iterator[Any]:
+    """Pass over the rows in a new order each time. Yield each epoch's model, unless it blows up."""
+    for epoch in range(schedule.n_epochs):
+        for earlier in range(schedule.passes):
+            order = rows.shuffled(rng)
+            done = earlier + np.arange(0, len(order), steps.batch_size) / len(order)
+            rates = schedule.rates((epoch + done / schedule.passes) / schedule.n_epochs)
+            with np.errstate(over="ignore", invalid="ignore"):
+                steps.epoch(rows, order, rates, new_key(rng))
+        check_finite(steps.largest(), epoch + 1, schedule.rate)
+        yield steps.model()
+
+
+def late_share(start: int, stop: int, total: int, late: float = AVERAGED) -> float:
+    """Return the share of some steps in a running mean of the late ones. Until then it is 1."""
+    return (stop - start) / max(stop - start, stop - (1 - late) * total)

@@ -1,0 +1,79 @@
+"""The solver's passes over its vectors, on threads if they are long.
+
+One core cannot use all the memory's bandwidth, and these passes are a third of a large fit.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
+from ..runtime.blocking import Blocking, cut
+from ..runtime.threads import Threads
+
+_PIECES = Blocking(least=1 << 18, most=1 << 20, multiple=PANEL)
+
+
+class Vectors:
+    """The kernels of `quasi_newton`, for vectors of one size. Sums are added in a fixed order."""
+
+    def __init__(self, size: int, engine: Threads) -> None:
+        self.size, self.device, self._run = size, engine.device, engine.run
+        kernels = engine.device.quasi_newton
+        starts = [0] if engine.device.is_gpu else [each.start for each in cut(size, _PIECES)]
+        self._pieces = list(map(slice, starts, [*starts[1:], None]))  # the last has any padding
+        self.combine = self._shared(kernels.combine, lambda _: None)
+        self.combine_three = self._shared(kernels.combine_three, lambda _: None)
+        self.advance = self._shared(kernels.advance, lambda _: None)
+        self.remember = self._shared(kernels.remember, lambda _: None)
+        self.survey = self._shared(kernels.survey, _join_surveys)
+
+    def two_loops(self, history: Array) -> Callable[[list[int], list[float]], None]:
+        """Return a function that applies an inverse Hessian to the last row of a history.
+
+        The other rows are steps, and then changes in gradient. It takes the pairs to use, oldest
+        first, and every pair's inner product.
+        """
+        kernels: Any = self.device.quasi_newton
+        if self.device.is_gpu:
+            return kernels.TwoLoops(history)
+        return partial(_two_loops, self._shared(kernels.add_and_dot, sum), history)
+
+    def _shared(self, kernel: Callable[..., Any], join: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a kernel that takes its arrays in pieces, and joins the results."""
+
+        def call(*arguments: Any) -> Any:
+            results = [None] * len(self._pieces)
+
+            def part(k: int) -> None:
+                piece = self._pieces[k]
+                results[k] = kernel(*(x if np.isscalar(x) else x[piece] for x in arguments))
+
+            self._run([partial(part, k) for k in range(len(results))])
+            return join(results)
+
+        return kernel if len(self._pieces) == 1 else call
+
+
+def _join_surveys(parts: list[tuple[float, ...]]) -> tuple[float, ...]:
+    table = np.array(parts)
+    return float(table[:, 0].max()), *table[:, 1:].sum(axis=0).tolist()
+
+
+def _two_loops(
+    add_and_dot: Callable[..., float], history: Array, rows: list[int], agreements: list[float]
+) -> None:
+    """Make each pass over the vector do one correction, and measure the next."""
+    pairs = [(history[k], history[len(history) // 2 + k], agreements[k]) for k in rows]
+    vector, amounts, amount, (_, term, agreement) = history[-1], [], 0.0, pairs[-1]
+    scale = agreement / add_and_dot(term, 1.0, 0.0, term, term)
+    for step, change, agreement in reversed(pairs):
+        amounts.append(add_and_dot(vector, 1.0, amount, term, step) / agreement)
+        amount, term = -amounts[-1], change
+    for step, change, agreement in pairs:
+        overlap = add_and_dot(vector, scale, amount, term, change) / agreement
+        scale, amount, term = 1.0, amounts.pop() - overlap, step
+    add_and_dot(vector, 1.0, amount, term, term)

@@ -1,0 +1,1 @@
+"""Potts models, of tables of categories and of aligned sequences."""

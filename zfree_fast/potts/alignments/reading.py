@@ -1,0 +1,137 @@
+"""Reading multiple sequence alignments from files."""
+
+import os
+import re
+import warnings
+from numbers import Integral
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...inputs import sequences as coding
+from ...kernels.layout import Array
+from .alignment import Alignment
+from .insertions import INSERTIONS, as_a3m, between
+from .records import read_records
+
+_REGION = re.compile(r"/(\d+)-(\d+)$")
+
+
+class Family(NamedTuple):
+    """An alignment, with what a report on its file needs."""
+
+    alignment: Alignment
+    ambiguous: Array  # a mask of the sequences that had a letter outside the alphabet
+    n_columns: int  # before any was dropped
+    region_start: int
+
+
+def _find(focus: str | int, names: list[str], by_prefix: bool) -> int:
+    """Return the first sequence with that place or name, or else with that part in its name."""
+    if isinstance(focus, Integral) and -len(names) <= int(focus) < len(names):
+        return int(focus) % len(names)
+    if focus in names:
+        return names.index(str(focus))
+    for row, name in enumerate(names):
+        stem = _REGION.sub("", name)
+        if focus in (stem, *stem.split("|")):
+            return row
+    if by_prefix and (rows := [k for k, name in enumerate(names) if name.startswith(str(focus))]):
+        return rows[0]
+    raise ValueError(
+        f"focus={focus!r} is neither the name nor the place of one of the {len(names)} sequences. "
+        f"The first names are {names[:3]}."
+    )
+
+
+def _region(name: str) -> tuple[int, int]:
+    """Return a sequence's first residue's number, and the step: -1 on a gene's minus strand."""
+    start, end = map(int, found.groups()) if (found := _REGION.search(name)) else (1, 1)
+    return start, 1 if start <= end else -1
+
+
+def _focus_columns(name: str, sequence: str) -> tuple[Array, Array]:
+    """Return a mask of the match columns where a sequence has a residue, and their numbers."""
+    (start, step), present = _region(name), np.array([letter not in "-.~" for letter in sequence])
+    matches = np.array([bool(letter.translate(INSERTIONS)) for letter in sequence])
+    return present[matches], (start + step * (np.cumsum(present) - 1))[matches & present]
+
+
+def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: bool) -> Family:
+    notes: list[str] = []
+    records, suffix = read_records(path, notes), Path(path.name.lower().removesuffix(".gz")).suffix
+    names, given = records.names, coding.without_stops(records.sequences)
+    if count := sum(a != b for a, b in zip(given, records.sequences, strict=True)):
+        notes.append(f"Removed the trailing * of {count} sequence(s).")
+    whole = as_a3m(records._replace(sequences=given), suffix, "." in (alphabet or ""), notes)
+    is_padded = coding.are_even(whole) and suffix != ".a3m"
+    if like_plmc and focus is None and is_padded:
+        whole = [each.upper().replace(".", "-") for each in whole]
+    points = coding.letters([each.translate(INSERTIONS) for each in whole], names)
+    if count := sum(len(each) - each.count(".") for each in whole) - points.size:
+        notes.append(f"Removed {count} inserted residue(s).")
+    row, positions = None, np.arange(1, points.shape[1] + 1)
+    n_columns = len(whole[0]) if is_padded else points.shape[1]
+    if focus is not None:
+        row = _find(focus, names, like_plmc)
+        kept, positions = _focus_columns(names[row], whole[row])
+        if not kept.any():
+            raise ValueError(f"The focus sequence {names[row]!r} has only gaps.")
+        points, gaps = points[:, kept], np.count_nonzero(~kept)
+        dropped = f", and dropped the {gaps} column(s) of its gaps" if gaps else ""
+        notes.append(f"Focused on {names[row]}{dropped}.")
+    alphabet = alphabet or coding.recognise(points)
+    known = coding.known_letters(alphabet)
+    ambiguous = np.array([not known.issuperset(each) for each in whole])
+    coded = coding.encode(points, alphabet, names)
+    spelled = coding.spell(coded.gapped(alphabet), alphabet)
+    if count := int((between(spelled, "TU") & (spelled != points)).sum()):
+        notes.append(f"Read T and U as one base, which changed {count} letter(s).")
+    if coded.ambiguous and not like_plmc:
+        notes.append(coded.note())
+        warnings.warn(f"{path}: {coded.note()}", stacklevel=4)
+    rows, start = coding.strings(spelled).tolist(), 1 if row is None else _region(names[row])[0]
+    of_focus, places = (row, None if row is None else rows[row]), np.arange(len(rows))
+    alignment = Alignment(rows, names, alphabet, positions, *of_focus, places, len(rows), notes)
+    return Family(alignment, ambiguous, n_columns, start)
+
+
+def read_family(
+    path: str | os.PathLike[str], focus: str | int | None, alphabet: str | None, *, like_plmc: bool
+) -> Family:
+    """Do `read_alignment`. plmc finds a focus by its start, and without one keeps every column."""
+    letters = None if alphabet is None else coding.check_alphabet(alphabet)
+    try:
+        return _read(Path(path), focus, letters, like_plmc)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_alignment(
+    path: str | os.PathLike[str], focus: str | int | None = None, *, alphabet: str | None = None
+) -> Alignment:
+    """Read a FASTA, A2M, A3M or Stockholm file, or one with a sequence a line, plain or gzipped.
+
+    Insertions are removed, and no sequence is dropped. Ambiguous letters, such as X, B, or N in
+    RNA, are read as gaps and counted in a warning.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    focus : str or int, optional
+        A sequence's name, with or without its ``/start-end``, or its place from 0. Only the columns
+        where it has a residue are kept, and they are numbered as its residues are.
+    alphabet : str, optional
+        ``"protein"``, ``"rna"``, ``"dna"``, or the letters in order. The default is RNA or DNA if
+        90% of the residues are A, C, G, T, U or N, and protein otherwise.
+
+    Returns
+    -------
+    Alignment
+        It acts as a list of strings, and has the attributes ``sequences``, ``names``, ``alphabet``,
+        ``positions``, ``focus``, and ``notes`` on what was changed or dropped. Its slices and its
+        ``filter`` keep the numbering.
+    """
+    return read_family(path, focus, alphabet, like_plmc=False).alignment

@@ -1,0 +1,527 @@
+"""The `Potts` estimator."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, field, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ..base.arguments import NON_NEGATIVE, POSITIVE, Rule, one_of, whole
+from ..base.discrete import Discrete
+from ..base.estimator import Seed, estimator
+from ..base.gpu_input import decoded_on_host
+from ..energy.states import Categories
+from ..inputs import sequences
+from ..inputs.categories import (
+    MISSING,
+    check_categories,
+    doubts,
+    find_categories,
+    refuse_identifiers,
+)
+from ..inputs.codings import CategoryCoding
+from ..inputs.tables import Table
+from ..inputs.weights import read_counts, read_weights
+from ..kernels.layout import Array
+from ..kernels.placement import holding
+from ..mcmc.diagnostics import Doubt
+from ..mcmc.distribution import Distribution
+from ..messages import ArgumentError, warn
+from ..methods.solve import solve
+from ..methods.table import Part
+from ..runtime.rows import Rows
+from ..runtime.shards import refuse_dask
+from ..runtime.threads import Threads
+from .alignments import Alignment
+from .contacts import corrected_norms
+from .fit import Ridges, potts_problem, require_potts_room
+from .model import from_tensors
+from .mutants import Focus, mutant_scores
+from .pair_marginals import connected, pair_rates, present_rates
+from .parameters import read_potts
+from .reweighting import identity_weights
+from .sites import Sites
+
+_IDENTITY = 0.8
+_NOT_IDS = "put measurements in bins, pass sequences as a list, or set categories="
+_TO_KEEP = "To keep them all with no warning, set categories=."
+_FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
+    lambda value: POSITIVE.passes(value) and value <= 1 and value is not True,
+    "a fraction above 0, up to 1",
+)
+
+
+class Frequencies(NamedTuple):
+    """Some sequences' weights, without and with ``sample_weight``, and their `present_rates`."""
+
+    discounts: Array
+    weights: Array
+    sites: Array
+    pairs: Iterator[Array]
+
+
+@estimator
+class Potts(Discrete):
+    """A pairwise model of categories or aligned sequences.
+
+    ``log p(x) = sum_i fields_[i, x[i]] + sum_{i<j} couplings_[i, j, x[i], x[j]] - log Z``
+
+    The objective is ``sum(weight * loss) + l2 / 2 * sum(J ** 2) + l2_fields / 2 * sum(h ** 2)``,
+    over the couplings J, each pair once, and the fields h. A row's loss is
+    ``-sum_i log p(x[i] | the rest)`` for pseudolikelihood, and ``-log p(x)`` for SML. Its weight is
+    ``sample_weight * sequence_weights_``.
+
+    Parameters
+    ----------
+    method : {"auto", "pseudolikelihood", "sml", "cd"}, default="auto"
+        The fitting principle. On sequences ``"auto"`` is pseudolikelihood, which is for contacts
+        and mutations; use ``"sml"`` to generate sequences. On a table it is pseudolikelihood, and
+        then SML if that fit's draws miss the data's rates. SML and CD start from that fit.
+    l2 : float, optional
+        The ridge penalty on the couplings. For a table, the default is chosen on held-out rows. For
+        sequences of L columns it is 0.4 (L - 1), or 0.06 (L - 1) with SML and CD.
+    l2_fields : float, default=0.02
+        The ridge penalty on the fields.
+    reweight : float, None or "auto", default="auto"
+        An identity threshold. Each row is weighted by one over the number of rows, itself included,
+        that share at least this fraction of its columns. ``"auto"`` is 0.8 for sequences, and None
+        for tables.
+    alphabet : str, optional
+        For sequences: ``"protein"``, ``"rna"``, ``"dna"``, or the letters in order. The default is
+        recognised from the data. If it has the gap ``-``, other letters, such as X, are read as
+        gaps and counted in a warning. A table of numbers holds places in it.
+    gaps : {"state", "ignore"}, default="state"
+        Whether the gap is one more letter, or is left out as by plmc's ``-g``: a gapped site then
+        adds nothing to any term, and ``alphabet_`` has no gap. SML first fills them with draws.
+    categories : list of lists, optional
+        For tables: each column's states, in order. By default, an array of whole numbers from 0 to
+        under 256 holds codes, and each column has them all. In any other table, a column has its
+        declared categories, or else the values that occur in it, sorted.
+    missing_values : list or None, default=()
+        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        usual code that is not listed is an error, unless this is None.
+    max_iter : int, default=1000
+        The most L-BFGS iterations.
+    tol : float, default=3e-3
+        L-BFGS stops when no derivative of the objective per unit of weight exceeds this, in
+        coordinates scaled to unit curvature. Below 1e-5, the arithmetic is float64.
+    n_iter : int or "auto", default="auto"
+        Epochs of SML, which have 25 steps each; ``"auto"`` stops when the fit no longer improves.
+        For CD, passes over the rows; ``"auto"`` is enough for 500 steps, and at least 5.
+    batch_size : int, default=128
+        Rows in one of CD's mini-batches. SML's steps use the rates of all the rows.
+    learning_rate : float or "auto", default="auto"
+        The first steps' length, as a share of the longest that the data's correlations allow. It
+        falls in a line to zero. ``"auto"`` is 1, or less for mini-batches of under 512 rows.
+    n_gibbs_steps : int or "auto", default="auto"
+        Sweeps between steps. ``"auto"`` is 12 for SML, and 1 on mini-batches.
+    n_chains : int or "auto", default="auto"
+        SML's chains. ``"auto"`` is 1,024, or 256 once they are tempered.
+    n_temperatures : int or "auto", default="auto"
+        The levels of SML's parallel tempering. ``"auto"`` is 1, and then 6 if the chains stop
+        mixing in a model of up to 64 columns and 512 states in all. If this is 1 and ``n_chains``
+        is ``batch_size``, SML is the classic algorithm on mini-batches.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where to reweight, fit, score and draw.
+    n_threads : int, optional
+        The default is the cores that this process may use. It changes no result.
+    random_state : int, RandomState or Generator, optional
+        Seeds the chains. With ``"auto"`` or pseudolikelihood, a fit repeats without it.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    couplings_ : ndarray of shape (L, L, q, q)
+        ``[i, j, a, b]`` equals ``[j, i, b, a]``, and each ``[i, i]`` is zero.
+    fields_ : ndarray of shape (L, q)
+        q is the most states of any column. Parameters past a column's last state are zero, and are
+        no part of the model.
+    categories_ : list of ndarray
+        Each column's states, in the parameters' order.
+    alphabet_ : str or None
+        Those states as a string, if the model is of sequences.
+    positions_ : ndarray of shape (L,)
+        Each column's number: an alignment's ``positions``, or else 1 to L.
+    focus_ : str or None
+        An alignment's focus sequence, against which `score_mutants` reads names.
+    sequence_weights_ : ndarray of shape (n_samples,)
+        The weights from ``reweight``, which are ones without it.
+    l2_ : float
+        The ridge penalty that was used.
+    loss_curve_ : list of float
+        The objective over the sum of the weights, after each L-BFGS iteration. After each epoch of
+        SML or CD, the negative log-pseudolikelihood of a fixed sample of rows.
+    n_iter_ : int
+        The iterations or epochs run.
+    method_, solver_ : str
+        The method and the solver that finished the fit.
+    n_features_in_ : int
+        The number of columns, L.
+    feature_names_in_ : ndarray of shape (L,)
+        The columns' names, if all were strings.
+
+    Examples
+    --------
+    >>> from zfree_fast import Potts
+    >>> hairpins = [f"{a}{loop}{b}" for a, b in ("AU", "UA", "GC", "CG") for loop in "ACGU"]
+    >>> model = Potts().fit(hairpins)
+    >>> model.alphabet_, model.contact_scores()[0].argmax().item()  # the first pairs with the last
+    ('-ACGU', 2)
+    """
+
+    _: KW_ONLY
+    method: str = "auto"
+    l2: float | None = None
+    l2_fields: float = 0.02
+    reweight: float | str | None = "auto"
+    alphabet: str | None = None
+    gaps: str = "state"
+    categories: Any = None
+    missing_values: Any = ()
+    max_iter: int = 1000
+    tol: float = 3e-3
+    n_iter: int | str = "auto"
+    batch_size: int = 128
+    learning_rate: float | str = "auto"
+    n_gibbs_steps: int | str = "auto"
+    n_chains: int | str = "auto"
+    n_temperatures: int | str = "auto"
+    device: str = "cpu"
+    n_threads: int | None = None
+    random_state: Seed = None
+    verbose: int = 0
+
+    couplings_: Array = field(init=False)
+    fields_: Array = field(init=False)
+    alphabet_: str | None = field(init=False)
+    focus_: str | None = field(init=False)
+    l2_: float = field(init=False)
+    _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS
+    _has_auto = True
+    _rules: ClassVar = {
+        "categories": Rule(
+            lambda value: np.iterable(value) and not isinstance(value, str | dict | set),
+            "a list of each column's states",
+        ).or_else(None),
+        "gaps": one_of("state", "ignore"),
+        "l2": NON_NEGATIVE.or_else(None),
+        "l2_fields": NON_NEGATIVE,
+        "method": one_of("auto", "pseudolikelihood", "cd", "sml"),  # NCE has no noise for codes
+        "n_gibbs_steps": whole(1).or_else("auto"),
+        "reweight": _FRACTION.or_else("auto").or_else(None),
+    }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    @classmethod
+    def from_parameters(cls, couplings: ArrayLike, fields: ArrayLike, **arguments: Any) -> Self:
+        """Return a ready model with a copy of these parameters.
+
+        Parameters
+        ----------
+        couplings : array-like of shape (L, L, q, q)
+            ``[i, j, a, b]`` equals ``[j, i, b, a]``, and each ``[i, i]`` is zero.
+        fields : array-like of shape (L, q)
+            The biases.
+        **arguments
+            Passed to the constructor. The states are 0 to q - 1, unless ``alphabet`` or
+            ``categories`` names them.
+        """
+        model = cls(**arguments)
+        model._check_arguments()
+        model.couplings_, model.fields_ = (
+            each.astype(np.float64) for each in read_potts(couplings, fields)
+        )
+        model.n_features_in_, n_states = model.fields_.shape
+        if not model._take_given_states():
+            model._set_states([np.arange(n_states) for _ in model.fields_])
+        model._parameters()
+        return model
+
+    @decoded_on_host
+    def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the couplings and fields. A fit too large for the memory raises `MemoryError` first.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, L), list of str or Alignment
+            Integer codes or categories, of which some may be missing; or aligned sequences.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts, before reweighting.
+        """
+        with self._fitting() as engine:
+            declared = self.categories is not None or self.alphabet is not None
+            job, answers = self._job(engine), self._answers(X, are_declared=declared)
+            rows = self._learn_states(X, answers.table)
+            sites, of_sequences = Sites(self._sizes, engine.device), self.alphabet_ is not None
+            ridges = Ridges(self.l2, self.l2_fields, of_sequences, self._coding.ignores_gaps)
+            job = replace(job, auto=job.auto and not of_sequences)
+            penalty = self.l2_fields + (1 if self.l2 is None else self.l2)
+            given = read_counts(sample_weight, len(rows), X, penalty)
+            answered = answers.marked(replace(rows, weights=given), MISSING)
+            if not (declared or of_sequences):
+                refuse_identifiers(answers.table, answered, self._sizes, _NOT_IDS)
+                for doubt in doubts(answers.table, self.categories_, _TO_KEEP):
+                    warn(doubt)
+            require_potts_room(sites, len(rows), job, is_table=not of_sequences)
+            self.sequence_weights_ = weights = self._reweight(answered, engine)
+            rows = replace(rows, weights=weights if given is None else weights * given)
+            fit = solve(potts_problem(sites, answers.counted(rows), ridges, job), job)
+            self.couplings_, self.fields_, self.l2_, self._rates, self._centres = fit.parameters
+            self._record(fit)
+            if not job.is_sound:  # as `_note_doubt` does, without its pass to check the symmetry
+                self._doubt = Doubt.of((self.couplings_, self.fields_, self._sizes))
+        return self
+
+    def contact_scores(self) -> Array:
+        """Return how strongly each pair of columns is coupled, beyond what each is with all others.
+
+        It is the Frobenius norm of the pair's couplings, less the average product correction. The
+        couplings are first shifted to rows and columns that sum to zero, and the gap is left out.
+
+        Returns
+        -------
+        ndarray of shape (L, L)
+            Symmetric, with a zero diagonal. Pairs with high scores are likely to be in contact.
+        """
+        check_is_fitted(self)
+        couplings = self._parameters()[0]
+        return corrected_norms(couplings, self._present(), _is_residue(self.alphabet_))
+
+    def mutation_effects(self, sequence: Any) -> Array:
+        """Return the change in log-probability from each change of one column.
+
+        Parameters
+        ----------
+        sequence : str, or array-like of shape (L,)
+            One aligned sequence, or one row of a table.
+
+        Returns
+        -------
+        ndarray of shape (L, q)
+            ``[i, a]`` is log p(the sequence with state a at i) - log p(the sequence), so a harmful
+            mutation is negative. It is NaN past a column's last state, and at an ignored gap.
+        """
+        check_is_fitted(self)
+        couplings, fields, _ = self._parameters()
+        X = sequence if np.ndim(sequence) == 2 else [self._one_row(sequence, "sequence")]
+        rows = self._coding.scored(self._table(X, len(fields), needs_names=False))
+        if len(rows) != 1:
+            raise ValueError(f"sequence must be one row, not {len(rows)}.")
+        codes = rows.take(slice(1))[0]
+        columns = np.flatnonzero(codes != MISSING)
+        logits = fields + couplings[columns, :, codes[columns]].sum(axis=0)
+        own = np.full(len(codes), np.nan)
+        own[columns] = logits[columns, codes[columns]]
+        return np.where(self._present(), logits - own[:, None], np.nan)
+
+    def score_mutants(self, names: Any) -> Array:
+        """Return the change in log-probability from each named mutant of the focus.
+
+        Parameters
+        ----------
+        names : list of str, or one
+            Such as ``"H24A"``, ``"A1C,D5E"``, ``"A1C:D5E"`` or ``"WT"``, in the numbers of
+            ``positions_``. A wild type that is not the focus's residue is an error.
+
+        Returns
+        -------
+        ndarray of shape (n_names,), or one number
+            Negative is harmful. It is NaN, with one warning for them all, for a position that the
+            model lacks, and for a stop (``*``) or a deletion that it has no state for.
+        """
+        check_is_fitted(self)
+        if self.focus_ is None or self.alphabet_ is None:
+            raise ValueError(
+                "The model has no focus to mutate. Fit it to read_alignment(path, focus=name), or "
+                "with -f on the command line, or set focus_ to an aligned sequence."
+            )
+        if isinstance(names, str):
+            return self.score_mutants([names])[0]
+        if np.ndim(names) > 1 or not np.iterable(names):
+            raise ValueError("names must be a list of mutants, such as one column of a table.")
+        singles = self.mutation_effects(self.focus_)
+        focus = Focus(self.focus_, self.positions_, self.alphabet_)
+        return mutant_scores(list(names), focus, singles, np.asarray(self.couplings_))
+
+    @decoded_on_host
+    def connected_frequencies(
+        self, X: Any, *, sample_weight: ArrayLike | None = None, reweight: bool = True
+    ) -> Array:
+        """Return f(a at i, b at j) - f(a at i) f(b at j) in some rows, for every i < j, a and b.
+
+        Those of the draws should be close to those of the data. `plot.correlations` compares them.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, L), list of str or Alignment
+            Rows as in `fit`.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+        reweight : bool, default=True
+            Whether to discount near repeats, if `fit` does. Pass False for draws.
+
+        Returns
+        -------
+        ndarray of one dimension
+            In order of i, then a, then j, then b. Ignored gaps leave out their rows from each pair.
+        """
+        check_is_fitted(self)
+        if self._coding.ignores_gaps:
+            pairs = self._frequencies(X, sample_weight, reweight=reweight).pairs
+            parts: Any = (
+                (x - x.sum(2)[:, :, None] * x.sum(1)[:, None]).swapaxes(0, 1) for x in pairs
+            )
+        else:
+            with self._weighed(X, sample_weight, reweight) as (sites, rows, _, engine):
+                parts = list(connected(sites, pair_rates(sites, rows, engine)))
+        return np.concatenate([part.ravel() for part in parts])
+
+    def _frequencies(self, X: Any, sample_weight: Any, *, reweight: bool = True) -> Frequencies:
+        with self._weighed(X, sample_weight, reweight) as (sites, rows, discounts, engine):
+            return Frequencies(
+                discounts, np.asarray(rows.weights), *present_rates(sites, rows, engine)
+            )
+
+    @contextmanager
+    def _weighed(
+        self, X: Any, sample_weight: Any, reweight: bool
+    ) -> Iterator[tuple[Sites, Rows, Array, Threads]]:
+        """Yield the sites, weighted rows, the weights' part from ``reweight``, and an engine."""
+        self._check_arguments()
+        rows = self._coding.scored(self._table(X, self.n_features_in_, needs_names=False))
+        with self._engine() as engine:
+            given = read_weights(sample_weight, len(rows), X)
+            discounts = self._reweight(rows, engine) if reweight else np.ones(len(rows))
+            rows = replace(rows, weights=discounts if given is None else discounts * given)
+            yield Sites(self._sizes, engine.device), rows, discounts, engine
+
+    @property
+    def _sizes(self) -> Array:
+        return np.array([len(states) for states in self.categories_])
+
+    @property
+    def _coding(self) -> CategoryCoding:
+        ignores = self.gaps == "ignore" and not sequences.gap_of(self.alphabet_ or sequences.GAP)
+        return CategoryCoding(self.categories_, self.alphabet_, ignores)
+
+    def _distribution(self, engine: Threads) -> Distribution:
+        (couplings, fields), sizes = read_potts(self.couplings_, self.fields_), self._sizes
+        lettered = self.alphabet_ is None or set(sizes) == {len(self.alphabet_)}
+        if fields.shape != (len(sizes), max(sizes)) or not min(sizes) or not lettered:
+            raise ValueError(
+                f"fields has shape {fields.shape}, but the categories or the alphabet are for "
+                f"{len(sizes)} columns with up to {max(sizes)} states."
+            )
+        return Distribution(
+            build=partial(from_tensors, sizes),
+            terms=(couplings, fields),
+            parameters=(couplings, fields, sizes),
+            states=Categories(sizes),
+            coding=self._coding,
+            engine=engine,
+            rates=getattr(self, "_rates", ()),
+            centres=getattr(self, "_centres", ()),
+            quick_gibbs=True,
+        )
+
+    def _check_draws(self, distribution: Distribution) -> None:
+        if self.alphabet_ is not None and self._doubt_about(distribution):
+            point_to_sml(self.method_)
+        self._check_rates(distribution)
+
+    def _check_rates(self, distribution: Distribution) -> None:
+        if self.alphabet_ is None:  # for sequences, `sample` gives its advice without looking
+            super()._check_rates(distribution)
+
+    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
+        """Read sequences too, as a table of their letters. Categories are found on the host."""
+        X = holding(X).get(X)
+        if (texts := sequences.as_sequences(X)) is None:
+            return super()._table(X, width, needs_names)
+        if width is None and self.categories is not None:
+            raise ArgumentError("categories is for tables. Name the letters with alphabet.")
+        if width is not None and self.alphabet_ is None:
+            raise ValueError(
+                "X is a list of strings, but the model is of a table. Pass a row of values for "
+                "each, or set alphabet= and fit sequences."
+            )
+        points = sequences.letters(texts)
+        self._check_columns(points, points.shape[1], width, check_names=width is None)
+        return Table(points, None, of_letters=True)
+
+    def _present(self) -> Array:
+        sizes = self._sizes
+        return np.arange(sizes.max()) < sizes[:, None]
+
+    def _set_states(self, states: list[Array] | str) -> None:
+        """Record an alphabet, or each column's states."""
+        self.alphabet_, self.positions_ = None, np.arange(1, self.n_features_in_ + 1)
+        self.focus_ = None
+        if isinstance(states, str):
+            if self.gaps == "ignore":
+                states = states.replace(sequences.gap_of(states), "")
+            self.alphabet_, states = states, [np.array(list(states)) for _ in self.positions_]
+        self.categories_ = states
+
+    def _take_given_states(self) -> bool:
+        """Record the states that the arguments name, and return whether they do."""
+        if self.alphabet is not None and self.categories is not None:
+            raise ArgumentError("alphabet and categories both name the states. Set only one.")
+        if self.alphabet is not None:
+            self._set_states(sequences.check_alphabet(self.alphabet))
+        elif self.categories is not None:
+            self._set_states(
+                check_categories(self._one_row(self.categories, "categories"), self.n_features_in_)
+            )
+        return self.alphabet is not None or self.categories is not None
+
+    def _learn_states(self, X: Any, table: Table) -> Rows:
+        """Record the states of ``X``, which was read as ``table``, and return its codes."""
+        given, is_read = self._take_given_states(), isinstance(X, Alignment)
+        if not given and table.of_letters:
+            self._set_states(X.alphabet if is_read else sequences.recognise(table.values))
+        elif not given:
+            self._set_states(find_categories(X, table, self.missing_values))
+        if self.gaps == "ignore" and not (table.of_letters and self.alphabet_):
+            raise ArgumentError("gaps='ignore' is for aligned sequences, and X is a table.")
+        if is_read:
+            self.positions_, self.focus_ = X.positions.copy(), X.focus_sequence
+        return self._coding.scored(table)
+
+    def _identity(self) -> float | None:
+        """Return the share of its columns at which a row is another's neighbour, if any is."""
+        if isinstance(self.reweight, str):
+            return None if self.alphabet_ is None else _IDENTITY
+        return self.reweight
+
+    def _reweight(self, rows: Rows, engine: Threads) -> Array:
+        if (identity := self._identity()) is None:
+            return np.ones(len(rows))
+        refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
+        return identity_weights(rows.take(slice(None)), float(identity), engine)
+
+
+def _is_residue(alphabet: str | None) -> Array:
+    return np.array(
+        [letter != sequences.gap_of(alphabet) for letter in alphabet] if alphabet else [True]
+    )
+
+
+def point_to_sml(method: str) -> None:
+    """Warn that a model of sequences was not fitted to be drawn from."""
+    warn(
+        f"This model was fitted by {method}, so its draws miss the alignment's correlations. "
+        "To generate sequences, fit Potts(method='sml'), or use --method sml."
+    )

@@ -1,0 +1,205 @@
+"""Fitting a Potts model: pseudolikelihood, and then from there any method that draws chains."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..inputs.answers import Holed
+from ..kernels.layout import Array
+from ..kernels.potts.conditionals import ABSENT
+from ..mcmc.population import completions
+from ..mcmc.stochastic_em import LEAST_PILOT_L2, PILOT_STEPS, PILOT_TOL, Pilot, filled
+from ..methods.feedback import check_minibatch
+from ..methods.job import Fit, Job
+from ..methods.optimisers import by_epochs
+from ..methods.solve import Problem
+from ..methods.table import objective_for
+from ..runtime.memory import require_memory
+from ..runtime.progress import progress
+from ..runtime.rows import Rows
+from .conditionals import SiteLosses
+from .model import PottsModel
+from .modes import outlying_centres
+from .pair_marginals import conditional_rates, pair_rates
+from .pseudolikelihood import CodedData, descend, pseudolikelihood_bytes
+from .ridge import held_out_l2
+from .sites import Sites
+from .sml import Likelihood, Pace, is_small
+from .steps import BatchSteps, PairSteps
+
+# For each other column of an alignment. Likelihood wants less, but with much less a model learns
+# small subfamilies by heart, and no chain can leave them.
+_L2_OF_PSEUDOLIKELIHOOD, _L2_OF_LIKELIHOOD = 0.4, 0.06
+_CHAINS = 1024, 256  # while they mix, and once they do not
+_SWEEPS, _RATE = 12, 1.0
+_BATCH_STEPS, _FULL_BATCH = 500, 512  # a smaller batch is noisier, and takes shorter steps
+_STARTS, _MONITORED = 8192, 256  # rows
+_FILLING = 16  # sweeps, to draw residues for gaps
+_CHAIN_MATRICES = 6  # in float32: the couplings, their mean, two kinds of rates, and room to draw
+
+
+class Ridges(NamedTuple):
+    """The ``l2`` and the ``l2_fields`` that were asked for, and the kind of data."""
+
+    l2: float | None
+    fields: float
+    of_sequences: bool
+    ignores_gaps: bool
+
+
+def require_potts_room(sites: Sites, n_rows: int, job: Job, *, is_table: bool) -> None:
+    """Refuse a fit whose solver or whose result would not fit."""
+    widest, matrix = int(sites.sizes.argmax()), 4 * sites.side**2
+    n_states = int(sites.sizes[widest])
+    result, solver = (
+        8 * (len(sites) * n_states) ** 2,
+        pseudolikelihood_bytes(sites, n_rows, job.tol),
+    )
+    if job.auto or job.method != job.quick_method:
+        solver = max(solver, _CHAIN_MATRICES * matrix)
+    work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
+    advice = "Memory grows with the square of each, so use fewer columns"
+    if is_table:
+        advice += f", or group the rare states of those such as column {widest}"
+    require_memory(max(solver, result + 2 * matrix), work, advice + ".", sites.device)
+    require_memory(result, work, advice + ".")
+
+
+def potts_problem(sites: Sites, given: Rows | Holed, ridges: Ridges, job: Job) -> Problem:
+    """Return the problem whose fit is (L, L, q, q) couplings and (L, q) fields.
+
+    The ``l2`` that was used follows them, and then the rows' rates, in all and by cluster.
+    """
+    if isinstance(rows := given, Holed):  # no drawn answer may help to choose l2
+        codes, quick = answered_codes(rows), replace(job, method=job.quick_method)
+        l2 = _penalties(CodedData(sites, codes, sites.rates(codes)), ridges, job, quick)[0]
+        pilot, ridges = partial(potts_pilot, sites, l2, ridges.fields, job), ridges._replace(l2=l2)
+        rows = filled(given, pilot, job.engine, job.repeatable_stream)
+    data = CodedData(sites, rows, sites.rates(rows))
+    names = ["moments"] if job.is_tempered else ["lbfgs", "minibatch"]
+    return Problem(data.rows, {name: partial(_fit, data, ridges, name) for name in names})
+
+
+def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[float, float]:
+    """Return the ``l2`` of the fit, and that of the pseudolikelihood with which it starts."""
+    l2, others = ridges.l2, len(data.sites) - 1
+    if not ridges.of_sequences:
+        l2 = held_out_l2(data, ridges.fields, quick) if l2 is None else l2
+        return l2, l2
+    usual = _L2_OF_PSEUDOLIKELIHOOD * others
+    if job.method == quick.method:
+        return (usual, usual) if l2 is None else (l2, l2)
+    l2 = _L2_OF_LIKELIHOOD * others if l2 is None else l2
+    return l2, max(l2, usual)
+
+
+class _Fitted(NamedTuple):
+    """How a fit went, its model, and the rates that annealing is to start from."""
+
+    fit: Fit
+    model: PottsModel
+    centres: Array
+
+
+def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit:
+    sites, rows, quick = data.sites, data.rows, replace(job, method=job.quick_method)
+    l2, first_l2 = _penalties(data, ridges, job, quick)
+    fit, model = descend(data, first_l2, ridges.fields, quick)
+    is_quick, fit = solver == "lbfgs" and not job.auto, fit._replace(parameters=None)
+    if ridges.ignores_gaps and is_quick:
+        data = replace(data, rates=conditional_rates(sites, data.rates))
+    elif ridges.ignores_gaps:
+        rows = _with_gaps_drawn(data, model, job)
+        data = CodedData(sites, rows, sites.rates(rows))
+    centres = data.rates[None] if is_quick and ridges.of_sequences else sites.clusters(rows)
+    if not is_quick and job.n_iter != 0:
+        penalties = l2 / rows.total_weight, ridges.fields / rows.total_weight
+        fit, model, centres = _by_chains(data, _Fitted(fit, model, centres), penalties, solver, job)
+    couplings, fields = map(job.device.get, sites.unpack(model.pair, np.float64))
+    return fit._replace(parameters=(couplings, fields, float(l2), data.rates, centres))
+
+
+def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
+    """Return whole rows, which chains need, with residues from a model in place of the gaps."""
+    codes, rates = data.rows.take(slice(None)), conditional_rates(data.sites, data.rates)
+    gaps = codes == ABSENT
+    chains = completions(model, rates, 1, _FILLING, job.engine, job.stream(), (codes * ~gaps, gaps))
+    return Rows(job.device.get(chains.states).astype(np.uint16), data.rows.weights)
+
+
+def _by_chains(
+    data: CodedData, start: _Fitted, penalties: tuple[float, float], solver: str, job: Job
+) -> _Fitted:
+    """Move on from a model, which this may spoil, unless it is ``"auto"``'s and is sound."""
+    sites, rows, engine, centres = data.sites, data.rows, job.engine, start.centres
+    couplings, fields = (each.astype(np.float32, copy=False) for each in start.model.pair)
+    model, joint = PottsModel(sites, couplings, fields), pair_rates(sites, rows, engine)
+    likelihood = Likelihood(joint, data.rates, centres, rows.total_weight, penalties, engine)
+    rng = job.repeatable_stream() if job.auto else job.stream()
+    if job.auto and likelihood.is_sound(model, rng):
+        return start
+    steps = PairSteps(model, joint, penalties, engine)
+    if solver == "minibatch":
+        return _Fitted(_by_batches(data, steps, job), steps.averaged(), centres)
+    sample = rows.take(rows.shuffled(rng, _STARTS))
+    fit, model = _by_moments(sample, steps, likelihood, rng, job), steps.averaged()
+    if not is_small(sites):
+        centres = np.vstack([centres, outlying_centres(model, sample, centres, engine, rng)])
+    return _Fitted(fit, replace(likelihood, centres=centres).corrected(model, rng), centres)
+
+
+def _sweeps(job: Job, usual: int) -> int:
+    return usual if isinstance(job.n_gibbs_steps, str) else job.n_gibbs_steps
+
+
+def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit:
+    rows, job = data.rows, replace(job, n_gibbs_steps=_sweeps(job, 1))
+    size = min(job.batch_size, rows.n_counted)
+    n_epochs = max(5, -(-_BATCH_STEPS * size // rows.n_counted))
+    schedule = job.schedule(_RATE * min(1, size / _FULL_BATCH), n_epochs)
+    objective, total = objective_for(data, job), schedule.count_steps(rows, size) or 0
+    batches = BatchSteps(objective, steps, size, total, job.engine)
+    return by_epochs(objective, data, rows, batches, schedule, job)
+
+
+def _by_moments(
+    sample: Array, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
+) -> Fit:
+    wanted, losses = job.chains(_CHAINS, sample.shape[1]), []
+    if isinstance(job.n_temperatures, str) and not is_small(steps.model().sites):
+        wanted = wanted._replace(stuck=wanted.mixing)
+    n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
+    pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
+
+    def loss() -> float:
+        rows = Rows(sample[:_MONITORED])
+        return float(SiteLosses().losses(steps.model(), rows, job.engine).mean())
+
+    before = np.inf if isinstance(job.learning_rate, str) else loss()  # a rate may be too high
+    with progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:
+        for gap in likelihood.ascend(steps, sample, wanted, pace, rng):
+            losses.append(loss())
+            report(round(gap, 3))
+    check_minibatch(before, losses[-1], pace.rate)
+    return Fit(None, "sml", "minibatch", losses)
+
+
+def answered_codes(data: Holed) -> Rows:
+    """Return rows of codes in which each hole is a site that is left out."""
+    return Rows(np.where(data.missing, np.uint16(ABSENT), data.values), data.weights)
+
+
+def potts_pilot(sites: Sites, l2: float, l2_fields: float, job: Job, data: Holed) -> Pilot:
+    """Return a Potts model's pseudolikelihood."""
+    rates, points = conditional_rates(sites, sites.rates(answered_codes(data))), [None]
+    job = replace(job, method=job.quick_method, max_iter=PILOT_STEPS, tol=PILOT_TOL, verbose=0)
+
+    def step(rows: Rows, _missing: Array) -> PottsModel:
+        coded = CodedData(sites, rows, rates)
+        fit, model = descend(coded, max(l2, LEAST_PILOT_L2), l2_fields, job, points.pop())
+        points.append(fit.parameters)
+        return model
+
+    return step

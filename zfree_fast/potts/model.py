@@ -1,0 +1,136 @@
+"""The Potts model: log p(x) = sum_i h_i(x_i) + sum over i < j of J_ij(x_i, x_j) - log Z."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..energy.precision import working_dtype
+from ..energy.states import Categories
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import Device
+from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
+from ..kernels.potts.chains import Model
+from ..kernels.potts.conditionals import ABSENT
+from ..runtime.blocking import CALL_WORK, Blocking, Gradients
+from ..runtime.interrupts import short_calls
+from ..runtime.threads import Threads
+from .pair_marginals import pair_sums
+from .sites import Sites, row_scores
+
+_HUGE = 1e30  # the greatest parameter that chains see, so that their float32 sums are finite
+
+
+class PottsEnumeration:
+    """The weight of every state of a Potts model on the CPU. The first site changes fastest."""
+
+    def __init__(self, states: Categories, couplings: Array, fields: Array) -> None:
+        self._states, starts = states, states.starts
+        self._logs = np.zeros(1)
+        for site in range(len(states.sizes)):
+            own = slice(starts[site], starts[site + 1])
+            logits = fields[own, None]
+            for other in range(site):
+                pulls = couplings[own, starts[other] : starts[other + 1], None]
+                logits = (pulls + logits[:, None]).reshape(len(logits), -1)
+            self._logs = (logits + self._logs).ravel()
+
+    def log_partition(self) -> float:
+        """Return log Z."""
+        return float(self._logs.max() + np.log(self._odds().sum()))
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Return independent draws."""
+        totals = np.cumsum(self._odds())
+        picks = np.searchsorted(totals, rng.random(n_rows) * totals[-1], "right")
+        return self._states.decoded(picks)
+
+    def _odds(self) -> Array:
+        return np.exp(self._logs - self._logs.max())
+
+
+class PottsModel:
+    """A `ChainModel` of categories. A block is rows of codes, of any dtype.
+
+    Only `energy` and `site_losses` take sites that are `ABSENT`.
+    """
+
+    n_hidden = 0
+
+    def __init__(self, sites: Sites, couplings: Array, fields: Array) -> None:
+        self.sites, self.states, self.couplings, self.fields = sites, sites, couplings, fields
+        self.pair = couplings, fields
+        self.width, self.device, self.dtype = len(sites), sites.device, couplings.dtype
+        self.row_work = (self.width + 48) * (sites.n_features + 2 * self.width)
+        most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 1024))
+        blocking = Blocking(max(64, (1 << 23) // self.row_work), most, PANEL)
+        self.chain_group = PANEL if sites.n_features < 2048 else 4 * PANEL  # share a read of strips
+        self.blocking = blocking.on(self.device, 8 * self.width, self.row_work)
+
+    def energy(self, block: Array) -> Array:
+        """Return each row's energy. Its logits count each coupling twice, and each field once."""
+        present, logits = (
+            block.astype(np.uint16) != ABSENT,
+            row_scores(self.sites, self.pair, block)[1],
+        )
+        features = self.device.put(self.sites.starts[:-1]) + block.astype(np.int64) * present
+        return -(logits + (self.fields[features] * present).sum(axis=1, dtype=np.float64)) / 2
+
+    def energy_gradient(self, block: Array, weights: Array) -> Gradients:
+        """Return one symmetric matrix, whose diagonal is the gradient by the fields."""
+        out, alone = self.sites.new_matrix(self.dtype), Threads(1, self.device)
+        return (pair_sums(self.sites, block, -weights, alone, out, None),)
+
+    def tilted(self, shift: Array) -> "PottsModel":
+        """Return the model with a vector added to the fields."""
+        fields = self.fields + self.device.pad(shift, self.dtype)
+        return PottsModel(self.sites, self.couplings, fields)
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a site's state | the rest)."""
+        return row_scores(self.sites, self.pair, block)[0]
+
+    def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
+        """Return the chains, numbered from ``first``, after ``n_steps`` sweeps."""
+        chains, device = block.astype(self.sites.dtype)[:, None], self.device
+        base, betas = np.zeros_like(self.fields), device.xp.ones(1, np.float32)
+        for steps in short_calls(n_steps, self.row_work, len(block), device):
+            self.exchange(chains, Rungs(base, betas, key, (steps.start, steps.stop), first))
+        return chains[:, 0]
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders in place, and return how often each one's first pair has swapped."""
+        codes = states[:, :, : self.width]
+        return self.device.potts_chains.potts_exchange(self._swept, codes, rungs)
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that have taken a path from these rows, with only ``free`` sites drawn."""
+        codes = block.astype(self.sites.dtype)
+        log_weights = self.device.potts_chains.potts_path(self._swept, codes, free, path)
+        return Chains(codes, free, self.device.xp.zeros(1), log_weights)
+
+    @cached_property
+    def _swept(self) -> Model:
+        pair = self.pair
+        if self.dtype != np.float32:
+            couplings, fields = (np.clip(x, -_HUGE, _HUGE).astype(np.float32) for x in pair)
+            pair = couplings, fields
+        return self.device.potts_chains.arrange(pair, *self.sites.layout)
+
+    def enumeration(self, _engine: Threads, /) -> PottsEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return PottsEnumeration(self.sites, *map(self.device.get, self.pair))
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return the fields of independent sites with each row's rates."""
+        return self.sites.independent_fields(rates)
+
+
+def from_tensors(
+    sizes: Array, couplings: Array, fields: Array, device: Device, dtype: DTypeLike | None = None
+) -> PottsModel:
+    """Return the model with checked (L, L, q, q) couplings and (L, q) fields."""
+    sites, dtype = Sites(sizes, device), working_dtype(dtype or np.float64, couplings, fields)
+    return PottsModel(sites, *sites.pack(couplings, fields, dtype))

@@ -1,0 +1,119 @@
+"""The rates at which a Potts model's features occur together, and the axes of their correlation."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from ..kernels.device import Device
+from ..kernels.layout import Array
+from ..runtime.rows import Rows, slices
+from ..runtime.threads import Threads
+from .sites import Sites
+
+_CHUNK = 4096  # rows in one float32 sum
+_SMALL = 4096  # features, up to which the sums of those are float64
+_TASK_CELLS = 1 << 17
+_POWERS = 6
+
+
+def site_tasks(sites: Sites, n_rows: int) -> list[tuple[int, int]]:
+    """Return the ends of runs of sites that are each worth a thread's while."""
+    work = n_rows * len(sites) + sites.side**2 // len(sites)
+    size = len(sites) if sites.device.is_gpu else -(-_TASK_CELLS // work)
+    return [(each.start, each.stop) for each in slices(len(sites), size)]
+
+
+def pair_sums(
+    sites: Sites, block: Array, weights: Array, engine: Threads, out: Array, less: Array | None
+) -> Array:
+    """Write each pair of features' total weight in some rows, ``less`` a matrix, and return it."""
+    device, starts = sites.device, sites.starts
+    features, weights = sites.features(block), device.read_only(weights, out.dtype)
+
+    def part(ends: tuple[int, int]) -> None:
+        own = slice(starts[ends[0]], starts[ends[1]])
+        if less is None:
+            out[own] = 0
+        else:
+            np.negative(less[own], out=out[own])
+        device.potts_pairs.add_pairs(features, weights, ends, out)
+
+    engine.run([partial(part, ends) for ends in site_tasks(sites, len(block))])
+    return out
+
+
+def pair_rates(sites: Sites, rows: Rows, engine: Threads) -> Array:
+    """Return each pair of features' share of some rows' weight, in float32 on the device."""
+    device, engine = sites.device, engine.for_parts_of(rows)
+    count, mean_weight = len(rows), rows.total_weight / len(rows)
+
+    def totals(own: Rows) -> Array:
+        part = sites.new_matrix(np.float32)
+        sums = device.xp.zeros(part.shape, np.float32 if sites.side > _SMALL else np.float64)
+        for at in slices(len(own), _CHUNK):
+            block, shares = device.put(own.take(at)), own.shares(at, mean_weight) / count
+            sums += pair_sums(sites, block, shares, engine, part, None)
+        return sums
+
+    return rows.reduce(totals).astype(np.float32, copy=False)
+
+
+def connected(sites: Sites, joint: Array) -> Iterator[Array]:
+    """Yield the covariances of each site's features with those of the later sites."""
+    get, count = sites.device.get, sites.n_features
+    rates = get(joint.diagonal())[:count]
+    for low, high in pairwise(sites.starts.tolist()):
+        yield get(joint[low:high, high:count]) - rates[low:high, None] * rates[high:]
+
+
+def _shares(counts: Array, axes: tuple[int, ...]) -> Array:
+    """Return counts over their sums along some axes, or equal shares where there are none."""
+    counts = np.where(counts.any(axis=axes, keepdims=True), counts, 1)
+    return counts / counts.sum(axis=axes, keepdims=True)
+
+
+def conditional_rates(sites: Sites, rates: Array) -> Array:
+    """Return each feature's rate among the rows in which its site is present."""
+    rates = np.where(sites.sums(rates) > 0, rates, 1)
+    return rates / sites.sums(rates)
+
+
+def present_rates(sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, Iterator[Array]]:
+    """Return `conditional_rates` by site, and each site's (later sites, q, q) rates of pairs.
+
+    Those are among the rows in which both are present. They are on the host.
+    """
+    n_sites, q, get = len(sites), int(sites.sizes[0]), sites.device.get
+    codes, size = np.minimum(rows.take(slice(None)), q), n_sites * (q + 1)
+    joint = pair_rates(Sites(sites.sizes + 1, sites.device), Rows(codes, rows.weights), engine)
+    by_site = joint[:size, :size].reshape(n_sites, q + 1, n_sites, q + 1)[:, :q, :, :q]
+    pairs = (get(by_site[site, :, site + 1 :]).transpose(1, 0, 2) for site in range(n_sites))
+    singles = get(joint.diagonal())[:size].reshape(n_sites, -1)[:, :q]
+    return _shares(singles, (1,)), (_shares(each, (1, 2)) for each in pairs)
+
+
+def times(rows: Array, matrix: Array, device: Device) -> Array:
+    """Return the product of some rows on the host with a float32 matrix on a device."""
+    left, out = device.pad(rows, np.float32), device.empty(len(rows), len(matrix), np.float32)
+    if len(rows):
+        device.products.affine(left, 0, matrix, device.zeros_like(left)[0], out)
+    return device.get(out).astype(np.float64)
+
+
+def main_axes(apply: Callable[[Array], Array], size: int, count: int) -> tuple[Array, Array]:
+    """Return about the greatest eigenvalues of a symmetric matrix, and their unit vectors as rows.
+
+    ``apply`` multiplies some rows by it. This is subspace iteration, with the same start each time.
+    """
+    images = np.random.default_rng(0).normal(size=(min(count, size), size))
+    for _ in range(_POWERS):
+        squares, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", images, images))
+        kept = squares > 1e-9 * squares.max()
+        axes = np.einsum("ak,ai->ki", mixes[:, kept] / squares[kept] ** 0.5, images)
+        if not len(axes):
+            return np.zeros(0), axes
+        images = apply(axes)
+    values, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", axes, images))
+    return values[::-1], np.einsum("ak,ai->ki", mixes[:, ::-1], axes)

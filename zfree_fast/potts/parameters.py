@@ -1,0 +1,41 @@
+"""Checks on a Potts model's parameters."""
+
+from typing import Any
+
+import numpy as np
+
+from ..inputs.parameters import finite, numbers, precision
+from ..kernels.layout import Array
+from ..kernels.placement import holding
+
+
+def read_potts(couplings: Any, fields: Any) -> tuple[Array, Array]:
+    """Return symmetric (L, L, q, q) couplings and (L, q) fields, both of one dtype."""
+    couplings, fields = numbers(couplings, "couplings", 4), finite(fields, "fields", 2)
+    n_sites, n_states = fields.shape
+    if couplings.shape != (n_sites, n_sites, n_states, n_states) or not fields.size:
+        raise ValueError(
+            f"couplings has shape {couplings.shape}, but fields has shape {fields.shape}. They "
+            "must be (L, L, q, q) and (L, q), for L columns with q states, and not empty."
+        )
+    dtype = precision(couplings, fields)
+    couplings, fields = couplings.astype(dtype, copy=False), fields.astype(dtype, copy=False)
+    device = holding(couplings)
+    sites, step = device.xp.arange(n_sites), max(1, device.scratch_cells // couplings[0].size)
+    if len(
+        loops := np.flatnonzero(finite(couplings[sites, sites], "couplings", 3).any(axis=(1, 2)))
+    ):
+        raise ValueError(
+            f"couplings[{int(loops[0])}, {int(loops[0])}] is not zero. A column has no coupling to "
+            "itself: move that block's diagonal into fields."
+        )
+    for first in range(0, n_sites, step):  # since a copy of them all might not fit
+        own = finite(couplings[first : first + step, first:], "couplings", 4)
+        mirrored = finite(couplings[first:, first : first + step], "couplings", 4)
+        gap = abs(own - mirrored.transpose(1, 0, 3, 2)).max()
+        if gap > 100 * np.finfo(dtype).eps * max(1, float(abs(own).max())):
+            raise ValueError(
+                "couplings must be symmetric: [i, j, a, b] equal to [j, i, b, a]. If it holds one "
+                "triangle, pass couplings + couplings.transpose(1, 0, 3, 2)."
+            )
+    return couplings, fields

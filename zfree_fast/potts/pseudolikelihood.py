@@ -1,0 +1,101 @@
+"""Fitting a Potts model by pseudolikelihood."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ..kernels.layout import Array
+from ..methods.job import Fit, Job
+from ..methods.optimisers import minimise_mean
+from ..methods.table import objective_for
+from ..optim.full_batch import Descent, Penalty, arithmetics
+from ..optim.lbfgs import Iterate, working_bytes
+from ..runtime.blocking import Sums
+from ..runtime.rows import Rows
+from .conditionals import SiteConditionals, SiteLosses, most_indexed
+from .family import PottsFamily, point_size
+from .model import PottsModel
+from .sites import Sites
+
+_STREAMED = 8  # gradients in hand, when the rows are too many to index once
+
+
+class Iteration(NamedTuple):
+    """Where L-BFGS is. The objective and the loss, which has no penalty, are sums over the rows."""
+
+    total_weight: float
+    objective: float
+    loss: float
+    field_norm: float
+    coupling_norm: float
+    residual: float
+
+
+# Is given the start of `descend`, and each iteration.
+LISTENER = ContextVar[Callable[[Iteration], None] | None]("LISTENER", default=None)
+
+
+@dataclass(frozen=True)
+class CodedData:
+    """Weighted rows of codes, as the methods see them."""
+
+    sites: Sites
+    rows: Rows
+    rates: Array
+    dtype: ClassVar[type] = np.uint16  # of chains
+
+    def monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> tuple[Any, Rows]:
+        """Return the loss to show after each epoch, and its rows, given a sample of the data."""
+        return SiteLosses(), Rows(values)
+
+    def conditionals(self, job: Job) -> SiteConditionals:
+        """Return the pseudolikelihood."""
+        return SiteConditionals(self.sites, self.rows, job.engine)
+
+
+def descend(
+    data: CodedData, l2: float, l2_fields: float, job: Job, start: Array | None = None
+) -> tuple[Fit, PottsModel]:
+    """Return the fit and its model. ``start`` may be the point of a fit with a nearby ``l2``."""
+    sites, total = data.sites, data.rows.total_weight
+    penalties, dtype = (float(l2) / total, float(l2_fields) / total), arithmetics(job.tol)[0]
+    family = PottsFamily(sites, data.rates, total, penalties, dtype, job.engine.run)
+    objective, field_norms = objective_for(data, job), dict[float, float]()
+    listener: Any = LISTENER.get()
+
+    def mean(model: PottsModel) -> Sums:
+        loss, gradients = objective.mean(model, l2_fields=penalties[1])
+        field_norms[loss] = listener and float((model.fields**2).sum()) ** 0.5
+        return loss, gradients
+
+    def watch(here: Iterate) -> None:
+        if penalties[0]:  # the ridge has the norm already, which saves a pass
+            coupling_norm = (2 * (here.loss - here.bare_loss) / penalties[0]) ** 0.5
+        else:
+            coupling_norm = family.coupling_norm(here.point)
+        norms = field_norms[here.bare_loss], coupling_norm
+        loss = here.bare_loss - penalties[1] / 2 * norms[0] ** 2
+        listener(Iteration(total, total * here.loss, total * loss, *norms, here.residual))
+
+    start = family.start() if start is None else start
+    descent = Descent(family, start, Penalty(penalties[0]), _is_lean(sites), listener and watch)
+    fit = minimise_mean(mean, descent, job)
+    return fit, family.model(fit.parameters, fit.parameters.dtype)
+
+
+def _is_lean(sites: Sites) -> bool:
+    """Return whether passes over a history would cost more than the iterations that it saves."""
+    return point_size(sites) > 1 << 20
+
+
+def pseudolikelihood_bytes(sites: Sites, n_rows: int, tol: float) -> int:
+    """Return the memory that `descend` takes."""
+    size, itemsize = point_size(sites), np.dtype(arithmetics(tol)[0]).itemsize
+    vectors = (
+        working_bytes(size, itemsize, lean=_is_lean(sites)) + 2 * size * itemsize
+    )  # start, scales
+    matrix, index = itemsize * sites.side**2, 8 * n_rows * len(sites)
+    return vectors + matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)

@@ -1,0 +1,59 @@
+"""Coordinates in which an RBM is quick to fit by a full-batch solver."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..kernels.device import Device
+from ..kernels.layout import Array
+from ..runtime.blocking import Gradients
+from .model import RBM, pad_layers
+
+_HIDDEN_MEAN = 0.5
+_HIDDEN_VARIANCE = 1 / 16  # of a hidden unit's mean across rows: a typical fitted value
+
+
+class RBMFamily:
+    """A `Family` with both layers centred, and scaled by each visible unit's variance.
+
+    ``means`` are the columns' rates, strictly between 0 and 1. A conditional with variance v has
+    curvature about v ** power.
+    """
+
+    def __init__(self, means: Array, n_hidden: int, l2: float, power: int, device: Device) -> None:
+        self.means, self.n_hidden, self.device = device.put(means), n_hidden, device
+        curvature = means * (1 - means) / 2 ** (power - 1)
+        scales = np.repeat((_HIDDEN_VARIANCE * curvature + l2) ** -0.5, n_hidden)
+        hidden_scales = np.full(n_hidden, _HIDDEN_VARIANCE**-0.5)
+        self._all_scales = device.put(np.concatenate([scales, curvature**-0.5, hidden_scales]))
+        self.scales = self._all_scales[: len(scales)]
+
+    def point(self, weights: Array, visible: Array, hidden: Array) -> Array:
+        """Return the point with these visible-by-hidden weights and biases."""
+        visible = visible + _HIDDEN_MEAN * weights.sum(axis=1)
+        hidden = hidden + np.einsum("i,ij->j", self.means, weights)
+        return np.concatenate([weights.ravel(), visible, hidden]) / self._all_scales
+
+    def parameters(self, point: Array) -> tuple[Array, Array, Array]:
+        """Invert `point`."""
+        values, size = point * self._all_scales, len(self.scales)
+        weights = values[:size].reshape(-1, self.n_hidden)
+        visible = values[size : -self.n_hidden] - _HIDDEN_MEAN * weights.sum(axis=1)
+        return (
+            weights,
+            visible,
+            values[-self.n_hidden :] - np.einsum("i,ij->j", self.means, weights),
+        )
+
+    def model(self, point: Array, dtype: DTypeLike) -> RBM:
+        """Return the model at a point."""
+        return RBM(
+            pad_layers(*self.parameters(point), dtype, self.device), self.n_hidden, self.device
+        )
+
+    def pull_back(self, gradients: Gradients) -> Array:
+        """Return a model's gradient in these coordinates."""
+        by_visible, by_hidden = gradients[1][: len(self.means)], gradients[2][: self.n_hidden]
+        by_weight = gradients[0][:, : self.n_hidden] - np.outer(self.means, by_hidden)
+        by_weight -= _HIDDEN_MEAN * by_visible[:, None]
+        gradient = np.concatenate([by_weight.ravel(), by_visible, by_hidden])
+        return gradient * self._all_scales

@@ -1,0 +1,304 @@
+"""The binary RBM: log p(v) = b.v + sum over j of softplus(c_j + w_j.v) - log Z."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.special import logit
+
+from ..energy.enumeration import BitEnumeration
+from ..energy.precision import largest, working_dtype
+from ..energy.protocols import Backward, Energy, Subsets
+from ..energy.states import Bits
+from ..kernels.bits import links, subsets_direct
+from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.tempering import Chains, Path
+from ..kernels.device import CPU, Device
+from ..kernels.layout import Array, padded
+from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.rbm import subsets as rbm_subsets
+from ..kernels.rbm.flips import weight_limit
+from ..kernels.rbm.layers import Layers
+from ..runtime.blocking import Blocking, Gradients, Sums
+from ..runtime.interrupts import short_calls
+from ..runtime.threads import Threads
+
+
+def pad_layers(
+    weights: Array, visible: Array, hidden: Array, dtype: DTypeLike, device: Device = CPU
+) -> Layers:
+    """Copy visible-by-hidden weights and the two biases into the kernels' layout."""
+    return device.pad(weights, dtype), device.pad(visible, dtype), device.pad(hidden, dtype)
+
+
+def cut_layers(layers: Sequence[Array], n_hidden: int, device: Device) -> Layers:
+    """Undo `pad_layers`, on the host."""
+    weights, visible, hidden = map(device.get, layers)
+    return weights[:, :n_hidden], visible[: len(weights)], hidden[:n_hidden]
+
+
+class RBM(Energy):
+    """A `BinaryModel` whose gradients are padded and ordered like its ``layers``."""
+
+    chain_group = PANEL
+
+    def __init__(self, layers: Layers, n_hidden: int, device: Device) -> None:
+        self.device, dtype = device, working_dtype(layers[0].dtype, *layers)
+        self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype, device)
+        self.weights, self.visible_bias, self.hidden_bias = self.layers
+        self.width, self.n_hidden, self.dtype = len(self.weights), n_hidden, dtype
+        self.row_work = self.weights.size + 32 * (len(self.visible_bias) + len(self.hidden_bias))
+        most = min(max((1 << 25) // self.weights.size, 128), 1024)
+        most = min(most, max(32, (1 << 29) // self.weights.size))
+        blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
+        self.blocking = blocking.on(
+            device, 3 * (len(self.visible_bias) + len(self.hidden_bias)), 8 * self.weights.size
+        )
+        self._limit = weight_limit(dtype)
+        self._extreme = dtype == np.float64 and largest(self.weights) > self._limit
+        self._cached_growth: Array | None = None
+        self._cached_network: Any = None
+
+    @classmethod
+    def from_components(
+        cls,
+        components: Array,
+        visible: Array,
+        hidden: Array,
+        device: Device = CPU,
+        dtype: DTypeLike | None = None,
+    ) -> "RBM":
+        """Return the model with checked parameters in scikit-learn's layout."""
+        dtype = working_dtype(dtype, components, visible, hidden) if dtype else components.dtype
+        return cls(pad_layers(components.T, visible, hidden, dtype, device), len(hidden), device)
+
+    def _growth(self) -> Array:
+        # Threads may each build it; cached_property would lock all instances before Python 3.12.
+        if self._cached_growth is None:
+            growth = self.device.empty_like(self.weights)
+            self.device.rbm_flips.fill_growth(self.weights, growth)
+            self._cached_growth = growth
+        return self._cached_growth
+
+    def _network(self) -> Any:
+        if self._cached_network is None:
+            self._cached_network = self.device.rbm.for_chains(self.layers, self.n_hidden)
+        return self._cached_network
+
+    def _fields(self, block: Array) -> tuple[Array, Array]:
+        states = self.device.pad(block, self.dtype)
+        fields = self.device.empty(len(block), self.n_hidden, self.dtype)
+        self.device.products.affine(states, 0, self.weights, self.hidden_bias, fields)
+        return states, fields
+
+    def _flip_odds(self, states: Array, fields: Array) -> Array:
+        if self._extreme:
+            odds = self.device.zeros_like(states)
+            self.device.rbm_flips_direct.direct_flip_odds(
+                self.weights, self.visible_bias, states, fields, False, odds
+            )
+        else:
+            odds, terms = self.device.empty_like(states), self.device.rbm_flips.empty_terms(fields)
+            shared = self.n_hidden, self._limit, self._growth()
+            self.device.rbm_flips.flip_odds(*shared, self.visible_bias, states, fields, terms, odds)
+        return odds
+
+    def _through_fields(self, states: Array, by_field: Array, by_weight: Array) -> Array:
+        """Add the hidden fields' part to the weights' gradient; return the hidden biases'."""
+        self.device.products.add_transposed_product(states, 0, by_field, by_weight)
+        by_hidden = self.device.sums.column_sums(by_field)
+        by_weight[:, self.n_hidden :] = by_hidden[self.n_hidden :] = 0
+        return by_hidden
+
+    def hidden_means(self, block: Array) -> Array:
+        """Return each hidden unit's probability of being on."""
+        fields = self._fields(block)[1]
+        self.device.rbm.activate(fields)
+        return fields[:, : self.n_hidden]
+
+    def energy_gradient(self, block: Array, weights: Array) -> Gradients:
+        """Return the gradient of the weighted sum of free energies."""
+        return self._backward(*self._fields(block), weights)
+
+    def linearised(self, block: Array) -> tuple[Array, Backward]:
+        """Return the free energies, and their gradient as a function of weights, to call once."""
+        (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
+        self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
+        self.device.products.add_row_dots(states, self.visible_bias, sums)
+        return -sums, partial(self._backward, states, fields)
+
+    def _backward(self, states: Array, by_field: Array, weights: Array) -> Gradients:
+        products, shares = self.device.products, -weights.astype(self.dtype)
+        by_weight = self.device.zeros_like(self.weights)
+        by_visible, by_hidden = np.empty_like(self.visible_bias), np.empty_like(self.hidden_bias)
+        self.device.rbm.activate(by_field)
+        by_field[:, self.n_hidden :] = 0
+        products.scale_rows(by_field, shares, by_field, by_hidden)
+        products.add_transposed_product(states, 0, by_field, by_weight)
+        products.scale_rows(states, shares, states, by_visible)
+        return by_weight, by_visible, by_hidden
+
+    def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
+        """Return the visible states after ``n_steps`` draws of each layer."""
+        states, kernels = self.device.pad(block, self.dtype), self.device.rbm
+        if n_steps == 1:
+            kernels.gibbs_step(self.layers, self.n_hidden, states, key, first)
+        else:
+            shared = self._network(), self.n_hidden
+            for steps in short_calls(n_steps, self.weights.size, len(block), self.device):
+                kernels.gibbs_steps(*shared, states, key, (steps.start, steps.stop), first)
+        return states[:, : self.width]
+
+    def temper(self, block: Array, free: Array, path: Path) -> Chains:
+        """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
+        device = self.device
+        states, mask = device.pad(block, self.dtype), device.pad(free, self.dtype)
+        chains = Chains(states, mask, device.zeros_like(states), device.xp.zeros(len(block)))
+        by_layer = path.bases[:, : self.width], path.bases[:, self.width :]
+        bases = np.concatenate([device.pad(each, self.dtype) for each in by_layer], axis=1)
+        path = path._replace(bases=bases)
+        device.tempering.rbm_path(self._network(), self.n_hidden, chains, path)
+        return Chains(
+            states[:, : self.width], free, chains.sums[:, : self.width], chains.log_weights
+        )
+
+    def mean_field(self, rates: Array) -> Array:
+        """Return the biases of independent units with each row's rates, and their mean fields."""
+        hidden = self.device.get(self._fields(rates)[1])[:, : self.n_hidden]
+        return np.hstack([logit(rates), hidden])
+
+    def exchange(self, states: Array, rungs: Rungs) -> Array:
+        """Step ladders by levels by padded hidden units in place, and count their first swaps."""
+        device, hidden = self.device, states.reshape(-1, states.shape[2])
+        if hidden.dtype != self.dtype:  # the weights are extreme
+            base, betas, hidden = (each.astype(self.dtype) for each in (*rungs[:2], hidden))
+            swaps = self.exchange(hidden.reshape(states.shape), Rungs(base, betas, *rungs[2:]))
+            states[:] = hidden.reshape(states.shape)
+            return swaps
+        swaps = device.xp.zeros(len(states), self.dtype)
+        work = device.zeros(len(hidden), self.width, self.dtype)
+        device.exchange.rbm_exchange(self.layers, self.n_hidden, hidden, rungs, swaps, work)
+        return swaps
+
+    def log_odds(self, block: Array) -> Array:
+        """Return each bit's log-odds of being on, given the rest. Grey v flips to 1 - v."""
+        return self._states_and_odds(block)[1][:, : self.width]
+
+    def _states_and_odds(self, block: Array) -> tuple[Array, Array]:
+        states, fields = self._fields(block)
+        odds = self._flip_odds(states, fields)
+        if not self._extreme and block.dtype != bool and ((block != 0) & (block != 1)).any():
+            self.device.rbm_flips_direct.direct_flip_odds(
+                self.weights, self.visible_bias, states, fields, True, odds
+            )
+        return states, odds
+
+    @property
+    def states(self) -> Bits:
+        """What its rows can be."""
+        return Bits(self.width, self.n_hidden)
+
+    def enumeration(self, engine: Threads, /) -> BitEnumeration:
+        """Return the weights of all the states, which must be few."""
+        return BitEnumeration(self, engine)
+
+    def site_losses(self, block: Array) -> Array:
+        """Return each row's sum of -log p(a bit | the rest)."""
+        return self.flip_losses(links.PSEUDOLIKELIHOOD, block)
+
+    def flip_losses(self, link: int, block: Array) -> Array:
+        """Return each row's sum of ``link`` over its flips, which take a grey value v to 1 - v."""
+        return self.device.links.link_losses(link, self.width, *self._states_and_odds(block), None)[
+            0
+        ]
+
+    def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `flip_losses` over binary rows, and its gradient."""
+        states, fields = self._fields(block)
+        slopes = self._flip_odds(states, fields)
+        losses, by_visible = self.device.links.link_losses(
+            link, self.width, states, slopes, weights
+        )
+        by_field = self.device.zeros_like(fields)
+        if self._extreme:
+            by_weight = self.device.zeros_like(self.weights)
+            self.device.rbm_flips_direct.direct_flip_gradients(
+                self.weights, fields, slopes, by_weight, by_field
+            )
+        else:
+            by_weight = self.device.empty_like(self.weights)
+            shared = self.n_hidden, self._limit, self._growth()
+            self.device.rbm_flips.flip_gradients(
+                *shared, fields, self.device.products.transposed(slopes), by_weight, by_field
+            )
+        by_hidden = self._through_fields(states, by_field, by_weight)
+        return self.device.sums.weighted_sum(losses, weights), (by_weight, by_visible, by_hidden)
+
+    def subset_losses(self, subsets: Subsets, block: Array) -> Array:
+        """Return each row's sum of -log p(a subset's bits | the rest)."""
+        model = self._precise_for(subsets)
+        return model._conditionals(subsets, *model._fields(block), self.device.xp.empty(0))[0]
+
+    def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
+        """Return the weighted sum of `subset_losses`, and its gradient."""
+        model = self._precise_for(subsets)
+        states, fields = model._fields(block)
+        losses, (by_weight, by_visible, by_field) = model._conditionals(
+            subsets, states, fields, weights
+        )
+        by_field = self.device.products.transposed(by_field)[: len(block)]
+        by_hidden = model._through_fields(states, by_field, by_weight)
+        return self.device.sums.weighted_sum(losses, weights), (by_weight, by_visible, by_hidden)
+
+    def _can_factorise(self, subsets: Subsets) -> bool:
+        size = max(sites.shape[1] for sites in subsets)
+        return largest(self.weights) <= rbm_subsets.largest_weight(size, self.dtype)
+
+    def _precise_for(self, subsets: Subsets) -> "RBM":
+        if self.dtype == np.float64 or self._can_factorise(subsets):
+            return self
+        return RBM(pad_layers(*self.layers, np.float64, self.device), self.n_hidden, self.device)
+
+    def _conditionals(
+        self, subsets: Subsets, states: Array, fields: Array, weights: Array
+    ) -> tuple[Array, Layers]:
+        """Return the losses, and their gradients by weight, visible bias and transposed field."""
+        device, n_rows = self.device, padded(len(states), LANES)
+        spins, fields = map(device.products.transposed, (states, fields))
+        losses, shares = device.xp.zeros(n_rows, self.dtype), device.pad(weights, self.dtype)
+        by_visible = np.zeros_like(self.visible_bias)
+        gradients = device.zeros_like(self.weights), by_visible, device.zeros_like(fields)
+        direct = device.is_gpu or (self.dtype == np.float64 and not self._can_factorise(subsets))
+        for sites in subsets:
+            if direct:
+                arguments = sites, self.layers, (spins, fields[: self.n_hidden]), shares[:n_rows]
+                subsets_direct.rbm_conditionals(*arguments, device, losses, gradients)
+            else:
+                work = rbm_subsets.new_work(sites.shape[1], self.n_hidden, n_rows, self.dtype)
+                arguments = sites, self.layers, (spins, fields), shares
+                rbm_subsets.conditionals(*arguments, work, losses, gradients)
+        return losses[: len(states)], gradients
+
+    def tilted(self, shift: Array) -> "RBM":
+        """Return the model with a vector added to the visible biases."""
+        visible = self.visible_bias + self.device.pad(shift, self.dtype)
+        return RBM((self.weights, visible, self.hidden_bias), self.n_hidden, self.device)
+
+    def frozen(self) -> "RBM":
+        """Return a model with a copy of the layers."""
+        return RBM(pad_layers(*self.layers, self.dtype, self.device), self.n_hidden, self.device)
+
+    def narrowest(self) -> "RBM":
+        """Return this model, or the one with its layers exchanged if it has fewer hidden units."""
+        return self if self.width <= self.n_hidden else self.transposed()
+
+    def transposed(self) -> "RBM":
+        """Return the model with its layers exchanged."""
+        biases = self.hidden_bias[: self.n_hidden], self.visible_bias[: self.width]
+        return RBM.from_components(self.weights[:, : self.n_hidden], *biases, self.device)
+
+    def visible_means(self, block: Array) -> Array:
+        """Return each visible unit's probability of being on, given states of `narrowest`."""
+        return block if self.width <= self.n_hidden else self.narrowest().hidden_means(block)

@@ -1,0 +1,66 @@
+"""What an RBM remembers of the rows that it has seen, none of which it keeps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..energy.clusters import cluster, some_rows
+from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..runtime.rows import Rows
+from .model import RBM
+
+_FIRST_GAP = 16  # steps between the first reviews
+_NEAR = 0.25  # the squared distance within which two clusters are one mode
+_STAND_INS = 192  # chains from the earlier clusters, and from the new rows
+
+
+class Seen(NamedTuple):
+    """Totals and means of the earlier rows."""
+
+    weight: float
+    n_rows: int
+    visible_means: Array
+    hidden_means: Array
+    chains: Array | None = None  # self-contrastive estimation's, which are visible states
+
+    def rates(self) -> Array:
+        """Return the visible means with half a count added to each side."""
+        return (self.visible_means * self.n_rows + 0.5) / (self.n_rows + 1)
+
+    def adding(self, rows: Rows) -> "Seen":
+        """Return the same with some more rows."""
+        weight, old = self.weight + rows.total_weight, self.visible_means
+        means = old + rows.total_weight / weight * (rows.means() - old)
+        return self._replace(
+            weight=weight, n_rows=self.n_rows + rows.n_counted, visible_means=means
+        )
+
+
+def is_due(before: float, after: float, frequency: int) -> bool:
+    """Return whether a review falls between two counts of steps, or they start a stream.
+
+    There are ``frequency`` of them in the time that a long stream takes to grow e-fold.
+    """
+    first, last = (frequency * math.log1p(n / (_FIRST_GAP * frequency)) for n in (before, after))
+    return before == 0 or int(last) > int(first)
+
+
+def followed(centres: Array, rows: Rows, model: RBM, rng: np.random.Generator) -> Array:
+    """Return the clusters of some new rows, and of where the model takes them and the old ones."""
+    new, shape = some_rows(rows), (_STAND_INS, rows.width)
+    rates = np.vstack([np.resize(centres, shape), np.resize(new, shape)])
+    moved = model.gibbs(model.device.put(rng.random(rates.shape) < rates), new_key(rng), 2, 0)
+    return cluster(np.vstack([model.device.get(moved), new]))
+
+
+def steadying_shift(before: RBM, after: RBM, centres: Array) -> Array:
+    """Return what to add to the later model's visible biases, so that the clusters keep their odds.
+
+    Those odds swing by many nats from step to step, and only a review can tell what they should be.
+    """
+    device, points = after.device, centres - centres.mean(axis=0)
+    rises = device.get(after.energy(device.put(centres)) - before.energy(device.put(centres)))
+    gram = np.einsum("ai,bi->ab", points, points) + _NEAR * np.eye(len(points))
+    return np.einsum("a,ai->i", np.linalg.solve(gram, rises - rises.mean()), points)

@@ -1,0 +1,87 @@
+"""A search for the modes of an RBM that SML's chains miss, so that they can be worn down.
+
+An RBM that learns several distant clusters also learns blends of them, as a Hopfield network does.
+No chain crosses to those, even by tempering, so they grow unchecked and can take all of the mass.
+So can a cluster that its last chain has left. Chains that are cooled quickly do fall into such
+modes, but not in proportion to their mass, so each one's mode is weighed before it counts.
+"""
+
+import numpy as np
+from scipy.special import entr
+
+from ..energy.clusters import scores, some_rows
+from ..kernels.device import CPU
+from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..mcmc.population import Population, starting_fields
+from ..runtime.rows import Rows
+from ..runtime.threads import Threads
+from .model import RBM, pad_layers
+
+SCOUTS = 16  # that are cooled in each search, and that are kept for the next
+_BETAS = np.linspace(0, 1, 13)[1:]
+_QUICKER_ON_HOST = (
+    1 << 19
+)  # weights, for which one core searches sooner than it can launch 300 kernels
+_PROBES = 64  # rows that stand for the data
+_FAR = 1.5  # times the squared distance from a lonely row to its nearest neighbour
+_NEAR = 1 / 16  # of the bits: a state that differs from some row in fewer is never far
+_MARGIN = 1 / 8  # nats for each bit, by which later steps may yet raise a blend
+_LEAD = 20  # nats over the chains' own modes, which chains that mixed would never allow
+_DOUBT = 1 / 4  # more for each hidden unit, since a mode is weighed by a bound
+
+
+class Scouts:
+    """Chains that look for modes far from some rows and their ``centres``, or far too heavy.
+
+    ``kept`` are the bits of those that go on from search to search, on the host.
+    """
+
+    def __init__(
+        self, rows: Rows, centres: Array, rates: Array, engine: Threads, kept: Array | None = None
+    ) -> None:
+        some = some_rows(rows).astype(np.float32)
+        self._known = CPU.pad(np.vstack([some, centres]), np.float32)
+        self._norms = np.einsum("ni,ni->n", self._known, self._known)
+        probes = some[:: -(-len(some) // _PROBES)]
+        gaps = np.partition(self._gaps(probes), 1, axis=0)[1]
+        self._far = max(_FAR * np.quantile(gaps, 0.9), _NEAR * rows.width)
+        self._probes, self._rates, self._engine = probes, rates, engine
+        self.kept = probes[:1] > 0.5 if kept is None else kept
+
+    def search(self, model: RBM, chains: Array, rng: np.random.Generator) -> Array:
+        """Return hidden states in modes that some hidden ``chains`` miss. Often there are none."""
+        engine = self._engine
+        if model.device.is_gpu and model.weights.size <= _QUICKER_ON_HOST:
+            weights, visible, hidden_bias, chains = model.device.get_all(*model.layers, chains)
+            layers = pad_layers(weights, visible, hidden_bias, model.dtype)
+            model, engine = RBM(layers, model.n_hidden, CPU), Threads(1)
+        device, bases = model.device, starting_fields(model, self._rates[None])
+        fresh = Population(model, bases, np.full(2, SCOUTS // 2), engine, rng)
+        fresh.run(_BETAS)
+        older = model.gibbs(device.put(self.kept), new_key(rng), 1, 0)
+        states = np.concatenate([fresh.states, older])
+        back, chains = model.transposed(), chains[:, : model.n_hidden]
+        visibles = states, device.put(self._probes), back.hidden_means(chains)
+        hidden = [model.hidden_means(each) for each in visibles]
+        masses, of_data, of_chains = (_log_masses(back, each) for each in hidden)
+        on_host = device.get(states)
+        is_far = self._gaps(on_host).min(axis=0) > self._far
+        lead = _LEAD + _DOUBT * model.n_hidden
+        bars = np.median(of_data) - _MARGIN * model.width, np.median(of_chains) + lead
+        leads = masses - np.where(is_far, *bars)
+        best = np.argsort(np.where(is_far | (leads > 0), -leads, np.inf), kind="stable")[:SCOUTS]
+        self.kept = on_host[best] > 0.5
+        means = device.get(hidden[0])[best[leads[best] > 0]]
+        return rng.random(means.shape) < means
+
+    def _gaps(self, states: Array) -> Array:
+        """Return the squared distance from each known row to each of some states, on the host."""
+        own = np.einsum("ni,ni->n", states, states)
+        return scores(self._known, -2 * states, own) + self._norms[:, None]
+
+
+def _log_masses(transposed: RBM, hidden: Array) -> Array:
+    """Return a lower bound on the log of the mass of the mode around each row of hidden means."""
+    means, energies = map(transposed.device.get, (hidden, transposed.energy(hidden)))
+    return (entr(means) + entr(1 - means)).sum(axis=1) - energies

@@ -1,0 +1,160 @@
+"""Plain mini-batch steps for an RBM, centred or not, in float32 arithmetic."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..energy.precision import largest
+from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
+from ..kernels.rbm.centring import Offsets
+from ..kernels.rbm.contrastive import Data, Plan
+from ..kernels.rbm.layers import Layers
+from ..kernels.team import new_board
+from ..objectives.contrastive import Contrastive
+from ..optim.minibatch import BatchObjective
+from ..runtime.rows import DeviceRows, Rows, slices
+from ..runtime.threads import Threads
+from .model import RBM
+
+_TRACKING_ROWS = 1000  # lambda is the hidden means' average over about this many recent rows
+_TRACKING_STEPS = 8  # gradient steps between looks at the hidden means
+_CALL_WORK = 1 << 32  # rows x weights x Gibbs steps in one kernel call, so that Ctrl-C is answered
+_READABLE = np.bool_, np.uint8, np.float32, np.float64  # what the fused kernel can read
+
+
+@dataclass
+class CentredSteps(ABC):
+    """`Steps` that move ``layers`` and the hidden offsets in place."""
+
+    layers: Layers
+    n_hidden: int
+    offsets: Offsets  # zeros, unless centred
+    centred: bool
+    l2: float  # the penalty that one row bears
+    batch_size: int
+    engine: Threads
+
+    @abstractmethod
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
+
+    def _per_row(self, rates: Array) -> Array:
+        """Return the step for one row, shortened so that the penalty cannot overshoot zero."""
+        return rates / (1 + rates * self.l2) / self.batch_size
+
+    def largest(self) -> float:
+        """Return the greatest magnitude among the parameters."""
+        return largest(*self.layers)
+
+    def model(self) -> RBM:
+        """Return the current model, which shares the layers' memory."""
+        return RBM(self.layers, self.n_hidden, self.engine.device)
+
+
+@dataclass
+class GradientSteps(CentredSteps):
+    """Steps on any objective's gradient."""
+
+    objective: BatchObjective
+
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
+        rates, dtype = self._per_row(rates * self.objective.pace), self.layers[0].dtype
+        device = self.engine.device
+        for step, batch in enumerate(map(device.put, rows.batches(order, self.batch_size))):
+            sums = self.objective.batch_gradient(self.model(), batch, key + step, self.engine)
+            by_weight, by_visible, by_hidden = (each.astype(dtype, copy=False) for each in sums)
+            gradients = by_weight, by_visible, by_hidden
+            device.centring.centred_step(
+                self.layers, gradients, self.offsets, rates[step], len(batch) * self.l2
+            )
+            if self.centred and step % _TRACKING_STEPS == 0:
+                offsets = self.offsets.hidden[: self.n_hidden]
+                share = min(0.5, _TRACKING_STEPS * len(batch) / _TRACKING_ROWS)
+                offsets += share * (self.model().hidden_means(batch).mean(axis=0) - offsets)
+
+
+@dataclass
+class FusedSteps(CentredSteps):
+    """CD or SML in one kernel. ``chains`` are hidden states.
+
+    If they are ``paired``, each row of a batch has one. Otherwise all of them run at every step.
+    """
+
+    objective: Contrastive
+    chains: Array
+    paired: bool = True
+
+    def __post_init__(self) -> None:
+        self._parts, new_state = self._count_parts(), self.engine.device.rbm_contrastive.new_state
+        sizes = self.batch_size, self._parts
+        self._state = new_state(self.layers, self.n_hidden, self.offsets, self.chains, *sizes)
+
+    def with_chains(self, chains: Array) -> "FusedSteps":
+        """Return steps that move the same layers, with other chains."""
+        return replace(self, chains=chains)
+
+    def raise_hidden(self, shift: Array) -> None:
+        """Add a padded vector to the hidden biases."""
+        first_share = self._state.hidden_biases[0] if self._parts > 1 else self.layers[2]
+        first_share += shift
+        self._join_shares()
+
+    def _join_shares(self) -> None:
+        if self._parts > 1:
+            self._state.hidden_biases.sum(axis=0, out=self.layers[2])
+
+    @property
+    def _height(self) -> int:
+        """The mean of a step's rows and its chains."""
+        return (self.batch_size + len(self.chains)) // 2
+
+    def _count_parts(self) -> int:
+        """Return a power of two that leaves each part much more to compute than to exchange."""
+        weights, visible_bias, _ = self.layers
+        affordable = min(len(visible_bias) // (4 * PANEL), weights.size * self._height >> 19, 16)
+        return 1 if self.engine.device.is_gpu else 1 << max(0, affordable.bit_length() - 1)
+
+    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
+        """Take a step for each batch of the rows in ``order``."""
+        state, size, sweeps = self._state, self.batch_size, self.objective.n_gibbs_steps
+        device, parts = self.engine.device, self._parts
+        in_place = isinstance(rows, DeviceRows) or (_is_readable(rows) and not device.is_gpu)
+        step_work = max(state.weights.size, 1 << 14) * sweeps * self._height
+        most = max(1, _CALL_WORK * device.speed // step_work)
+        for steps in slices(
+            len(rates), most if in_place else min(most, rows.batches_at_once(size))
+        ):
+            table, visits = rows.table, order[steps.start * size : steps.stop * size]
+            if not in_place:
+                table, visits = _readable(rows.take(visits)), np.arange(len(visits))
+            raw = device.read_only(table.view(np.uint8), np.uint8)
+            plan = Plan(
+                rates=self._per_row(rates[steps]),
+                batch_size=size,
+                n_chains=0 if self.paired else len(self.chains),
+                n_hidden=self.n_hidden,
+                n_gibbs_steps=sweeps,
+                persistent=self.objective.persistent,
+                l2=self.l2,
+                tracking=self.centred / max(_TRACKING_ROWS, 2 * size),
+                key=key,
+                first_step=steps.start,
+            )
+            data, board = Data(raw, table.itemsize, device.put(visits)), new_board(parts)
+            run = partial(device.rbm_contrastive.contrastive_steps, state, plan, data, board)
+            self.engine.together(run, parts)
+        self._join_shares()
+
+
+def _readable(block: Array) -> Array:
+    return np.require(block, block.dtype if block.dtype in _READABLE else np.float32, ("C", "A"))
+
+
+def _is_readable(rows: Rows) -> bool:
+    table = rows.table
+    plain = isinstance(table, np.ndarray) and rows.decode is None and rows.columns is None
+    return plain and table.dtype in _READABLE and table.flags.c_contiguous and table.flags.aligned

@@ -1,0 +1,24 @@
+"""The progress bar of ``verbose``."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+@contextmanager
+def progress(
+    verbose: int, name: str, total: int | None, unit: str, shown: str = "loss"
+) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call with the loss, or whatever is ``shown``, after each iteration."""
+    if not verbose:  # even a disabled bar would start a thread
+        yield lambda _loss: None
+        return
+    with tqdm(desc=name, total=total, unit=unit) as bar:
+
+        def report(loss: float) -> None:
+            bar.set_postfix_str(f"{shown}={loss:.6g}", refresh=False)
+            bar.update()
+
+        yield report
+        bar.total = bar.n  # converged early
