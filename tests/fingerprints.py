@@ -142,7 +142,7 @@ def clustered_fits():
     yield zf.LogBilinear(4, n_iter=2), names[:, :2], names[:, 2], WEIGHTS
 
 
-def with_holes(X):
+def with_missing(X):
     if isinstance(X, list):
         return ["X" + each[1:] for each in X]
     holes = np.arange(X.shape[1]) < np.array([[0], [1], [2], [15], [3]])
@@ -183,8 +183,8 @@ def results(model, X, y=None, weights=None):
         yield "log_likelihood", model.log_likelihood(model.sample(3, random_state=1))
     if hasattr(model, "impute"):
         for how in "mode", "sample":
-            yield how, model.impute(with_holes(X), how)
-        yield "marginal scores", model.score_samples(with_holes(X))
+            yield how, model.impute(with_missing(X), how)
+        yield "marginal scores", model.score_samples(with_missing(X))
     if hasattr(model, "partial_fit") and is_complete:
         for size in 5, 5, 200, 200:
             yield "partial_fit", model.partial_fit(rows[:size], y if y is None else y[:size])

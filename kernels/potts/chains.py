@@ -1,4 +1,4 @@
-"""Gibbs chains of a Potts model, on the path of `tempering` and the ladders of `exchange`.
+"""Gibbs chains of a Potts model, on the path of `tempering` and as the replicas of `exchange`.
 
 Features are as in `conditionals`, and the arithmetic is float32. Chains are the lanes of a panel. A
 site's pulls, which are the sums of its couplings to a chain's states, come from `lookups` or from
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import layout
-from ..bits.exchange import Rungs
+from ..bits.exchange import Temperatures
 from ..bits.tempering import Path
 from ..jit import ZERO, inline, kernel, subroutine
 from ..layout import Array
@@ -210,36 +210,38 @@ def _swap(values: Array, cold: tuple[int, ...], hot: tuple[int, ...], taken: Lan
 
 
 @kernel
-def _exchange(model: Model, chains: _Chains, rungs: Rungs, swaps: Array, work: _Work) -> None:
-    """Step ladders whose levels are in adjacent panels."""
-    (codes, gaps), n_levels = (chains.codes, chains.gaps), len(rungs.betas)
-    number = rungs.first * n_levels
+def _exchange(
+    model: Model, chains: _Chains, temperatures: Temperatures, swaps: Array, work: _Work
+) -> None:
+    """Step chains whose replicas are in adjacent panels."""
+    (codes, gaps), n_replicas = (chains.codes, chains.gaps), len(temperatures.betas)
+    number = temperatures.first * n_replicas
     _note_all(model, chains, work)
-    if n_levels > 1:
-        _sweep(model, chains, (rungs.key, ZERO - 1, number), work)
-    for step in range(rungs.steps[0], rungs.steps[1]):
-        _sweep(model, chains, (rungs.key, step, number), work)
+    if n_replicas > 1:
+        _sweep(model, chains, (temperatures.key, ZERO - 1, number), work)
+    for step in range(temperatures.steps[0], temperatures.steps[1]):
+        _sweep(model, chains, (temperatures.key, step, number), work)
         for cold in range(len(codes)):
-            level, hot = cold % n_levels, cold + 1
-            if (level + step) % 2 or level + 1 == n_levels:
+            replica, hot = cold % n_replicas, cold + 1
+            if (replica + step) % 2 or replica + 1 == n_replicas:
                 continue
             gain = load(gaps, (hot, 0), PANEL) - load(gaps, (cold, 0), PANEL)
-            uniform = uniforms(rungs.key, step, codes.shape[1], number + PANEL * cold, gaps)
+            uniform = uniforms(temperatures.key, step, codes.shape[1], number + PANEL * cold, gaps)
             taken = uniform < exp((chains.betas[cold] - chains.betas[hot]) * gain)
             _swap(gaps, (cold, ZERO), (hot, ZERO), taken)
             for site in range(codes.shape[1]):
                 _swap(codes, (cold, site, ZERO), (hot, site, ZERO), taken)
                 _note(model, chains, cold, site, work)
                 _note(model, chains, hot, site, work)
-            if level == 0:
-                add_to(swaps, cold // n_levels * PANEL, where(taken, full(swaps, 1, PANEL), 0))
+            if replica == 0:
+                add_to(swaps, cold // n_replicas * PANEL, where(taken, full(swaps, 1, PANEL), 0))
 
 
 def _in_panels(values: Array, dtype: type[np.generic]) -> Array:
-    """Turn ladders by levels by sites into panels by sites by lanes, with zeros for padding."""
-    count, n_levels, n_sites = values.shape
-    out = layout.empty(layout.padded(count) // PANEL * n_levels * n_sites, PANEL, dtype)
-    out = out.reshape(-1, n_levels, n_sites, PANEL)
+    """Turn (chains, temperatures, sites) into (panels, sites, lanes), with zeros for padding."""
+    count, n_replicas, n_sites = values.shape
+    out = layout.empty(layout.padded(count) // PANEL * n_replicas * n_sites, PANEL, dtype)
+    out = out.reshape(-1, n_replicas, n_sites, PANEL)
     out[-1] = 0
     for panel, top in zip(out, range(0, count, PANEL), strict=True):
         panel[..., : count - top] = values[top : top + PANEL].transpose(1, 2, 0)
@@ -255,7 +257,7 @@ def _from_panels(panels: Array, out: Array) -> None:
 def _prepare(
     model: Model, codes: Array, free: Array, bases: Array, labels: Array, *, has_gaps: bool
 ) -> tuple[_Chains, _Work]:
-    """Lay out ladders by levels by sites, and each ladder's base."""
+    """Lay out codes of shape (chains, temperatures, sites), and each chain's base."""
     panels, n_octets = _in_panels(codes, np.uint16), model.lookups.octets[-1]
     count, height = len(panels), layout.padded(int(np.diff(model.starts).max()) + 3, 16)
     labels = np.append(labels, labels[-1:].repeat(-len(labels) % PANEL)).astype(np.uint32)
@@ -283,23 +285,23 @@ def potts_path(model: Model, codes: Array, free: Array, path: Path) -> Array:
 
     `PANEL` divides the first chain's number.
     """
-    ladders, moves = (codes[:, None], free[:, None]), bool(np.ptp(path.betas))
-    chains, work = _prepare(model, *ladders, path.bases, path.labels, has_gaps=moves)
+    unreplicated, moves = (codes[:, None], free[:, None]), bool(np.ptp(path.betas))
+    chains, work = _prepare(model, *unreplicated, path.bases, path.labels, has_gaps=moves)
     log_weights = np.zeros(layout.padded(len(codes)))
     _path(model, chains, path.betas, (path.key, path.first), log_weights, work)
     _from_panels(chains.codes, codes[:, None])
     return log_weights[: len(codes)]
 
 
-def potts_exchange(model: Model, codes: Array, rungs: Rungs) -> Array:
-    """Step ladders by levels by sites in place, and count each one's first pair's exchanges.
+def potts_exchange(model: Model, codes: Array, temperatures: Temperatures) -> Array:
+    """Step (chains, temperatures, sites) in place, and count the coldest pairs' exchanges.
 
-    `PANEL` divides the first ladder's number.
+    `PANEL` divides the first chain's number.
     """
     free, labels = np.broadcast_to(True, codes.shape), np.zeros(len(codes), int)
-    tempered, swaps = len(rungs.betas) > 1, np.zeros(layout.padded(len(codes)))
-    chains, work = _prepare(model, codes, free, rungs.base[None], labels, has_gaps=tempered)
-    chains.betas[:] = np.resize(rungs.betas, len(chains.betas))
-    _exchange(model, chains, rungs, swaps, work)
+    tempered, swaps = len(temperatures.betas) > 1, np.zeros(layout.padded(len(codes)))
+    chains, work = _prepare(model, codes, free, temperatures.base[None], labels, has_gaps=tempered)
+    chains.betas[:] = np.resize(temperatures.betas, len(chains.betas))
+    _exchange(model, chains, temperatures, swaps, work)
     _from_panels(chains.codes, codes)
     return swaps[: len(codes)]

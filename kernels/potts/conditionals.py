@@ -282,8 +282,8 @@ def tie(corners: Array, scales: Array, gradients: Pair, means: Array, out: Array
         top, left = corners[k, 0], corners[k, 1]
         _prefetch_mirror(matrix, top, left)
         transpose_tile(matrix, (left, top), tile, (ZERO, ZERO))
-        slopes, rates = load(by_field, left, LANES), load(means, left, LANES)
+        slopes, marginals = load(by_field, left, LANES), load(means, left, LANES)
         for row in range(LANES):
             both = load(matrix, (top + row, left), LANES) + load(tile, (row, 0), LANES)
-            both -= means[top + row] * slopes + by_field[top + row] * rates
+            both -= means[top + row] * slopes + by_field[top + row] * marginals
             store(out, (k, row, ZERO), load(scales, (k, row, ZERO), LANES) * both)

@@ -18,7 +18,7 @@ from ..maths.vector import Lanes, Vector
 
 OCTET = 8
 ROWS_PER_WORD = 8 * OCTET
-_LEAST_CURVATURE = 1e-12  # of a row whose answer is all but certain
+_LEAST_CURVATURE = 1e-12  # of a row whose value is all but certain
 
 
 class Columns(NamedTuple):
@@ -26,7 +26,7 @@ class Columns(NamedTuple):
 
     bits: Array  # for each 64 rows, each column's eight bytes, the first row lowest
     weights: Array  # of the rows: they add up to 1, and are 0 in the padding
-    rates: Array  # each column's weighted mean
+    marginals: Array  # each column's weighted mean
 
 
 @intrinsic
@@ -79,7 +79,7 @@ def logistic_loss(columns: Columns, target: int, first: Array, second: Array) ->
             row = index * ROWS_PER_WORD + byte * OCTET
             sign = where(_mask(columns.bits[index], target, byte), -1, full(first, 1, OCTET))
             wrong, weights = sign * load(first, row, OCTET), load(columns.weights, row, OCTET)
-            odds = tail(wrong)  # of the less likely answer
+            odds = tail(wrong)  # of the less likely value
             likelier = 1 / (1 + odds)
             losses += weights * (maximum(wrong, 0) + log1p(odds))
             store(first, row, weights * sign * where(wrong > 0, likelier, odds * likelier))

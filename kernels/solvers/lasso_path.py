@@ -50,7 +50,7 @@ class Terms(NamedTuple):
 
     ratios: Array  # of each penalty to the one before
     prices: Array  # of a slope, beside twice the loss
-    noise: Array  # for each pair: it scales the slope's penalty, and its square the price
+    penalty_factor: Array  # for each pair: it scales the slope's penalty, and its square the price
     tolerance: float  # as `_LOOSE` is, at a point that may be the best
 
 
@@ -71,7 +71,7 @@ class Walk(NamedTuple):
 
 def new_walk(columns: Columns, node: int) -> Walk:
     """Return a walk that is about to start the path of a column."""
-    width, state = len(columns.rates), np.zeros(1, _STATE)
+    width, state = len(columns.marginals), np.zeros(1, _STATE)
     state["node"] = node
     slopes, gradient, *vectors = zeros(8, width, np.float64, WIDTH)
     hessian, inverse = (empty(width, width, np.float64, WIDTH) for _ in range(2))
@@ -110,15 +110,15 @@ def _admit(walk: Walk, threshold: float) -> bool:
 
 
 @inline
-def _start(columns: Columns, walk: Walk, noise: Array) -> None:
+def _start(columns: Columns, walk: Walk, penalty_factor: Array) -> None:
     """Fit the intercept alone, and find the least penalty at which that is optimal."""
     state, order, scales = walk.state[0], walk.order, walk.model.scales
     for k in range(len(order)):
         order[k] = k - 1 if 0 < k <= state.node else k
-        rate = columns.rates[order[k] if k else state.node]
+        rate = columns.marginals[order[k] if k else state.node]
         scales[k], walk.slopes[k], walk.model.signs[k] = math.sqrt(rate * (1 - rate)), 0, 0
-        scales[k] *= noise[order[k]] if k else 1
-    rate = columns.rates[state.node]
+        scales[k] *= penalty_factor[order[k]] if k else 1
+    rate = columns.marginals[state.node]
     order[0], walk.slopes[0] = len(order), math.log(rate / (1 - rate))
     state.size, state.known, state.penalty = 1, 0, 0
     _evaluate(columns, walk)
@@ -249,11 +249,11 @@ def advance(
         if state.node == stop:
             return
         ratio, price = terms.ratios[state.node], terms.prices[state.node]
-        noise, count = terms.noise[state.node], 0.0
+        penalty_factor, count = terms.penalty_factor[state.node], 0.0
         if state.point == 0:
-            _start(columns, walk, noise)
+            _start(columns, walk, penalty_factor)
         for k in range(1, state.size):
-            count += noise[walk.order[k]] ** 2 if walk.slopes[k] else 0
+            count += penalty_factor[walk.order[k]] ** 2 if walk.slopes[k] else 0
         # A point that would lose even with some slopes fewer needs only to lead to the next.
         may_win = 2 * state.loss + (0.9 * count - 3) * price < out.scores[state.node]
         tolerance = (terms.tolerance if may_win else _LOOSE) * state.penalty + _ROUNDING

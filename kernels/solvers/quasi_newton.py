@@ -78,7 +78,7 @@ def remember(
 
 
 @kernel
-def survey(
+def measure(
     l2: float,
     scales: Array,
     l1: Array,

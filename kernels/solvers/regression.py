@@ -33,7 +33,7 @@ class Regression(NamedTuple):
     design: Array  # a row for each predictor, and one of ones
     weights: Array  # of the cases, which add up to 1
     targets: Array  # times the weights, for each class
-    noise: Array  # scales each predictor's penalty, and is infinite to leave it out
+    penalty_factor: Array  # scales each predictor's penalty, and is infinite to leave it out
     slopes: Array  # for each class
     by_case: Array  # for each class: the logits, means, residuals, and the means in the Hessian
     scratch: Array  # two rows for the cases
@@ -105,8 +105,8 @@ def _admit(problem: Regression, own: int, predictor: int) -> None:
                 entry = _dot(tilted, problem.design[problem.members[k, 1]])
                 hessian[k, place] = hessian[place, k] = entry
     hessian[place, place] += _RIDGE
-    is_intercept = predictor == len(problem.noise)
-    problem.model.scales[place] = 1 if is_intercept else problem.noise[predictor]
+    is_intercept = predictor == len(problem.penalty_factor)
+    problem.model.scales[place] = 1 if is_intercept else problem.penalty_factor[predictor]
     problem.model.signs[place] = 0
     if is_intercept:
         release(problem.model, place + 1, place)
@@ -120,9 +120,9 @@ def _renew(problem: Regression) -> None:
         for k in range(0, len(problem.weights), OCTET):
             store(problem.by_case[3], (own, k), load(problem.by_case[1], (own, k), OCTET))
     for own in range(problem.model.n_intercepts):
-        _admit(problem, own, len(problem.noise))
+        _admit(problem, own, len(problem.penalty_factor))
     for own in range(len(problem.slopes)):
-        for j in range(len(problem.noise)):
+        for j in range(len(problem.penalty_factor)):
             problem.places[own, j] = -1
             if problem.slopes[own, j]:
                 _admit(problem, own, j)
@@ -138,17 +138,17 @@ def _admit_violators(problem: Regression, threshold: float) -> bool:
     """Make members of the slopes whose scaled gradient passes a threshold; say if any did."""
     found = False
     for own in range(len(problem.slopes)):
-        for j, noise in enumerate(problem.noise):
-            if problem.places[own, j] < 0 and noise < math.inf:
+        for j, penalty_factor in enumerate(problem.penalty_factor):
+            if problem.places[own, j] < 0 and penalty_factor < math.inf:
                 pull = abs(_dot(problem.design[j], problem.by_case[2, own]))
-                found |= pull > threshold * noise
-                if pull > threshold * noise and _has_room(problem):
+                found |= pull > threshold * penalty_factor
+                if pull > threshold * penalty_factor and _has_room(problem):
                     _admit(problem, own, j)
     return found
 
 
 @inline
-def _survey(problem: Regression, penalty: float) -> float:
+def _screen(problem: Regression, penalty: float) -> float:
     """Give the model the members' point and gradient, and return how far that is from optimal."""
     model, count = problem.model, problem.state[_COUNT]
     for k in range(count):
@@ -214,7 +214,7 @@ def settle(
     for _ in range(most_steps):
         if not state[_COUNT] or (state[_AGE] - _YOUNG) * _MEMBERS_A_STEP > state[_COUNT]:
             _renew(problem)
-        if _survey(problem, penalty) > tolerance:
+        if _screen(problem, penalty) > tolerance:
             loss = _step(problem, loss, penalty, tolerance)
         elif not _admit_violators(problem, penalty + tolerance):
             return loss, True

@@ -81,7 +81,12 @@ def test_it_agrees_with_plmc(run):
     ours, theirs = parts(Path("model")), parts(families.path("small.plmc.model", "expected"))
     for name in "counts", "alphabet", "neighbours", "focus", "positions":
         assert ours[name] == theirs[name]
-    for name, error in ("reals", 1e-4), ("rates", 1e-6), ("pair_rates", 1e-6), ("couplings", 0.002):
+    for name, error in (
+        ("reals", 1e-4),
+        ("rates", 1e-6),
+        ("pair_marginals", 1e-6),
+        ("couplings", 0.002),
+    ):
         np.testing.assert_allclose(ours[name], theirs[name], atol=error)
 
 

@@ -115,7 +115,7 @@ def test_an_estimate_is_kept_for_its_settings(rng):
 def test_modes_with_the_wrong_shares_are_reported(rng):
     X = rng.standard_normal((2000, 1)) + 12 * (rng.random((2000, 1)) < 0.8)
     model = GaussianRBM(4, method="score_matching", l2=0, random_state=0).fit(X)
-    with pytest.warns(UserWarning, match="miss the training rates.*method='auto'"):
+    with pytest.warns(UserWarning, match="miss the training marginals.*method='auto'"):
         model.sample()
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising, LogBilinear, Potts, losses
 from zfree_fast.continuous.projections import HIDDEN_UNIT
-from zfree_fast.kernels.bits.exchange import Rungs
+from zfree_fast.kernels.bits.exchange import Temperatures
 from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.cuda import runtime
 from zfree_fast.kernels.maths.halves import Halves
@@ -37,8 +37,10 @@ def temper(estimator, dtype):
     gpu, rows = named("cuda"), np.eye(2, 3)
     model = model_of(estimator, gpu, dtype)
     path = Path(model.mean_field(rows / 2 + 0.25), np.arange(2), np.arange(2.0), key=0, first=0)
-    rungs = Rungs(gpu.pad(rows[0], dtype), np.array([1, 0.5]), key=0, steps=(0, 1), first=0)
-    model.exchange(gpu.zeros(2, 3, dtype)[None], rungs)
+    temperatures = Temperatures(
+        gpu.pad(rows[0], dtype), np.array([1, 0.5]), key=0, steps=(0, 1), first=0
+    )
+    model.exchange(gpu.zeros(2, 3, dtype)[None], temperatures)
     model.temper(gpu.put(rows), gpu.put(rows > 0), path)
     model.energy_gradient(gpu.put(rows), gpu.xp.ones(2))
 

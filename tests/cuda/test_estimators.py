@@ -90,8 +90,8 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
         "imputation._CHAINS": (2, 2),
         "imputation._STEPS": 2,
         "imputation._MOST_STEPS": 2,
-        "population._RATE_CHAINS": 2,
-        "population._RATE_SWEEPS": 1,
+        "population._MARGINAL_CHAINS": 2,
+        "population._MARGINAL_SWEEPS": 1,
         "sampling._CHAINS": (4, 4),
         "sampling._STEPS": 2,
         "sampling._GAP": 1,
@@ -122,15 +122,17 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
         "mcmc.weighted_sample._CHAINS": (8, 8),
         "mcmc.weighted_sample._STEPS": (8, 8),
         "mcmc.diagnostics._SUSPICIOUS": 1,
-        "fitting.checks.Gaps.beyond_luck": lambda self, *_: np.ones(len(self.data), bool),
+        "fitting.checks.Gaps.beyond_monte_carlo_error": lambda self, *_: np.ones(
+            len(self.data), bool
+        ),
         "continuous.gaussian_rbm.fit._CORRECTIONS": 1,
         "mcmc.tempering._STUCK": -2,
         "mcmc.tempering.LEVELS": 2,
         "mcmc.correction._ANNEALINGS": 1,
-        "mcmc.correction._SURVEYS": 1,
+        "mcmc.correction._ROUNDS": 1,
         "rbm.sml._TUNING": Sizes(2, 1),
         "rbm.sml._UNLEARNING_ROWS": 2,
-        "rbm.spurious_modes.SCOUTS": 2,
+        "rbm.spurious_modes.SEARCH_CHAINS": 2,
         "rbm.spurious_modes._BETAS": np.ones(1),
         "rbm.spurious_modes._LEAD": -100,
         "rbm.sml._TUNING_SWEEPS": 2,
@@ -151,14 +153,14 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
 def test_scouts_search_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
     for name, value in (
         ("_QUICKER_ON_HOST", most),
-        ("SCOUTS", 2),
+        ("SEARCH_CHAINS", 2),
         ("_LEAD", -100),
         ("_BETAS", np.ones(1)),
     ):
         monkeypatch.setattr(spurious_modes, name, value)
     slow, found = random_model(rng, "rbm", 5, 1, n_hidden=3), []
     for device in gpu, CPU:
-        party = spurious_modes.Scouts(Rows(X), np.eye(2, 5), X.mean(axis=0), Threads(1, device))
+        party = spurious_modes.ModeSearch(Rows(X), np.eye(2, 5), X.mean(axis=0), Threads(1, device))
         model, chains = model_of(ready(slow, "rbm"), device, np.float32), device.zeros(2, 3, "f4")
         found.append(party.search(model, chains, np.random.default_rng(0)))
     assert found[0].shape == (2, 3)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zfree_fast.kernels.bits.exchange import Rungs
+from zfree_fast.kernels.bits.exchange import Temperatures
 from zfree_fast.kernels.bits.tempering import Path
 
 from ..cases import assert_close, model_of, random_model, ready
@@ -36,10 +36,10 @@ def check_exchange(device, kind, rng, shape, dtype, key):
         np.linspace(1, 0.8, rng.integers(1, 5)),
     )
     start = rng.random((shape[0], len(betas), units := model.n_hidden or model.width)) < 0.5
-    rungs = Rungs(rng.normal(size=model.width), betas, key, steps=(3, 6), first=64)
+    temperatures = Temperatures(rng.normal(size=model.width), betas, key, steps=(3, 6), first=64)
     states = device.pad(start.reshape(-1, units), dtype).reshape(*start.shape[:2], -1)
-    swaps = model.exchange(states, rungs._replace(base=device.pad(rungs.base, dtype)))
+    swaps = model.exchange(states, temperatures._replace(base=device.pad(temperatures.base, dtype)))
     step = chains.rbm_exchange if model.n_hidden else chains.ising_exchange
-    (expected, counts), states = step(slow, start, rungs), device.get(states)
+    (expected, counts), states = step(slow, start, temperatures), device.get(states)
     actual = np.c_[states[..., :units].reshape(len(start), -1), device.get(swaps)]
     assert_same_chains(actual, np.c_[expected.reshape(len(start), -1), counts], dtype)

@@ -39,6 +39,6 @@ def inner(model, kind=None):
     return model_of(ready(model, kind), CPU, np.float32)
 
 
-def rates_of(model, width, shift=0.0):
+def marginals_of(model, width, shift=0.0):
     states = reference.all_states(width)
     return softmax(model.log_p(states) + (states * shift).sum(axis=1)) @ states

@@ -29,7 +29,7 @@ def clusters(seed, width, shares, flips=0.04, n_rows=2000):
     return X, logsumexp(logs, axis=1).mean()
 
 
-def worst_rate(model, X):
+def worst_marginal(model, X):
     return abs(model.sample(6000, random_state=0).mean(axis=0) - X.mean(axis=0)).max()
 
 
@@ -46,7 +46,7 @@ def test_clusters_get_their_shares(kind, width, shares, seed):
     model = kind(random_state=seed).fit(X)
     model.log_partition(X, n_temperatures=4000)  # a standard error under 0.1 is enough here
     assert model.log_likelihood(X).mean() > truth - 0.4
-    assert worst_rate(model, X) < 0.05
+    assert worst_marginal(model, X) < 0.05
 
 
 @pytest.mark.parametrize("seed", [0, 4])
@@ -55,7 +55,7 @@ def test_an_rbm_keeps_clusters_that_are_hundreds_of_bits_apart(epochs, loss, see
     X, truth = clusters(seed, 300, [0.3, 0.7])
     model = zf.BernoulliRBM(20, n_iter=epochs, random_state=seed).fit(X)
     assert model.log_likelihood(X).mean() > truth - loss  # of the 150 that one cluster would lose
-    assert worst_rate(model, X) < 0.07
+    assert worst_marginal(model, X) < 0.07
 
 
 @pytest.mark.parametrize(("n_rows", "seed"), [(500, 1), (500, 3), (2000, 4)])
@@ -85,7 +85,7 @@ def test_a_stream_needs_no_schedule(chunk, seed):
     for start in range(0, len(X), chunk):
         model.partial_fit(X[start : start + chunk])
     assert model.log_likelihood(X).mean() > truth - 0.4
-    assert worst_rate(model, X) < 0.07
+    assert worst_marginal(model, X) < 0.07
 
 
 @pytest.mark.parametrize("method", ["auto", "sml"])
@@ -126,7 +126,7 @@ def test_sml_after_pseudolikelihood_keeps_a_graph_and_zeros():
     assert not on_graph.couplings_.toarray()[(graph + graph.T).toarray() == 0].any()
     assert (plain.couplings_ == 0).sum() > 16
     assert not lasso.couplings_[plain.couplings_ == 0].any()
-    assert max(worst_rate(on_graph, X), worst_rate(lasso, X)) < 0.03
+    assert max(worst_marginal(on_graph, X), worst_marginal(lasso, X)) < 0.03
 
 
 @pytest.mark.parametrize("kind", [zf.Ising, zf.IsingLasso])
@@ -143,7 +143,7 @@ def test_sml_takes_mapped_files_and_dask_arrays(tmp_path, method):
     for table in np.load(path, mmap_mode="r"), da.from_array(X, chunks=(700, -1)):
         model = zf.Ising(method=method, random_state=0).fit(table)
         assert model.method_ == "sml"
-        assert worst_rate(model, X) < 0.03
+        assert worst_marginal(model, X) < 0.03
 
 
 @BINARY
@@ -158,7 +158,7 @@ def test_weights_set_the_shares(kind):
 def test_the_lasso_has_the_rates_and_keeps_the_intercepts(width):
     X = two_modes(width)
     model = zf.IsingLasso().fit(X)
-    assert worst_rate(model, X) < 0.03
+    assert worst_marginal(model, X) < 0.03
     # An intercept is free, so its regression's predictions have the column's rate.
     odds = model.thresholds_ + X @ model.nodewise_couplings_.T
     np.testing.assert_allclose((1 / (1 + np.exp(-odds))).mean(axis=0), X.mean(axis=0), atol=1e-4)
@@ -216,7 +216,7 @@ def test_neurons_fire_as_often_as_in_the_data():
 @pytest.mark.parametrize("kind", [zf.Ising, zf.IsingLasso])
 def test_symptoms_have_their_rates(kind):
     X = datasets.load("adhd")
-    assert worst_rate(kind().fit(X), X) < 0.04
+    assert worst_marginal(kind().fit(X), X) < 0.04
 
 
 @pytest.mark.parametrize(
@@ -226,4 +226,4 @@ def test_a_small_rbm_on_public_data(name, units, least, slack):
     train, test = datasets.train_test(name)
     model = zf.BernoulliRBM(units, random_state=0).fit(train[:10_000])
     assert model.log_likelihood(test).mean() > least
-    assert worst_rate(model, train[:10_000]) < slack
+    assert worst_marginal(model, train[:10_000]) < slack

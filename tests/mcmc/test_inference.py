@@ -97,12 +97,12 @@ def test_annealing_finds_a_mode_that_the_offered_rows_lack():
 
 @pytest.mark.parametrize(("stderr", "longest"), [(0.2, 1), (0.3, 2), (0.6, 1)])
 def test_an_estimate_that_is_nearly_trusted_gets_a_longer_run(monkeypatch, stderr, longest):
-    def run(_strata, n_steps, _last, _rng):
+    def run(_groups, n_steps, _last, _rng):
         return ais.Run(SimpleNamespace(stderr=stderr), np.empty(n_steps), None, 0)
 
     monkeypatch.setattr(ais, "_run", run)
-    strata = SimpleNamespace(model=SimpleNamespace(row_work=ais._WORK // 5000))
-    assert len(ais._forward(strata, None, None).betas) == 5000 * longest
+    paths = SimpleNamespace(model=SimpleNamespace(row_work=ais._WORK // 5000))
+    assert len(ais._forward(paths, None, None).betas) == 5000 * longest
 
 
 def test_a_poor_estimate_warns(rng):

@@ -10,12 +10,12 @@ from zfree_fast import BernoulliRBM, Ising
 from zfree_fast.energy.enumeration import BitEnumeration
 from zfree_fast.mcmc.correction import matching_shift
 from zfree_fast.mcmc.diagnostics import misfit, worst_miss
-from zfree_fast.mcmc.tempering import Ladders, Sizes, are_stuck
-from zfree_fast.mcmc.weighted_sample import Census
+from zfree_fast.mcmc.tempering import Replicas, Sizes, are_stuck
+from zfree_fast.mcmc.weighted_sample import WeightedSample
 from zfree_fast.optim.minibatch import late_share
 
 from ..cases import KINDS, random_model, rngs, two_modes
-from .cases import ENGINE, inner, leaning_magnet, rates_of
+from .cases import ENGINE, inner, leaning_magnet, marginals_of
 
 POLES = np.array([[0.05], [0.95]]).repeat(16, axis=1)
 
@@ -24,38 +24,41 @@ POLES = np.array([[0.05], [0.95]]).repeat(16, axis=1)
 @given(st.sampled_from(KINDS), rngs, st.sampled_from([3, 12, 15]))
 def test_the_matching_shift_gives_the_rates(kind, rng, width):
     model = random_model(rng, kind, width, 0.7)
-    wanted = rates_of(model, width, rng.normal(0, 0.3, width))
+    wanted = marginals_of(model, width, rng.normal(0, 0.3, width))
     shift = matching_shift(inner(model, kind), wanted, wanted[None], 0.3, 1 << 28, ENGINE, rng)
-    np.testing.assert_allclose(rates_of(model, width, shift), wanted, atol=0.02)
+    np.testing.assert_allclose(marginals_of(model, width, shift), wanted, atol=0.02)
 
 
 def test_the_matching_shift_brings_back_a_lost_mode(rng):
     model, wanted = leaning_magnet(lean=1), np.full(16, 0.3)
-    assert rates_of(model, 16).min() > 0.9999
+    assert marginals_of(model, 16).min() > 0.9999
     shift = matching_shift(inner(model), wanted, POLES, 0.1, 1 << 28, ENGINE, rng)
-    np.testing.assert_allclose(rates_of(model, 16, shift), wanted, atol=0.02)
+    np.testing.assert_allclose(marginals_of(model, 16, shift), wanted, atol=0.02)
 
 
 @pytest.mark.parametrize("work", [1 << 18, 1 << 28], ids=["annealed", "exact"])
 def test_a_census_follows_a_tilt(rng, work):
-    census, shift = Census(inner(leaning_magnet()), POLES, work, ENGINE, rng), np.full(16, -0.15)
-    np.testing.assert_allclose(
-        census.shares @ census.states, rates_of(leaning_magnet(), 16), atol=0.08
+    sample, shift = (
+        WeightedSample(inner(leaning_magnet()), POLES, work, ENGINE, rng),
+        np.full(16, -0.15),
     )
-    census.tilt(shift)
-    found = census.shares @ census.survey().average
-    np.testing.assert_allclose(found, rates_of(leaning_magnet(), 16, shift), atol=0.08)
+    np.testing.assert_allclose(
+        sample.shares @ sample.states, marginals_of(leaning_magnet(), 16), atol=0.08
+    )
+    sample.tilt(shift)
+    found = sample.shares @ sample.rao_blackwellised_means().average
+    np.testing.assert_allclose(found, marginals_of(leaning_magnet(), 16, shift), atol=0.08)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_weighted_draws_have_the_models_rates(rng, kind):
     model = random_model(rng, kind, 16, 0.8)
     states, logs = BitEnumeration(inner(model, kind), ENGINE).weighted_draws(40_000, 0.05, rng)
-    np.testing.assert_allclose(softmax(logs) @ states, rates_of(model, 16), atol=0.015)
+    np.testing.assert_allclose(softmax(logs) @ states, marginals_of(model, 16), atol=0.015)
 
 
 def test_the_checks_tell_a_miss_from_luck(rng):
-    model, rates = inner(leaning_magnet()), rates_of(leaning_magnet(), 16)
+    model, rates = inner(leaning_magnet()), marginals_of(leaning_magnet(), 16)
     assert misfit(model, rates, POLES, 1000, ENGINE, rng) is None
     assert misfit(model, rates - 0.06, POLES, 1000, ENGINE, rng) is not None
     assert worst_miss(model, rates, POLES, ENGINE) is None
@@ -71,11 +74,11 @@ def test_chains_are_stuck_only_between_distant_modes(rng, coupling, stuck):
 
 @pytest.mark.parametrize(("levels", "mixes"), [(1, False), (6, True)])
 def test_ladders_carry_chains_between_modes(rng, levels, mixes):
-    ladders, model = Ladders(np.zeros((1, 1, 16)), np.full(16, 0.5), ENGINE), leaning_magnet(1.0)
-    ladders.resize(Sizes(1024, levels))
-    ladders.step(inner(model), 400, rng, 0)
-    expected = rates_of(model, 16).mean() if mixes else 0
-    assert ladders.states[:, 0, :16].mean() == pytest.approx(expected, abs=0.05)
+    replicas, model = Replicas(np.zeros((1, 1, 16)), np.full(16, 0.5), ENGINE), leaning_magnet(1.0)
+    replicas.resize(Sizes(1024, levels))
+    replicas.step(inner(model), 400, rng, 0)
+    expected = marginals_of(model, 16).mean() if mixes else 0
+    assert replicas.states[:, 0, :16].mean() == pytest.approx(expected, abs=0.05)
 
 
 def test_late_shares_make_a_plain_mean(rng):

@@ -37,7 +37,7 @@ def check_vector_kernels(device, rng, dtype, size, n_free):
     ahead, side = exact[0] + exact[1] / 2, np.where(exact[0] != 0, exact[0], -exact[4])
     assert_close(device.get(out), ahead * (free | (ahead * side > 0)), dtype)
 
-    found = kernels.survey(3.0, scales[:size], l1, end, after, out, start, before, slope)
+    found = kernels.measure(3.0, scales[:size], l1, end, after, out, start, before, slope)
     gradient = exact[3] + 3 * scaled**2 * exact[1]
     least = gradient + np.where(
         exact[1], bounds * np.sign(exact[1]), -gradient.clip(-bounds, bounds)
@@ -52,7 +52,7 @@ def check_vector_kernels(device, rng, dtype, size, n_free):
     assert_close(found, wanted, dtype, scale=10)
     after[-1] = np.nan
     assert np.isnan(
-        kernels.survey(3.0, scales[:size], l1, end, after, out, start, before, slope)[0]
+        kernels.measure(3.0, scales[:size], l1, end, after, out, start, before, slope)[0]
     )
 
 

@@ -5,17 +5,17 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from zfree_fast import losses
-from zfree_fast.kernels.bits.exchange import Rungs
+from zfree_fast.kernels.bits.exchange import Temperatures
 from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.potts import conditionals as kernels
 from zfree_fast.kernels.potts.pairs import Move
-from zfree_fast.mcmc.weighted_sample import Census
+from zfree_fast.mcmc.weighted_sample import WeightedSample
 from zfree_fast.potts.conditionals import SiteConditionals
 from zfree_fast.potts.family import PottsFamily
 from zfree_fast.potts.model import PottsModel
 from zfree_fast.potts.modes import excessive_axes, lowered
-from zfree_fast.potts.pair_marginals import pair_rates, pair_sums
+from zfree_fast.potts.pair_marginals import pair_marginals, pair_sums
 from zfree_fast.potts.reweighting import identity_weights
 from zfree_fast.potts.sites import Sites
 from zfree_fast.runtime.rows import Rows
@@ -105,10 +105,10 @@ def check_exchange(rng, counts, shape, key, first, device=CPU):
     base = np.float32(rng.normal(size=model.fields.shape))
     states, swaps = model.exchange(X, base, betas, key, (3, 6), first)
     ours = device.pad(X.reshape(-1, len(counts)), np.float32).reshape(*shape, -1)
-    rungs = Rungs(
+    temperatures = Temperatures(
         device.pad(base[model.present()], np.float32), device.put(betas), key, (3, 6), first
     )
-    counted = device.get(fast(model, np.float32, device).exchange(ours, rungs))
+    counted = device.get(fast(model, np.float32, device).exchange(ours, temperatures))
     same = (device.get(ours)[..., : len(counts)] == states).all(axis=(1, 2))
     assert (~same).sum() <= (len(X) > 8)
     np.testing.assert_array_equal(counted[same], swaps[same])
@@ -155,10 +155,10 @@ def check_lowering(rng, device=CPU):
     slow.fields[:, 0] = -1.7
     model, X = fast(slow, np.float32, device), slow.states()
     with Threads(1, device) as engine:
-        joint = pair_rates(model.sites, Rows(X), engine)
-        census = Census(model, np.full((1, 18), 1 / 3), 0, engine, rng)
-        axes = excessive_axes(model, census, joint, 1.0, engine)
-        new = lowered(model, census, joint, axes)
+        joint = pair_marginals(model.sites, Rows(X), engine)
+        sample = WeightedSample(model, np.full((1, 18), 1 / 3), 0, engine, rng)
+        axes = excessive_axes(model, sample, joint, 1.0, engine)
+        new = lowered(model, sample, joint, axes)
     couplings, fields = map(device.get, new.sites.unpack(new.pair, np.float64))
     np.testing.assert_array_equal(couplings, couplings.transpose(1, 0, 3, 2))
     assert len(axes) == 1

@@ -18,7 +18,7 @@ def parts(path):
         found["positions"] = take("i", sites)
         for name in "rates", "fields":
             found[name] = np.reshape(take("f", sites * q), (-1, q))
-        for name in "pair_rates", "couplings":
+        for name in "pair_marginals", "couplings":
             found[name] = np.reshape(take("f", sites * (sites - 1) // 2 * q * q), (-1, q, q))
         assert not file.read()
     return found

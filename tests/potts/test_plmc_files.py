@@ -27,7 +27,9 @@ def test_a_model_file_holds_what_plmcs_would(alignment, tmp_path):
     assert found["alphabet"] == found["focus"] == (b"ACGU",)
     assert (found["neighbours"], found["positions"]) == ((2, 1, 0, 1, 2, 1), (7, 8, 9, 10))
     np.testing.assert_allclose(found["rates"][1], [1 / 3, 2 / 3, 0, 0], atol=1e-6)
-    np.testing.assert_allclose(found["pair_rates"][0][[0, 3], [1, 0]], [2 / 3, 1 / 3], atol=1e-6)
+    np.testing.assert_allclose(
+        found["pair_marginals"][0][[0, 3], [1, 0]], [2 / 3, 1 / 3], atol=1e-6
+    )
     np.testing.assert_allclose(found["couplings"][1], model.couplings_[0, 2], atol=1e-6)
 
 

@@ -8,7 +8,7 @@ from zfree_fast.energy.clusters import cluster
 from zfree_fast.kernels.device import CPU
 from zfree_fast.rbm.damping import Damper
 from zfree_fast.rbm.model import RBM, pad_layers
-from zfree_fast.rbm.spurious_modes import Scouts
+from zfree_fast.rbm.spurious_modes import ModeSearch
 from zfree_fast.runtime.rows import Rows
 
 from ..cases import two_modes
@@ -37,7 +37,7 @@ def test_scouts_report_a_mode_by_its_weight_and_its_data(has_data, lead, found, 
     X = on ^ (rng.random((200, width)) < 0.02)
     layers = np.ones((units, width)), np.full(width, -units / 2), np.full(units, lead / units - 64)
     model = RBM.from_components(*layers, CPU, np.float32)
-    scouts = Scouts(Rows(X), cluster(X), X.mean(axis=0), ENGINE)
+    scouts = ModeSearch(Rows(X), cluster(X), X.mean(axis=0), ENGINE)
     chains = np.zeros((24, units), np.float32)
     states = np.vstack([scouts.search(model, chains, rng) for _ in range(5)])
     assert (len(states) > 0, states.all()) == (found, True)

@@ -90,37 +90,45 @@ def _offer(levels, X, level, draws):
     return taken * (level == 0)
 
 
-def ising_exchange(model, X, rungs):
+def ising_exchange(model, X, temperatures):
     """Return ladders by levels by sites after some steps, and the first pair's exchanges."""
-    levels = [tempered(model, rungs.base, beta) for beta in rungs.betas]
-    X, ladders, swaps = np.array(X, float), rungs.first + np.arange(len(X)), np.zeros(len(X))
-    for step in range(*rungs.steps):
-        draws = iter(uniforms(rungs.key, 2 * step, np.arange(X[0].size), ladders))
+    levels = [tempered(model, temperatures.base, beta) for beta in temperatures.betas]
+    X, replicas, swaps = (
+        np.array(X, float),
+        temperatures.first + np.arange(len(X)),
+        np.zeros(len(X)),
+    )
+    for step in range(*temperatures.steps):
+        draws = iter(uniforms(temperatures.key, 2 * step, np.arange(X[0].size), replicas))
         for (level, own), site in itertools.product(enumerate(levels), range(X.shape[2])):
             chance = expit(X[:, level] @ own.couplings[site] + own.fields[site])
             X[:, level, site] = next(draws) < chance
         for level in range(step % 2, len(levels) - 1, 2):
             swaps += _offer(
-                levels, X, level, uniforms(rungs.key, 2 * step + 1, level + 1, ladders)[0]
+                levels, X, level, uniforms(temperatures.key, 2 * step + 1, level + 1, replicas)[0]
             )
     return X, swaps
 
 
-def rbm_exchange(model, hidden, rungs):
+def rbm_exchange(model, hidden, temperatures):
     """Do the same for an RBM's hidden states."""
-    base, (count, height, _) = np.r_[rungs.base, 0 * model.hidden], hidden.shape
-    levels, swaps = [tempered(model, base, beta) for beta in rungs.betas], np.zeros(count)
+    base, (count, height, _) = np.r_[temperatures.base, 0 * model.hidden], hidden.shape
+    levels, swaps = [tempered(model, base, beta) for beta in temperatures.betas], np.zeros(count)
 
     def drawn(means, clock):
         flat = np.stack(means, axis=1).reshape(count * height, -1)
-        return draw(flat, rungs.key, clock, rungs.first * height).reshape(count, height, -1)
+        return draw(flat, temperatures.key, clock, temperatures.first * height).reshape(
+            count, height, -1
+        )
 
-    for step in range(*rungs.steps):
+    for step in range(*temperatures.steps):
         fields = [hidden[:, k] @ own.components + own.visible for k, own in enumerate(levels)]
         X = drawn(list(map(expit, fields)), 3 * step)
         for level in range(step % 2, height - 1, 2):
-            rows = (rungs.first + np.arange(count)) * height + level
-            swaps += _offer(levels, X, level, uniforms(rungs.key, 3 * step + 1, rows, 0)[:, 0])
+            rows = (temperatures.first + np.arange(count)) * height + level
+            swaps += _offer(
+                levels, X, level, uniforms(temperatures.key, 3 * step + 1, rows, 0)[:, 0]
+            )
         hidden = drawn([own.hidden_means(X[:, k]) for k, own in enumerate(levels)], 3 * step + 2)
     return hidden, swaps
 

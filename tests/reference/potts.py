@@ -66,8 +66,8 @@ class Potts:
     def exchange(self, X, base, betas, key, steps, first):
         """Return ladders by levels by sites after some steps, and each one's first swaps."""
         X, (count, n_levels, width), swaps = X.copy(), X.shape, np.zeros(len(X))
-        ladders, columns = np.arange(count), np.arange(width)
-        numbers = (first + ladders // 64 * 64) * n_levels + ladders % 64
+        replicas, columns = np.arange(count), np.arange(width)
+        numbers = (first + replicas // 64 * 64) * n_levels + replicas % 64
         for step in range(*steps):
             for level, beta in enumerate(betas):
                 self._sweep(X[:, level], True, base, beta, (key, step, numbers + 64 * level))

@@ -17,7 +17,7 @@ from ..inputs.labels import fitted_labels, own_labels
 from ..inputs.tables import Table
 from ..inputs.weights import read_weights
 from ..kernels.layout import Array
-from ..mcmc.diagnostics import Doubt, worst_miss
+from ..mcmc.diagnostics import Unchecked, worst_miss
 from ..mcmc.distribution import Distribution, Stream
 from ..mcmc.partition import CHAINS, Annealing, Known, LogPartition, check_log_partition, digest
 from ..messages import warn
@@ -112,7 +112,7 @@ class Density(Estimator, ABC, Generic[D]):
         ----------
         X : table of shape (n_samples, n_features), optional
             Annealing starts from these rows' clusters, and is checked by annealing back from the
-            rows. The default is the training data's clusters, or else the model's own rates. A
+            rows. The default is the training data's clusters, or else the model's own marginals. A
             product of experts always starts from the closest Gaussian.
         n_chains : int, optional
             Independent runs of annealing, by default 256.
@@ -193,35 +193,35 @@ class Density(Estimator, ABC, Generic[D]):
         check_log_partition(known.result)
         return known.result
 
-    def _note_doubt(self, job: Job) -> None:
-        """Remember a fit by a method that need not give its draws the data's rates."""
-        if not job.is_sound:
-            self._doubt = Doubt.of(self._parameters())
+    def _note_unchecked(self, job: Job) -> None:
+        """Remember a fit by a method that need not give its draws the data's marginals."""
+        if not job.matches_moments:
+            self._unchecked = Unchecked.of(self._parameters())
 
     def _check_draws(self, distribution: D) -> None:
         """Warn if draws will be unlike the training data."""
-        self._check_rates(distribution)
+        self._check_marginals(distribution)
 
-    def _doubt_about(self, distribution: D) -> Doubt | None:
-        """Return any doubt about a fit, if the parameters are still that fit's."""
-        doubt: Doubt | None = getattr(self, "_doubt", None)
+    def _unchecked_fit(self, distribution: D) -> Unchecked | None:
+        """Return the record of an unchecked fit, if the parameters are still that fit's."""
+        doubt: Unchecked | None = getattr(self, "_unchecked", None)
         return doubt if doubt and doubt.is_of(distribution.parameters) else None
 
-    def _check_rates(self, distribution: D) -> None:
-        """Warn if a doubtful fit's draws do miss the training rates."""
-        if doubt := self._doubt_about(distribution):
+    def _check_marginals(self, distribution: D) -> None:
+        """Warn if an unchecked fit's draws do miss the training marginals."""
+        if doubt := self._unchecked_fit(distribution):
             if doubt.warning is None:
                 names, sound = own_labels(fitted_labels(self)), self._has_auto
-                warning = wrong_rate(distribution, names, self.method_, has_auto=sound)
-                self._doubt = doubt = doubt._replace(warning=warning)
+                warning = wrong_marginal(distribution, names, self.method_, has_auto=sound)
+                self._unchecked = doubt = doubt._replace(warning=warning)
             if doubt.warning:
                 warn(doubt.warning)
 
 
-def wrong_rate(distribution: Any, names: Any, method: str, *, has_auto: bool) -> str:
-    """Return a warning if the draws of a model's discrete units miss their training rates."""
+def wrong_marginal(distribution: Any, names: Any, method: str, *, has_auto: bool) -> str:
+    """Return a warning if the draws of a model's discrete units miss their training marginals."""
     units: Distribution = getattr(distribution, "hidden", distribution)
-    miss = worst_miss(cast(ChainModel, units.quick), units.rates, units.centres, units.engine)
+    miss = worst_miss(cast(ChainModel, units.quick), units.marginals, units.centres, units.engine)
     if not miss:
         return ""
     feature, own = miss
@@ -234,7 +234,7 @@ def wrong_rate(distribution: Any, names: Any, method: str, *, has_auto: bool) ->
     remedy = "method='auto'" if has_auto else "method='sml'"
     remedy = "the default n_chains and n_temperatures" if method == "sml" else remedy
     return (
-        f"This model's draws miss the training rates, so they and its likelihoods are poor: {what} "
-        f"is {state} in {units.rates[feature]:.0%} of the rows, but in {own:.0%} of the draws. Fit "
-        f"with {remedy}, to give distant modes their shares."
+        "This model's draws miss the training marginals, so they and its likelihoods are poor: "
+        f"{what} is {state} in {units.marginals[feature]:.0%} of the rows, but in {own:.0%} of the "
+        f"draws. Fit with {remedy}, to give distant modes their shares."
     )

@@ -20,7 +20,7 @@ class Discrete(Density[Distribution]):
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-pseudolikelihood, the sum of log p(x_i | the rest).
 
-        For a row with holes, it is the sum of log p(an answer | the row's other answers).
+        If some values are missing, it is the sum of log p(an observed value | the other ones).
 
         Parameters
         ----------
@@ -39,7 +39,7 @@ class Discrete(Density[Distribution]):
     def log_likelihood(self, X: Any) -> Array:
         """Return each row's log-probability, normalised by `log_partition`.
 
-        For a row with holes, it is that of its answers, whatever the missing ones were.
+        For a row with missing values, it is that of its observed values, whatever the missing ones were.
 
         Parameters
         ----------
@@ -53,9 +53,9 @@ class Discrete(Density[Distribution]):
         """
         with self._fitted() as distribution:
             table = self._table(X, distribution.width, needs_names=False)
-            self._check_rates(distribution)
-            if holed := distribution.marginals(table, only_states=True):
-                rows, energies = None, holed.energies()
+            self._check_marginals(distribution)
+            if incomplete := distribution.incomplete_scores(table, only_states=True):
+                rows, energies = None, incomplete.energies()
             else:
                 rows = distribution.coding.encode(table, only_states=True)
                 energies = distribution.engine.energies(distribution.exact, rows)

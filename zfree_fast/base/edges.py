@@ -24,7 +24,7 @@ class Bootstrap(NamedTuple):
 def summarise(
     whole: Array, networks: Array, level: float, names: list[Any], n_degenerate: int
 ) -> Bootstrap:
-    """Return percentile intervals and inclusion rates."""
+    """Return percentile intervals and inclusion marginals."""
     first, second = np.nonzero(np.triu(networks.any(axis=0) | (whole != 0)))
     table = np.empty((3, len(first)))
     for index in slices(len(first), max(1, _DENSE_CELLS // len(networks))):

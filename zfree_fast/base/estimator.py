@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
-from ..inputs.answers import Answers, read_answers
 from ..inputs.frames import column_names, stacked
 from ..inputs.labels import Labels, by_label, fitted_labels, require_same_columns
 from ..inputs.no_answer import blanked
+from ..inputs.observed import Observed, read_observed
 from ..inputs.tables import Table, read_table
 from ..kernels.device import Device
 from ..kernels.placement import named
@@ -159,10 +159,10 @@ class Estimator(BaseEstimator):
         self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
         return blanked(table, getattr(self, "missing_values", ()))
 
-    def _answers(self, X: Any, *, are_declared: bool = False) -> Answers:
-        """Read training data that may have holes. Values that ``are_declared`` are no codes."""
+    def _observed(self, X: Any, *, are_declared: bool = False) -> Observed:
+        """Read training data. Unless its values ``are_declared``, refuse an unlisted code."""
         check_codes = vars(self)["missing_values"] is not None and not are_declared
-        return read_answers(self._table(X, width=None), check_codes=check_codes)
+        return read_observed(self._table(X, width=None), check_codes=check_codes)
 
     def _stream(self) -> np.random.RandomState | np.random.Generator:
         """Return ``random_state_``, which calls share so that none repeats."""
@@ -185,7 +185,7 @@ class Estimator(BaseEstimator):
         self._check_arguments()
         before = dict(vars(self))
         try:
-            for name in "nce_log_partition_", "_known", "_doubt", *["random_state_"] * afresh:
+            for name in "nce_log_partition_", "_known", "_unchecked", *["random_state_"] * afresh:
                 self.__dict__.pop(name, None)
             with self._engine() as engine:
                 yield engine
@@ -205,7 +205,7 @@ class Estimator(BaseEstimator):
         given |= {"method": quick if auto else given["method"], "quick_method": quick, "auto": auto}
         return checked(Job(type(self).__name__, engine, self._generator, self._repeatable, **given))
 
-    def _record(self, fit: Fit) -> None:
+    def _record(self, fit: Fit[Any]) -> None:
         """Set the attributes that say how a fit went."""
         self.method_, self.solver_ = fit.method, fit.solver
         self.loss_curve_, self.n_iter_ = fit.losses, len(fit.losses)

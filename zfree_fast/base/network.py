@@ -69,7 +69,7 @@ def bootstrap(
     Parameters
     ----------
     X : table of shape (n_samples, n_features)
-        Rows as for `fit`. Each resample draws its missing answers anew.
+        Rows as for `fit`. Each resample draws its missing values anew.
     n_resamples : int, default=1000
         How many tables of the same size to draw, with replacement.
     random_state : int, RandomState or Generator, optional
@@ -130,8 +130,8 @@ def refits(
     """Yield a way to fit a copy of a model to any weights on the rows of ``X``."""
     refuse_dask(X, "Resampling")
     model = clone(self).fit(X, sample_weight=sample_weight).set_params(verbose=0)
-    answers, width = model._answers(X, are_declared=True), model.n_features_in_
-    counts = answers.weights(read_weights(sample_weight, answers.table.values.shape[0], X))
+    observed, width = model._observed(X, are_declared=True), model.n_features_in_
+    counts = observed.weights(read_weights(sample_weight, observed.table.values.shape[0], X))
 
     def outcome() -> tuple[Array, Array]:
         return result(model), model._left_out()

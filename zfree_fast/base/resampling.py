@@ -62,8 +62,8 @@ class Refits:
             names = [repr(self.labels[k]) for k in np.flatnonzero(lost)]
             warn(
                 f"In {self.n_degenerate} of the {len(draws)} resamples, some columns had too few "
-                f"minority answers: {listing(names[:10], len(names))}. They have no edges in those "
-                "resamples, which lowers their inclusion rates."
+                f"minority values: {listing(names[:10], len(names))}. They have no edges in those "
+                "resamples, which lowers their inclusion marginals."
             )
         if failures:
             warn(f"{len(failures)} resample(s) were drawn again, for this error: {failures[0]}")

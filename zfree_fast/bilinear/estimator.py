@@ -205,7 +205,7 @@ class LogBilinear(ClassifierMixin, Estimator):
 
     @decoded_on_host
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit from small random embeddings, with the biases at the items' rates.
+        """Fit from small random embeddings, with the biases at the items' marginals.
 
         Parameters
         ----------
@@ -469,15 +469,15 @@ class LogBilinear(ClassifierMixin, Estimator):
             )
         return targets
 
-    def _sampler(self, rates: Array) -> AliasSampler:
+    def _sampler(self, marginals: Array) -> AliasSampler:
         if isinstance(self.noise, str):
-            return AliasSampler.unigram(rates, self.noise_power * (self.noise == "unigram"))
+            return AliasSampler.unigram(marginals, self.noise_power * (self.noise == "unigram"))
         if own_labels(row_labels(self.noise)):  # such as y.value_counts()
             return AliasSampler(by_label(self.noise, self.classes_.tolist(), "noise", "the items"))
         given = self.noise if isinstance(self.noise, AliasSampler) else AliasSampler(self.noise)
-        if len(given) != len(rates):
+        if len(given) != len(marginals):
             raise ValueError(
-                f"noise has {len(given)} weights, but there are {len(rates)} items. Give one "
+                f"noise has {len(given)} weights, but there are {len(marginals)} items. Give one "
                 "for each, and list the items in classes= if y may lack some."
             )
         if self.classes is None:
@@ -486,11 +486,11 @@ class LogBilinear(ClassifierMixin, Estimator):
             np.exp(given.log_q)[self._targets(self._given_classes(self.classes)).argsort()]
         )
 
-    def _noise(self, counts: Array, rates: Array) -> Negatives:
+    def _noise(self, counts: Array, marginals: Array) -> Negatives:
         if self.method == "softmax":  # ranking against every other item, with no correction
             options = NceOptions(ranking=True, mask_hits=True, n_negatives=len(counts))
             return Negatives(options, ALL, np.empty(0, np.int64), np.zeros(len(counts)))
-        sampler = self._sampler(rates)
+        sampler = self._sampler(marginals)
         if len(barred := self.classes_[(counts > 0) & (sampler.log_q == -np.inf)].tolist()):
             raise ValueError(
                 f"noise gives q = 0 to the item {barred[0]!r}, which occurs in y. Give every item "

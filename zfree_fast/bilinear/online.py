@@ -27,13 +27,13 @@ class Experience(NamedTuple):
     @classmethod
     def assumed(cls, model: Embeddings) -> Self:
         """Return a moderate one, with the items as frequent as their biases say."""
-        rates, others = (
+        marginals, others = (
             np.exp(model.bias - model.bias.max()),
             len(model.contexts) + len(model.columns),
         )
-        counts = _ASSUMED_COUNT * np.append(rates / rates.mean(), np.ones(others))
+        counts = _ASSUMED_COUNT * np.append(marginals / marginals.mean(), np.ones(others))
         squares = np.repeat(1 + counts[:, None], 2, axis=1).astype(np.float32)
-        return cls(_ASSUMED_COUNT * len(rates), counts, squares)
+        return cls(_ASSUMED_COUNT * len(marginals), counts, squares)
 
 
 def smoothed(counts: Array, mean_weight: float) -> Array:
@@ -62,8 +62,8 @@ def grown(
     for ids in pairs.targets, *pairs.contexts.T:
         counts += np.bincount(ids + 1, weights, len(counts) + 1)[1:]
     n_rows = seen.n_rows + len(weights)
-    rates = smoothed(counts[:n_items], counts[:n_items].sum() / n_rows)
-    bias, values = np.log(rates / rates.sum()), rng.random((size, width), np.float32)
+    marginals = smoothed(counts[:n_items], counts[:n_items].sum() / n_rows)
+    bias, values = np.log(marginals / marginals.sum()), rng.random((size, width), np.float32)
     values -= 0.5
     values *= _START_LENGTH * (12 / width) ** 0.5
     items, contexts = np.split(values, [n_items])

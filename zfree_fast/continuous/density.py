@@ -95,7 +95,7 @@ class Continuous(Density[RealDistribution]):
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-density, normalised by `log_partition`.
 
-        For a `GaussianMRF`, a row may have holes, and this is then the density of its answers.
+        A `GaussianMRF` takes rows with missing values, and gives the density of the observed ones.
 
         Parameters
         ----------
@@ -114,7 +114,7 @@ class Continuous(Density[RealDistribution]):
         """Return the same as `score_samples`, under the name that every model has."""
         with self._fitted() as density:
             energies = density.energy(self._table(X, density.width, needs_names=False))
-            self._check_rates(density)
+            self._check_marginals(density)
             return -energies - self._log_partition(density, Annealing()).value
 
     def _read(

@@ -114,7 +114,9 @@ class RealData:
             values
         )
 
-    def in_own_units(self, fit: Fit, family: Family[Energy], public: RealDistribution) -> Fit:
+    def in_own_units(
+        self, fit: Fit[Array], family: Family[Energy], public: RealDistribution
+    ) -> Fit[Array]:
         """Put NCE's log Z on the scale of the public energy."""
         if fit.log_partition is None:
             return fit
@@ -137,10 +139,10 @@ def usual_steps(width: int, n_steps: int = AUTO_STEPS, pace: float = 1.0) -> tup
     return pace * _AUTO_RATE / width**0.5, n_steps
 
 
-def projections_problem(data: RealData, descent: Descent, n_projections: int) -> Problem:
+def projections_problem(data: RealData, descent: Descent, n_projections: int) -> Problem[Array]:
     """Return the problem of a `ProjectionModel`, whose fit is a point."""
 
-    def lbfgs(job: Job) -> Fit:
+    def lbfgs(job: Job) -> Fit[Array]:
         objective = objective_for(data, job)
         with np.errstate(over="ignore", invalid="ignore"):  # the line search backs away
             fit = by_lbfgs(objective, data.inner, descent, job)
@@ -151,7 +153,7 @@ def projections_problem(data: RealData, descent: Descent, n_projections: int) ->
             )
         return fit
 
-    def minibatch(job: Job) -> Fit:
+    def minibatch(job: Job) -> Fit[Array]:
         usual = usual_steps(data.rows.width)
         return by_rmsprop(objective_for(data, job), data, data.inner, descent, usual, job)
 

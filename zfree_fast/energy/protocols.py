@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.exchange import Temperatures
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import Device
 from ..kernels.layout import Array
@@ -99,7 +99,7 @@ class DiscreteModel(Blockwise, Protocol):
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that took a path from these rows, with only ``free`` columns drawn."""
 
-    def mean_field(self, rates: Array) -> Array:
+    def mean_field(self, marginals: Array) -> Array:
         """Return a base of `Path` for each row of rates. Both are on the host."""
 
     def enumeration(self, engine: Threads, /) -> Enumeration:
@@ -111,7 +111,7 @@ class ChainModel(DiscreteModel, Protocol):
 
     n_hidden: int  # bits that the energy has summed out
 
-    def exchange(self, states: Array, rungs: Rungs) -> Array:
+    def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step ladders in place, and return how often each one's first pair has swapped.
 
         ``states`` is ladders by levels by padded units, which are the hidden ones if there are any.

@@ -37,7 +37,7 @@ class Bits:
         self.sizes, self.n_features = np.full(width, 2), width
         self.are_few = min(width, n_hidden or width) <= MOST_BITS  # and so can be enumerated
 
-    def rates(self, rows: Rows) -> Array:
+    def marginals(self, rows: Rows) -> Array:
         """Return each bit's weighted mean."""
         return rows.means()
 
@@ -54,13 +54,13 @@ class Bits:
         is_tiny = 1 << min(self.n_features, 63) <= _LISTED
         return to_bits(np.arange(1 << self.n_features), self.n_features) if is_tiny else None
 
-    def independent_fields(self, rates: Array) -> Array:
+    def independent_fields(self, marginals: Array) -> Array:
         """Return the base that has some rates."""
-        return logit(rates)
+        return logit(marginals)
 
-    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+    def independent_rows(self, marginals: Array, rng: np.random.Generator) -> Array:
         """Return a draw from each row of rates."""
-        return rng.random(rates.shape) < rates
+        return rng.random(marginals.shape) < marginals
 
     def rounded(self, block: Array) -> Array:
         """Return the nearest states, on the block's own device."""
@@ -116,7 +116,7 @@ class Categories:
     def _features(self, block: Array) -> Array:
         return self.starts[:-1] + block.astype(np.intp)
 
-    def rates(self, rows: Rows) -> Array:
+    def marginals(self, rows: Rows) -> Array:
         """Return each feature's share of the weight of some rows of codes."""
         firsts, count = self.starts[:-1], self.n_features
 
@@ -148,13 +148,13 @@ class Categories:
         """Return the states with some numbers. The first column changes fastest."""
         return numbers[:, None] // np.cumprod(np.r_[1, self.sizes[:-1]]) % self.sizes
 
-    def independent_fields(self, rates: Array) -> Array:
+    def independent_fields(self, marginals: Array) -> Array:
         """Return the base that has some rates."""
-        return np.log(rates)
+        return np.log(marginals)
 
-    def independent_rows(self, rates: Array, rng: np.random.Generator) -> Array:
+    def independent_rows(self, marginals: Array, rng: np.random.Generator) -> Array:
         """Return a draw from each row of rates, by a race of exponential clocks."""
-        speeds = rates / rng.exponential(size=rates.shape)
+        speeds = marginals / rng.exponential(size=marginals.shape)
         return np.column_stack([x.argmax(axis=1) for x in np.split(speeds, self.starts[1:-1], 1)])
 
     def rounded(self, block: Array) -> Array:

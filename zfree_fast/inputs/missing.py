@@ -39,7 +39,7 @@ def _blanks(cells: list[Any]) -> set[Any]:
     return {each for each in set(cells) if as_category(each) is None}
 
 
-def find_holes(table: Table) -> Any:
+def missing_if_any(table: Table) -> Any:
     """Do `find_missing` if there are any, at little cost if there are none, and else return None.
 
     A Dask array has none, so that its reader refuses them.
@@ -47,8 +47,8 @@ def find_holes(table: Table) -> Any:
     if table.of_letters or isinstance(table.values, Shards):
         return None
     if table.is_numeric:
-        has_holes = table.values.dtype.kind == "f" and math.isnan(table.extremes[0])
-        return find_missing(table) if has_holes else None
+        has_missing = table.values.dtype.kind == "f" and math.isnan(table.extremes[0])
+        return find_missing(table) if has_missing else None
     with suppress(TypeError):  # the table's own reader names a cell of an odd type
         if _blanks(table.values.ravel().tolist()):
             return find_missing(table)

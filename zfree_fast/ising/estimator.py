@@ -13,10 +13,10 @@ from ..base.arguments import one_of, whole
 from ..base.discrete import Discrete
 from ..base.estimator import Seed, estimator
 from ..base.gpu_input import decoded_on_host, in_place_on_gpu
-from ..inputs.answers import read_answers
 from ..inputs.frames import column_names, row_labels
 from ..inputs.labels import own_labels, square_by_label
 from ..inputs.levels import SPINS, Levels, by_column
+from ..inputs.observed import read_observed
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts
 from ..kernels.layout import Array
@@ -27,7 +27,7 @@ from ..methods.table import Part
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from . import pairwise
-from .fit import ising_pilot, ising_problem
+from .fit import ising_imputation_model, ising_problem
 from .graphs import CompleteGraph, Graph, read_graph
 from .parameters import read_ising
 from .sandwich import StandardErrors
@@ -50,7 +50,7 @@ class Ising(Discrete):
     method : str, default="auto"
         The fitting principle: ``"pseudolikelihood"``, ``"ratio_matching"``, ``"cd"``, ``"sml"``,
         ``"nce"`` or ``"self_contrastive"``. ``"auto"`` is the first, and then SML from there if the
-        model's draws miss the data's rates or pair rates.
+        model's draws miss the data's marginals or pair marginals.
     l2 : float, default=1.0
         The ridge penalty.
     l1 : float, default=0.0
@@ -64,7 +64,7 @@ class Ising(Discrete):
     binarize : float, optional
         A threshold for numeric data: greater values are on.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for pseudolikelihood and ratio matching, and for NCE while its noise
@@ -78,7 +78,7 @@ class Ising(Discrete):
         Epochs, with a step for each mini-batch. ``"auto"`` is enough for 2,000 steps, and at least
         5. For SML it is 20 epochs of 100 steps, or 4 after pseudolikelihood.
     batch_size : int, default=128
-        Rows in a mini-batch. SML's steps use the rates of all the rows.
+        Rows in a mini-batch. SML's steps use the marginals of all the rows.
     learning_rate : float or "auto", default="auto"
         About how far a parameter moves in the first steps (RMSprop). It falls in a line to zero.
         ``"auto"`` is about 0.1 over the square root of the mean number of neighbours.
@@ -87,15 +87,15 @@ class Ising(Discrete):
     n_chains : int or "auto", default="auto"
         SML's persistent chains. ``"auto"`` is 512 while they mix, and then 256.
     n_temperatures : int or "auto", default="auto"
-        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
-        SML averages its late steps and then matches the data's rates, unless ``n_chains`` is
+        SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the data's marginals, unless ``n_chains`` is
         ``batch_size`` and this is 1, which is the classic algorithm on mini-batches.
     n_negatives : int, default=10
         Draws of noise for each row, in NCE and self-contrastive estimation.
     noise : object, optional
         NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
         ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
-        is independent bits at the data's rates.
+        is independent bits at the data's marginals.
     blocks : list of lists, optional
         Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
         may overlap, and a column in none is a block by itself. See `image_windows`.
@@ -113,7 +113,7 @@ class Ising(Discrete):
     couplings_ : {ndarray, csr_array} of shape (n_features, n_features)
         Symmetric with a zero diagonal, and sparse if ``graph`` is.
     fields_ : ndarray of shape (n_features,)
-        A constant column has no couplings, and the field of its rate with half a count added to
+        A constant column has no couplings, and the field of its mean with half a count added to
         each side.
     levels_ : tuple, or list of tuples
         The values (off, on), or each column's if they differ.
@@ -229,15 +229,15 @@ class Ising(Discrete):
         """
         with self._fitting() as engine:
             job = self._job(engine)
-            answers, rows = pairwise.read_bits(self, X, sample_weight, self.l2 + self.l1)
-            graph = self._read_graph(table := answers.table)
-            pilot = partial(ising_pilot, graph, self.l2 + self.l1, engine)
-            rows = filled(answers.counted(rows), pilot, engine, self._repeatable)
+            observed, rows = pairwise.read_bits(self, X, sample_weight, self.l2 + self.l1)
+            graph = self._read_graph(table := observed.table)
+            imputation_model = partial(ising_imputation_model, graph, self.l2 + self.l1, engine)
+            rows = filled(observed.counted(rows), imputation_model, engine, self._repeatable)
             fit = solve(ising_problem(table, rows, self.levels_, graph, self.l2, self.l1, job), job)
-            couplings, fields, self._rates, self._centres = fit.parameters
+            couplings, fields, self._marginals, self._centres = fit.parameters
             self._set_parameters(graph, couplings, fields)
             self._record(fit)
-            self._note_doubt(job)
+            self._note_unchecked(job)
             if job.method == "nce":  # which saw neither the constant columns nor the spins
                 constant = np.logaddexp(0, fields[self._left_out()]).sum()
                 apart = float(constant - self._distribution(engine).offset)
@@ -251,7 +251,7 @@ class Ising(Discrete):
         """Return the standard errors of the couplings and the fields.
 
         They are sandwich errors after pseudolikelihood or ratio matching by L-BFGS, and after the
-        default SML. No sandwich is honest with missing answers, ``l1`` or another method, so they
+        default SML. No sandwich is honest with missing values, ``l1`` or another method, so they
         are then the standard deviations of fits to resamples.
 
         Parameters
@@ -271,12 +271,12 @@ class Ising(Discrete):
         whole(2).check("n_resamples", n_resamples)
         refuse_dask(X, "standard_errors")
         with self._fitted() as model:
-            answers = read_answers(self._table(X, model.width), check_codes=False)
-            rows = model.coding.encode(answers.table)
+            observed = read_observed(self._table(X, model.width), check_codes=False)
+            rows = model.coding.encode(observed.table)
             weights = read_counts(sample_weight, len(rows), X, self.l2 + self.l1)
             data, graph = (
-                answers.counted(replace(rows, weights=weights)),
-                self._read_graph(answers.table),
+                observed.counted(replace(rows, weights=weights)),
+                self._read_graph(observed.table),
             )
             if isinstance(data, Rows) and (method := self._smooth_method()):
                 require_room(graph)
@@ -315,7 +315,7 @@ class Ising(Discrete):
         return errors[: len(graph.edges)], errors[len(graph.edges) :]
 
     def _left_out(self) -> Array:
-        return np.isin(self._rates, (0, 1))
+        return np.isin(self._marginals, (0, 1))
 
     def _read_graph(self, table: Table) -> Graph:
         width = self.n_features_in_

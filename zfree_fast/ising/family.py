@@ -28,7 +28,7 @@ class IsingFamily:
     def _centring(self) -> Centring:
         return self.scales, self._field_scales, self.means
 
-    def joint_rates(self, pseudolikelihood: Callable[[IsingModel], Sums]) -> Array:
+    def pair_marginals(self, pseudolikelihood: Callable[[IsingModel], Sums]) -> Array:
         """Return how often each edge's two bits are on together, from one pass of that loss.
 
         If every bit is surely off, the slope by its log-odds is minus the bit.

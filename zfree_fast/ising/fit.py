@@ -8,11 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..energy.clusters import cluster, some_rows
-from ..inputs.answers import Holed
 from ..inputs.levels import Levels
+from ..inputs.observed import IncompleteRows
 from ..inputs.tables import Table
 from ..kernels.layout import Array
-from ..mcmc.stochastic_em import LEAST_PILOT_L2, PILOT_STEPS, PILOT_TOL, Pilot
+from ..mcmc.stochastic_em import (
+    IMPUTATION_STEPS,
+    IMPUTATION_TOL,
+    LEAST_IMPUTATION_L2,
+    ImputationModel,
+)
 from ..messages import listing, warn
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job
@@ -37,6 +42,18 @@ _FEW_ROWS = 150  # to cluster, where the fit itself has no use for the clusters
 _POLISHING = 0.5  # of the usual rate
 
 
+_Parameters = tuple[Array, Array]  # The couplings and the fields of the varying columns.
+
+
+class IsingSolution(NamedTuple):
+    """A fitted model in 0/1 coding, and the rows' marginals, overall and by cluster."""
+
+    couplings: Array  # There is one for each edge of the graph.
+    fields: Array
+    marginals: Array
+    centres: Array
+
+
 class _Varying(NamedTuple):
     """The columns that are not constant, which are all that a solver sees."""
 
@@ -49,14 +66,11 @@ class _Varying(NamedTuple):
 
 def ising_problem(
     table: Table, given: Rows, levels: Levels, graph: Graph, l2: float, l1: float, job: Job
-) -> Problem:
-    """Return the problem whose fit is the edges' couplings and the fields, in 0/1 coding.
-
-    The rows' rates follow them, in all and by cluster.
-    """
+) -> Problem[IsingSolution]:
+    """Return the problem of fitting an Ising model on a graph to some rows of bits."""
     subsets = read_subsets(table, job)
 
-    def run(solver: str, job: Job) -> Fit:
+    def run(solver: str, job: Job) -> Fit[IsingSolution]:
         rows = given.merged() if solver == "lbfgs" else given
         data = BinaryData(table, given, levels, rows.means(), subsets)
         return _fit(
@@ -70,31 +84,31 @@ def ising_problem(
 
 def _fit(
     data: BinaryData, rows: Rows, graph: Graph, penalty: Penalty, solver: str, job: Job
-) -> Fit:
+) -> Fit[IsingSolution]:
     table, sample, get = data.table, some_rows(rows), job.device.get
-    centres = cluster(sample if job.is_sound else sample[:: 1 + len(sample) // _FEW_ROWS])
-    rates, varying = data.rates, data.varying
+    centres = cluster(sample if job.matches_moments else sample[:: 1 + len(sample) // _FEW_ROWS])
+    marginals, varying = data.marginals, data.varying
     # Half a count is added to each side, in a form that holds for any total.
-    fields = np.where(rates > 0, 1, -1) * np.log1p(2 * rows.total_weight)
+    fields = np.where(marginals > 0, 1, -1) * np.log1p(2 * rows.total_weight)
     couplings = np.zeros(len(graph.edges))
-    fit = Fit(None, job.method, "lbfgs" if solver == "lbfgs" else "minibatch", [0.0])
+    fit = Fit((couplings, fields), job.method, "lbfgs" if solver == "lbfgs" else "minibatch", [0.0])
     if not varying.all():
         rows = replace(rows, columns=np.flatnonzero(varying))
         warn_constant(table, np.flatnonzero(~varying))
     if varying.any():
-        family = IsingFamily(graph.within(varying, job.device), rates[varying])
+        family = IsingFamily(graph.within(varying, job.device), marginals[varying])
         solved = varying[graph.edges].all(axis=1)
-        joint = family.joint_rates(partial(PSEUDOLIKELIHOOD.mean, rows=rows, engine=job.engine))
-        check_copies(table, graph.edges[solved], rates, get(joint))
+        joint = family.pair_marginals(partial(PSEUDOLIKELIHOOD.mean, rows=rows, engine=job.engine))
+        check_copies(table, graph.edges[solved], marginals, get(joint))
         part = _Varying(data, rows, family, joint, penalty)
         fit = _descend(part, solver, job)
-        if job.is_sound:
+        if job.matches_moments:
             fit = _sml(fit, part, sample[:, varying], centres[:, varying], job)
         couplings[solved], fields[varying] = map(get, fit.parameters)
-    return fit._replace(parameters=(couplings, fields, rates, centres))
+    return fit.with_parameters(IsingSolution(couplings, fields, marginals, centres))
 
 
-def _descend(part: _Varying, solver: str, job: Job) -> Fit:
+def _descend(part: _Varying, solver: str, job: Job) -> Fit[_Parameters]:
     """Run a method that reads the rows. SML on the moments begins where those methods do."""
     (data, rows, family, joint, penalty), objective = part, objective_for(part.data, job)
     if solver == "lbfgs":
@@ -106,14 +120,16 @@ def _descend(part: _Varying, solver: str, job: Job) -> Fit:
         fit = by_rmsprop(objective, data, rows, descent, usual, job)
     else:
         fit = Fit(family.start(), job.method, "minibatch", [])
-    return fit._replace(parameters=family.parameters(fit.parameters))
+    return fit.with_parameters(family.parameters(fit.parameters))
 
 
 def _rate(family: IsingFamily, pace: float = 1.0) -> float:
     return pace * _AUTO_RATE / max(1, 2 * len(family.scales) / len(family.means)) ** 0.5
 
 
-def _sml(start: Fit, part: _Varying, sample: Array, centres: Array, job: Job) -> Fit:
+def _sml(
+    start: Fit[_Parameters], part: _Varying, sample: Array, centres: Array, job: Job
+) -> Fit[_Parameters]:
     """Run SML on the rows' moments, unless it is ``"auto"``'s and the start is sound."""
     (_, rows, family, joint, penalty), auto, engine = part, job.auto, job.engine
     point = family.point(*start.parameters)
@@ -160,20 +176,24 @@ def check_copies(table: Table, edges: Array, means: Array, joint: Array) -> None
         )
 
 
-def ising_pilot(graph: Graph, l2: float, engine: Threads, data: Holed) -> Pilot:
+def ising_imputation_model(
+    graph: Graph, l2: float, engine: Threads, data: IncompleteRows
+) -> ImputationModel:
     """Return an Ising model's pseudolikelihood."""
     answered, total = data.weights @ ~data.missing, data.weights.sum()
-    rates = (data.weights @ (data.values.astype(bool) & ~data.missing) + 0.5) / (answered + 1)
-    family = IsingFamily(graph.within(np.ones(len(rates), bool), engine.device), rates)
-    penalty, points = Penalty(max(l2, LEAST_PILOT_L2) / total), list[Array]()
+    marginals = (data.weights @ (data.values.astype(bool) & ~data.missing) + 0.5) / (answered + 1)
+    family = IsingFamily(graph.within(np.ones(len(marginals), bool), engine.device), marginals)
+    penalty, points = Penalty(max(l2, LEAST_IMPUTATION_L2) / total), list[Array]()
 
     def step(rows: Rows, _missing: Array) -> IsingModel:
         mean = partial(PSEUDOLIKELIHOOD.mean, rows=rows.kept_on(engine.device), engine=engine)
         if not points:
-            family.precondition(family.joint_rates(mean), penalty.l2, PSEUDOLIKELIHOOD.power)
+            family.precondition(family.pair_marginals(mean), penalty.l2, PSEUDOLIKELIHOOD.power)
             points.append(family.start())
         descent = Descent(family, points.pop(), penalty)
-        points.append(minimise(mean, descent, engine, PILOT_STEPS, PILOT_TOL, lambda _: None).point)
+        points.append(
+            minimise(mean, descent, engine, IMPUTATION_STEPS, IMPUTATION_TOL, lambda _: None).point
+        )
         return family.model(points[0], np.float32)
 
     return step

@@ -15,7 +15,7 @@ from ..energy.precision import working_dtype
 from ..energy.protocols import Backward, Energy, Subsets
 from ..energy.states import Bits
 from ..kernels.bits import links, subsets_direct
-from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.exchange import Temperatures
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
 from ..kernels.ising import subsets as ising_subsets
@@ -98,17 +98,17 @@ class IsingModel(Energy, ABC):
         device.tempering.ising_path(self._adjacency(), self.fields[: self.width], chains, path)
         return Chains(*(each.T[:count] for each in chains))
 
-    def mean_field(self, rates: Array) -> Array:
+    def mean_field(self, marginals: Array) -> Array:
         """Return the fields of independent bits with each row's rates."""
-        return logit(rates)
+        return logit(marginals)
 
-    def exchange(self, states: Array, rungs: Rungs) -> Array:
+    def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step ladders by levels by padded sites in place, and count their first pair's swaps."""
         device, transposed = self.device, self.device.products.transposed
         spins = transposed(states.reshape(len(states), -1))
         swaps, fields = device.xp.zeros(spins.shape[1], self.dtype), self.fields[: self.width]
         by_level = spins.reshape(*states.shape[1:], -1)
-        device.exchange.ising_exchange(self._adjacency(), fields, by_level, rungs, swaps)
+        device.exchange.ising_exchange(self._adjacency(), fields, by_level, temperatures, swaps)
         states[:] = transposed(spins)[: len(states)].reshape(states.shape)
         return swaps[: len(states)]
 

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..energy.states import Bits
-from ..inputs.answers import Answers
 from ..inputs.codings import BitCoding
 from ..inputs.frames import declared_categories
 from ..inputs.levels import Levels, check_levels, is_spin, two_valued
+from ..inputs.observed import Observed
 from ..inputs.units import thresholded
 from ..inputs.weights import read_counts
 from ..mcmc.distribution import Distribution
@@ -43,7 +43,7 @@ def distribution(self: Any, engine: Threads) -> Distribution:
         states=Bits(len(fields)),
         coding=BitCoding(self.levels_, self.binarize),
         engine=engine,
-        rates=getattr(self, "_rates", ()),
+        marginals=getattr(self, "_marginals", ()),
         centres=getattr(self, "_centres", ()),
         offset=offset,
     )
@@ -63,13 +63,13 @@ def set_levels(model: Any, levels: Levels) -> None:
 
 def read_bits(
     model: Any, X: Any, sample_weight: ArrayLike | None, penalty: float
-) -> tuple[Answers, Rows]:
-    """Find the levels of ``X``, and return its answers and their stand-in's weighted bits."""
-    answers = model._answers(X, are_declared=model.levels is not None)
+) -> tuple[Observed, Rows]:
+    """Find the levels of ``X``, and return its observed values and its weighted bits."""
+    observed = model._observed(X, are_declared=model.levels is not None)
     if (given := given_levels(model)) or model.binarize is None:
-        rows, levels = two_valued(answers.table, given, declared_categories(X))
+        rows, levels = two_valued(observed.table, given, declared_categories(X))
     else:
-        rows, levels = thresholded(answers.table, model.binarize), (0, 1)
+        rows, levels = thresholded(observed.table, model.binarize), (0, 1)
     set_levels(model, levels)
     weights = read_counts(sample_weight, len(rows), X, penalty)
-    return answers, replace(rows, weights=weights)
+    return observed, replace(rows, weights=weights)

@@ -11,8 +11,8 @@ from ..kernels.layout import Array
 from ..mcmc.bases import picks
 from ..mcmc.correction import matching_shift
 from ..mcmc.diagnostics import Gaps, misfit, sampling_slack
-from ..mcmc.tempering import Wanted, WatchedLadders
-from ..mcmc.weighted_sample import Census, usual_work
+from ..mcmc.tempering import AdaptiveReplicas, Wanted
+from ..mcmc.weighted_sample import WeightedSample, usual_work
 from ..optim.adaptive import RMSprop
 from ..optim.full_batch import Penalty
 from ..optim.minibatch import Schedule, check_finite, late_share
@@ -43,17 +43,17 @@ class Likelihood:
     engine: Threads
 
     @property
-    def _rates(self) -> Array:
+    def _marginals(self) -> Array:
         return self.engine.device.get(self.family.means)
 
     def misfits(self, point: Array, rng: np.random.Generator) -> Array | None:
         """Return some draws if their rates or pair rates show a poor fit, and otherwise None."""
         model, device = self.family.model(point, np.float32), self.engine.device
         pairs = partial(self._misses_pairs, point)
-        census = misfit(model, self._rates, self.centres, self.weight, self.engine, rng, pairs)
-        if census is None:
+        sample = misfit(model, self._marginals, self.centres, self.weight, self.engine, rng, pairs)
+        if sample is None:
             return None
-        return device.get(census.states)[rng.permutation(picks(census.shares, _STARTS, rng))]
+        return device.get(sample.states)[rng.permutation(picks(sample.shares, _STARTS, rng))]
 
     def ascend(
         self,
@@ -69,13 +69,13 @@ class Likelihood:
         family, device, total = self.family, self.engine.device, schedule.n_epochs * epoch_steps
         steps, mean = RMSprop(point, family.scales, self.penalty, device, self.free), point.copy()
         data = family.pull_back((np.append(-self.joint, device.xp.zeros(1)), -family.means))
-        ladders = WatchedLadders(starts, self._rates, wanted, self.engine)
+        replicas = AdaptiveReplicas(starts, self._marginals, wanted, self.engine)
 
         def take(step: int) -> None:
             model = family.model(steps.point, np.float32)
-            if ladders.is_due():
-                ladders.watch(model, self.centres, rng)
-            chains = ladders.advance(model, n_sweeps, rng)
+            if replicas.is_due():
+                replicas.watch(model, self.centres, rng)
+            chains = replicas.advance(model, n_sweeps, rng)
             own = family.pull_back(self._sums(model, chains, device.xp.ones(len(chains))))
             rate = float(schedule.rates(np.array(step / total)))
             steps.step(len(chains) * data - own, rate, len(chains), len(chains))
@@ -92,20 +92,20 @@ class Likelihood:
         """Return the point with the same couplings whose draws have the data's rates."""
         model, device = self.family.model(point, np.float32), self.engine.device
         work = usual_work(model, careful=True)
-        arguments = self._rates, self.centres, _SPREAD, work, self.engine, rng
+        arguments = self._marginals, self.centres, _SPREAD, work, self.engine, rng
         couplings, fields = self.family.parameters(point)
         return self.family.point(couplings, fields + device.put(matching_shift(model, *arguments)))
 
-    def _misses_pairs(self, point: Array, census: Census) -> bool:
+    def _misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
         """Return whether a free pair's rate misses the data's by more than the penalty's pull."""
         model, device = self.family.model(point, np.float32), self.engine.device
-        own = -self.family.by_edge(self._sums(model, census.states, device.put(census.shares))[0])
+        own = -self.family.by_edge(self._sums(model, sample.states, device.put(sample.shares))[0])
         by_edge = self.joint, own, self.family.parameters(point)[0]
         data, own, couplings = (device.get(each[self.free]) for each in by_edge)
         middle = np.clip((data + own) / 2, 0, 1)
         variances, pull = middle * (1 - middle), self.penalty.l2 * abs(couplings) + self.penalty.l1
         slack = sampling_slack(variances, self.weight) + pull
-        return bool(Gaps(data, own, variances).beyond_luck(census.count, slack).any())
+        return bool(Gaps(data, own, variances).beyond_monte_carlo_error(sample.count, slack).any())
 
     def _sums(self, model: IsingModel, states: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of some states' energies."""

@@ -45,7 +45,7 @@ def sandwich_errors(
     model: Distribution, graph: Graph, rows: Rows, method: str, l2: float, *, is_spin: bool
 ) -> tuple[Array, Array]:
     """Return the errors of the edges' couplings and of the fields: NaN for a constant column."""
-    varying = ((rates := rows.means()) > 0) & (rates < 1)
+    varying = ((marginals := rows.means()) > 0) & (marginals < 1)
     solved, among = varying[graph.edges].all(axis=1), graph.within(varying, CPU)
     couplings, fields = model.terms
     errors, count = np.full(len(graph.edges) + len(varying), np.nan), len(among.edges)

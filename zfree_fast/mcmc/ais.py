@@ -13,15 +13,15 @@ from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
-from .bases import Pool, Strata
+from .bases import BaseDistributions, Pool
 
 _SEGMENTS = 32  # equal stretches of the path, each with its own number of temperatures
-_PILOT_STEPS = 1024
+_TRIAL_STEPS = 1024
 _GOAL = 0.02  # the standard error at which "auto" stops
 MOST_STDERR = 0.25  # past this, a few chains carry the estimate
 _WORK = 1 << 33  # the multiplications that "auto" gives one chain, in pursuit of its goal
 _MOST_STEPS = 1 << 16
-_LIKELIEST, _WITNESSES = 16, 64  # rows to anneal back from
+_LIKELIEST, _REVERSE_STARTS = 16, 64  # rows to anneal back from
 _TRIES, _NEW_STARTS = 3, 8
 
 
@@ -34,10 +34,10 @@ class Run(NamedTuple):
     spread: float  # a log-weight's standard deviation
 
 
-def _witnesses(model: DiscreteModel, rows: Rows, engine: Threads) -> Array:
+def _reverse_starts(model: DiscreteModel, rows: Rows, engine: Threads) -> Array:
     """Return states to anneal back from: the likeliest rows, and others from every rank."""
     order = np.unique(engine.energies(model, rows), return_index=True)[1]
-    ranks = np.linspace(0, len(order) - 1, _WITNESSES - _LIKELIEST).astype(int)
+    ranks = np.linspace(0, len(order) - 1, _REVERSE_STARTS - _LIKELIEST).astype(int)
     return np.rint(rows.take(np.union1d(order[:_LIKELIEST], order[ranks])).astype(np.float32))
 
 
@@ -51,14 +51,14 @@ def estimate(
     rng: np.random.Generator,
 ) -> tuple[float, float]:
     """Return log Z and its standard error, which covers any mode of ``rows`` that stays lost."""
-    states = None if rows is None else _witnesses(model, rows, engine)
+    states = None if rows is None else _reverse_starts(model, rows, engine)
     for _ in range(_TRIES):
-        strata = Strata(model, centres, n_chains, engine)
-        run = _forward(strata, n_steps, rng)
+        paths = BaseDistributions(model, centres, n_chains, engine)
+        run = _forward(paths, n_steps, rng)
         value, stderr = run.pool[:2]
         if states is None:
             return value, stderr
-        excess = strata.warmed(states, np.append(run.betas[-2::-1], 0), rng) - value
+        excess = paths.warmed(states, np.append(run.betas[-2::-1], 0), rng) - value
         # In a mode that was found, the excess is about normal with a mean of half its variance.
         lost = excess > run.spread**2 / 2 + 4 * run.spread + 2
         if not lost.any():
@@ -68,22 +68,22 @@ def estimate(
     return value, max(stderr, float(excess.max()))
 
 
-def _forward(strata: Strata, n_steps: int | None, rng: np.random.Generator) -> Run:
+def _forward(paths: BaseDistributions, n_steps: int | None, rng: np.random.Generator) -> Run:
     """Run briefly, and then with the chains and the temperatures where they help most."""
-    most = int(np.clip(_WORK // strata.model.row_work, _PILOT_STEPS, _MOST_STEPS))
-    run = _run(strata, min(_PILOT_STEPS, n_steps or _PILOT_STEPS), None, rng)
+    most = int(np.clip(_WORK // paths.model.row_work, _TRIAL_STEPS, _MOST_STEPS))
+    run = _run(paths, min(_TRIAL_STEPS, n_steps or _TRIAL_STEPS), None, rng)
     if n_steps:
-        return _run(strata, n_steps, run, rng)
+        return _run(paths, n_steps, run, rng)
     while run.pool.stderr > _GOAL and len(run.betas) < most:
         wanted = 2 * len(run.betas) * max(2, (run.pool.stderr / _GOAL) ** 2)
-        run = _run(strata, int(wanted) if wanted < most / 4 else most, run, rng)
+        run = _run(paths, int(wanted) if wanted < most / 4 else most, run, rng)
     if MOST_STDERR < run.pool.stderr < 2 * MOST_STDERR:  # one longer run may yet be trusted
-        run = _run(strata, 2 * most, run, rng)
+        run = _run(paths, 2 * most, run, rng)
     return run
 
 
-def _run(strata: Strata, n_steps: int, last: Run | None, rng: np.random.Generator) -> Run:
-    chains = strata.populate(rng, last.pool.masses if last else None)
+def _run(paths: BaseDistributions, n_steps: int, last: Run | None, rng: np.random.Generator) -> Run:
+    chains = paths.populate(rng, last.pool.masses if last else None)
     roughness = last.roughness if last else np.ones(_SEGMENTS)
     # Steps in proportion to roughness give the least variance; some are spread evenly.
     shares = np.cumsum(np.r_[0, roughness + roughness.mean() / 4 + 1e-12])
@@ -94,7 +94,7 @@ def _run(strata: Strata, n_steps: int, last: Run | None, rng: np.random.Generato
         chains.run(part)
         means = np.bincount(chains.groups, chains.log_weights) / chains.sizes
         totals.append(chains.log_weights - means[chains.groups])
-    pool = strata.pool(chains)
+    pool = paths.pool(chains)
     relevance = (pool.masses / chains.sizes)[chains.groups]
     variances = (np.diff(totals, axis=0) ** 2 * relevance).sum(axis=1)
     roughness = np.sqrt(variances * list(map(len, parts)))

@@ -23,7 +23,7 @@ _DRAWS, _CONFIRMING = 1024, 64  # that are clustered, and the chains of each new
 _GROWN = 2.0
 _HEAVY, _FAR = 0.02, 0.7  # a new mode's share, and its nats for each column from the old starts
 _SOFT = 0.1  # a division's sharpness: 1 gives each state to its nearest start, and 0 shares it out
-_SHARP_UNITS = 48  # up to which the starts are close enough for 1 to be the safest
+_CLOSE_UNITS = 48  # up to which the starts are close enough for 1 to be the safest
 
 
 class Pool(NamedTuple):
@@ -33,7 +33,7 @@ class Pool(NamedTuple):
     stderr: float
     shares: Array  # each chain's; they add up to 1
     masses: Array  # each stratum's
-    sharpness: float
+    power: float
 
     def beats(self, other: "Pool") -> bool:
         """Return whether this has found a mode that the other lost, or agrees and is far surer.
@@ -43,8 +43,8 @@ class Pool(NamedTuple):
         stratum. The softer the division, the more that luck counts.
         """
         lead, doubt = self.value - other.value, 2 * (self.stderr + other.stderr)
-        margin = min(CLEAR_LEAD, 2 * doubt) if self.sharpness > other.sharpness else CLEAR_LEAD
-        found = self.sharpness > 0 and lead > doubt + margin
+        margin = min(CLEAR_LEAD, 2 * doubt) if self.power > other.power else CLEAR_LEAD
+        found = self.power > 0 and lead > doubt + margin
         return found or (abs(lead) < doubt and 2 * self.stderr < other.stderr)
 
 
@@ -54,7 +54,7 @@ def picks(shares: Array, count: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(np.cumsum(shares), points)
 
 
-class Strata:
+class BaseDistributions:
     """The paths to a model from as many of some rates as ``n_chains`` allows, the first first."""
 
     def __init__(
@@ -116,14 +116,14 @@ class Strata:
         chances = self.log_chances(self._engine.device.get(chains.states)).T.copy()
         chances -= chances.max(axis=0)
         own, sizes = chances[chains.groups, np.arange(len(chains.groups))], chains.sizes
-        safest, pools = float(np.clip(_SHARP_UNITS / self.bases.shape[1], _SOFT, 1)), []
-        for sharpness in dict.fromkeys([safest, 1.0, _SOFT, 0.0]):
-            claims = np.einsum("k,kn->n", sizes.astype(chances.dtype), np.exp(sharpness * chances))
-            logs = chains.log_weights + sharpness * own - np.log(claims)
+        safest, pools = float(np.clip(_CLOSE_UNITS / self.bases.shape[1], _SOFT, 1)), []
+        for power in dict.fromkeys([safest, 1.0, _SOFT, 0.0]):
+            claims = np.einsum("k,kn->n", sizes.astype(chances.dtype), np.exp(power * chances))
+            logs = chains.log_weights + power * own - np.log(claims)
             shares = np.exp(logs - logs.max())
             value, shares = logs.max() + np.log(shares.sum()), shares / shares.sum()
             masses, squares = (np.bincount(chains.groups, x) for x in (shares, shares**2))
             spreads = (sizes * squares - (sizes > 1) * masses**2) / np.maximum(sizes - 1, 1)
             variance = max(0, (spreads + masses**2 * chains.waste / sizes).sum())
-            pools.append(Pool(float(value), float(variance**0.5), shares, masses, sharpness))
+            pools.append(Pool(float(value), float(variance**0.5), shares, masses, power))
         return reduce(lambda best, pool: pool if pool.beats(best) else best, pools)

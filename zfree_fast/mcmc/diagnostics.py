@@ -9,7 +9,7 @@ from ..energy.protocols import ChainModel
 from ..kernels.layout import Array
 from ..runtime.threads import Threads
 from .partition import digest
-from .weighted_sample import Census, usual_work
+from .weighted_sample import WeightedSample, usual_work
 
 _DATA_SIGMAS = 2.5  # a sound fit is nearer its own data than a second sample would be
 _MOST_SLACK = 0.02  # however few the rows
@@ -25,7 +25,9 @@ class Gaps(NamedTuple):
     model: Array
     variances: Array
 
-    def beyond_luck(self, n_draws: float, slack: Array | float, out_of: int = 0) -> Array:
+    def beyond_monte_carlo_error(
+        self, n_draws: float, slack: Array | float, out_of: int = 0
+    ) -> Array:
         """Return where the gap is more than so many draws, and some ``slack``, would explain.
 
         These may be only some ``out_of`` the gaps that are looked at.
@@ -40,19 +42,21 @@ def sampling_slack(variances: Array, n_rows: float) -> Array:
     return np.minimum(_DATA_SIGMAS * np.sqrt(variances / n_rows), _MOST_SLACK)
 
 
-def _bit_gaps(census: Census, rates: Array) -> tuple[Gaps, Array]:
+def _bit_gaps(sample: WeightedSample, marginals: Array) -> tuple[Gaps, Array]:
     """Return the gaps in each bit's rate and then in their mean, and those means' variances.
 
     The mean shows a small error that every bit shares.
     """
-    (latest, average), shares = census.survey(), census.shares
+    (latest, average), shares = sample.rao_blackwellised_means(), sample.shares
     (own, noise), (mean, mean_noise), (_, mean_spread) = (
         _moments(each, shares)
         for each in (average, *(x.mean(axis=1, keepdims=True) for x in (average, latest)))
     )
-    spread = rates * (1 - rates)
-    gaps = Gaps(np.append(rates, rates.mean()), np.append(own, mean), np.append(noise, mean_noise))
-    return gaps, np.append(spread, mean_spread + spread.mean() / len(rates))
+    spread = marginals * (1 - marginals)
+    gaps = Gaps(
+        np.append(marginals, marginals.mean()), np.append(own, mean), np.append(noise, mean_noise)
+    )
+    return gaps, np.append(spread, mean_spread + spread.mean() / len(marginals))
 
 
 def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
@@ -64,51 +68,57 @@ def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
 
 def misfit(
     model: ChainModel,
-    rates: Array,
+    marginals: Array,
     centres: Array,
     n_rows: float,
     engine: Threads,
     rng: np.random.Generator,
-    also: Callable[[Census], bool] = lambda _: False,
-) -> Census | None:
+    also: Callable[[WeightedSample], bool] = lambda _: False,
+) -> WeightedSample | None:
     """Return a sample of a model if it misses so many rows' rates, or ``also`` finds fault."""
     for careful in False, True:
-        census = Census(model, centres, usual_work(model, careful=careful), engine, rng)
-        gaps, variances = _bit_gaps(census, rates)
-        if gaps.beyond_luck(census.count, sampling_slack(variances, n_rows)).any() or also(census):
-            return census
+        sample = WeightedSample(model, centres, usual_work(model, careful=careful), engine, rng)
+        gaps, variances = _bit_gaps(sample, marginals)
+        if gaps.beyond_monte_carlo_error(
+            sample.count, sampling_slack(variances, n_rows)
+        ).any() or also(sample):
+            return sample
         if np.mean((gaps.model - gaps.data) ** 2) < _SUSPICIOUS**2:
             break
     return None
 
 
 def worst_miss(
-    model: ChainModel, rates: Array, centres: Array, engine: Threads
+    model: ChainModel, marginals: Array, centres: Array, engine: Threads
 ) -> tuple[int, float] | None:
     """Return the bit whose rate is furthest from the data's, and that rate, if it is surely far."""
     rng = np.random.default_rng(0)
-    census = Census(model, centres, usual_work(model, careful=False), engine, rng)
-    gaps = _bit_gaps(census, rates)[0]
-    misses = (gaps.beyond_luck(census.count, _NOTABLE) * abs(gaps.model - gaps.data))[:-1]
+    sample = WeightedSample(model, centres, usual_work(model, careful=False), engine, rng)
+    gaps = _bit_gaps(sample, marginals)[0]
+    misses = (gaps.beyond_monte_carlo_error(sample.count, _NOTABLE) * abs(gaps.model - gaps.data))[
+        :-1
+    ]
     worst = int(misses.argmax())
     return (worst, float(gaps.model[worst])) if misses.any() else None
 
 
 def misses_twice(
-    model: ChainModel, rates: Array, centres: Array, engine: Threads, rng: np.random.Generator
+    model: ChainModel, marginals: Array, centres: Array, engine: Threads, rng: np.random.Generator
 ) -> bool:
     """Return whether two samples agree that a rate is far from the data's, and on which side."""
-    sides = np.zeros(len(rates) + 1)
+    sides = np.zeros(len(marginals) + 1)
     for looks in 1, 2:
-        census = Census(model, centres, usual_work(model, careful=looks > 1), engine, rng)
-        gaps = _bit_gaps(census, rates)[0]
-        sides += gaps.beyond_luck(census.size, _NOTABLE) * np.sign(gaps.model - gaps.data)
+        sample = WeightedSample(model, centres, usual_work(model, careful=looks > 1), engine, rng)
+        gaps = _bit_gaps(sample, marginals)[0]
+        sides += gaps.beyond_monte_carlo_error(sample.size, _NOTABLE) * np.sign(
+            gaps.model - gaps.data
+        )
         if abs(sides).max() < looks:
             return False
     return True
 
 
-class Doubt(NamedTuple):
+class Unchecked(NamedTuple):
     """A fit by a method that need not give the model the data's rates."""
 
     sums: bytes  # which tell whether the parameters are still the fit's

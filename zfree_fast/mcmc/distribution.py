@@ -10,7 +10,7 @@ import numpy as np
 from ..energy.protocols import DiscreteModel
 from ..energy.states import States
 from ..inputs.codings import Coding
-from ..inputs.missing import find_holes
+from ..inputs.missing import missing_if_any
 from ..inputs.parameters import precision
 from ..inputs.tables import Table
 from ..kernels.layout import Array
@@ -19,9 +19,9 @@ from ..runtime.rows import OnCard, Rows
 from ..runtime.threads import Threads
 from . import ais
 from .imputation import Imputer
-from .marginalisation import Marginals
+from .marginalisation import IncompleteScores
 from .partition import Annealing, LogPartition
-from .population import typical_rates
+from .population import typical_marginals
 from .sampling import TemperedSampler
 
 Stream = Callable[[], np.random.Generator]  # called only if random numbers are needed
@@ -33,7 +33,7 @@ class Distribution:
     """One call's view of a fitted model of bits or categories.
 
     ``build`` makes the model from ``terms``, on a device, in a precision or else in its own.
-    ``parameters`` fix it. ``rates`` and ``centres`` are the training data's, in all and by
+    ``parameters`` fix it. ``marginals`` and ``centres`` are the training data's, in all and by
     cluster: chains start from them if they are still for the model's features.
     """
 
@@ -43,7 +43,7 @@ class Distribution:
     states: States
     coding: Coding
     engine: Threads
-    rates: Any = ()
+    marginals: Any = ()
     centres: Any = ()
     offset: float = 0.0  # what the user's energy adds to the model's
     keeps_float32: bool = False  # whether float32 rows get float32 results
@@ -84,28 +84,30 @@ class Distribution:
 
     def energy(self, table: Table) -> Array:
         """Return each row's -log of the unnormalised probability."""
-        if holed := self.marginals(table):
-            return (holed.energies() + self.offset).astype(self.result_dtype(holed.rows))
+        if incomplete := self.incomplete_scores(table):
+            return (incomplete.energies() + self.offset).astype(self.result_dtype(incomplete.rows))
         rows = self.coding.scored(table)
         energies = self.engine.energies(self.model, rows) + self.offset
         return energies.astype(self.result_dtype(rows), copy=False)
 
     def log_pseudolikelihood(self, table: Table) -> Array:
         """Return each row's sum of log p(a column's value | the rest)."""
-        if holed := self.marginals(table):
-            return holed.log_pseudolikelihoods().astype(self.result_dtype(holed.rows))
+        if incomplete := self.incomplete_scores(table):
+            return incomplete.log_pseudolikelihoods().astype(self.result_dtype(incomplete.rows))
         model, rows = self.model, self.coding.scored(table)
         losses = self.engine.each(model.site_losses, rows, model.blocking)
         return (-losses).astype(self.result_dtype(rows), copy=False)
 
-    def marginals(self, table: Table, *, only_states: bool = False) -> Marginals | None:
+    def incomplete_scores(
+        self, table: Table, *, only_states: bool = False
+    ) -> IncompleteScores | None:
         """Return the scores of a table's rows if it has holes. They are the same at each call."""
-        if find_holes(table) is None:
+        if missing_if_any(table) is None:
             return None
         if isinstance(table.values, OnCard):
             table = replace(table, values=table.values[:])
         rows, missing, _ = self.coding.incomplete(table, as_means=False, only_states=only_states)
-        return Marginals(self._imputer("mean", np.random.default_rng(0)), rows, missing)
+        return IncompleteScores(self._imputer("mean", np.random.default_rng(0)), rows, missing)
 
     def result_dtype(self, rows: Rows) -> type[np.floating[Any]]:
         """Return the dtype of the results for some rows."""
@@ -113,8 +115,8 @@ class Distribution:
 
     def starting_at(self, table: Table, settings: Annealing) -> Annealing:
         """Return settings that anneal from some rows' clusters, and back from the rows."""
-        holed, states = self.marginals(table), self.states
-        rows = holed.drawn() if holed else self.coding.encode(table)
+        incomplete, states = self.incomplete_scores(table), self.states
+        rows = incomplete.drawn() if incomplete else self.coding.encode(table)
         if states.are_few:
             return settings
         return settings._replace(centres=states.clusters(rows), rows=rows)
@@ -155,13 +157,13 @@ class Distribution:
         return fill(X, self._imputer(how, stream()).fill(rows, missing))
 
     def _imputer(self, how: str, rng: np.random.Generator) -> Imputer:
-        rates = partial(self._starting_rates, rng)
-        return Imputer(self.exact, self.quick, rates, how, self.engine, rng)
+        marginals = partial(self._starting_marginals, rng)
+        return Imputer(self.exact, self.quick, marginals, how, self.engine, rng)
 
     def _starting_centres(self, rng: np.random.Generator) -> Array:
         known = np.shape(self.centres)[1:] == (self.states.n_features,)
-        return self.centres if known else self._starting_rates(rng)[None]
+        return self.centres if known else self._starting_marginals(rng)[None]
 
-    def _starting_rates(self, rng: np.random.Generator) -> Array:
-        known = len(self.rates) == self.states.n_features
-        return self.rates if known else typical_rates(self.quick, self.engine, rng)
+    def _starting_marginals(self, rng: np.random.Generator) -> Array:
+        known = len(self.marginals) == self.states.n_features
+        return self.marginals if known else typical_marginals(self.quick, self.engine, rng)

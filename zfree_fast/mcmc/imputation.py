@@ -44,13 +44,13 @@ class Imputer:
 
     exact: DiscreteModel  # in float64
     quick: DiscreteModel  # the same, for chains
-    rates: Callable[[], Array]
+    marginals: Callable[[], Array]
     how: str
     engine: Threads
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        self.rates = cache(self.rates)
+        self.marginals = cache(self.marginals)
         self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
         self._sizes = self.exact.states.sizes
         self._radix = max(2, int(self._sizes.max()))
@@ -93,7 +93,7 @@ class Imputer:
 
         def cooled(rows: Array | slice, n_steps: int) -> Population:
             settings = self._n_chains, n_steps, self.engine, self.rng
-            return completions(self.quick, self.rates(), *settings, (block[rows], free[rows]))
+            return completions(self.quick, self.marginals(), *settings, (block[rows], free[rows]))
 
         chains = cooled(slice(None), _STEPS)
         out, hard = self._summary(chains, free), chains.waste > 1

@@ -30,7 +30,7 @@ class _Completions(NamedTuple):
 
 
 @dataclass
-class Marginals:
+class IncompleteScores:
     """Rows, with a CSR mask of their holes. They are exact where an `Imputer` is."""
 
     imputer: Imputer
@@ -98,7 +98,9 @@ class Marginals:
                     log_weights = np.where(exists, -energies, -np.inf)
                 else:
                     settings = n_chains, n_steps, engine, imputer.rng
-                    chains = completions(imputer.quick, imputer.rates(), *settings, (block, free))
+                    chains = completions(
+                        imputer.quick, imputer.marginals(), *settings, (block, free)
+                    )
                     states = engine.device.get(chains.states).reshape(len(block), n_chains, -1)
                     log_weights = chains.log_weights.reshape(-1, n_chains) - np.log(n_chains)
                 yield _Completions(chosen[index], free, states, log_weights)

@@ -17,7 +17,7 @@ from ..runtime.threads import Threads
 
 RAREST = 0.002  # a start any surer of a bit would seldom try its other value
 CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
-_RATE_CHAINS, _RATE_SWEEPS = 128, 32
+_MARGINAL_CHAINS, _MARGINAL_SWEEPS = 128, 32
 _SEGMENT_STEPS = 16  # between looks at the weights
 
 
@@ -136,7 +136,7 @@ class Population:
 
 def completions(
     model: DiscreteModel,
-    rates: Array,
+    marginals: Array,
     size: int,
     n_steps: int,
     engine: Threads,
@@ -148,8 +148,10 @@ def completions(
     The one from the data's rates is the shorter. But it pulls towards the commoner of two opposite
     modes, and can lose the other, which the one from fair coins keeps. That lowers its evidence.
     """
-    bases, sizes = starting_fields(model, rates[None]), np.full(len(clamps[0]), size)
-    bases[:, len(rates) :] = 0  # the clamped values say more of the hidden units than the rates do
+    bases, sizes = starting_fields(model, marginals[None]), np.full(len(clamps[0]), size)
+    bases[:, len(marginals) :] = (
+        0  # the clamped values say more of the hidden units than the rates do
+    )
     first, second = (Population(model, base[None], sizes, engine, rng, clamps) for base in bases)
     for population in first, second:
         population.anneal(n_steps)
@@ -158,13 +160,13 @@ def completions(
     return second
 
 
-def typical_rates(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
+def typical_marginals(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough rates for a model whose data are unknown."""
     fair = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
-    population = Population(model, fair, np.array([_RATE_CHAINS]), engine, rng)
-    population.run(np.linspace(0, 1, 8 * _RATE_SWEEPS))
+    population = Population(model, fair, np.array([_MARGINAL_CHAINS]), engine, rng)
+    population.run(np.linspace(0, 1, 8 * _MARGINAL_SWEEPS))
     if not model.states.has_mean:
-        return model.states.rates(Rows(population.states))
+        return model.states.marginals(Rows(population.states))
     population.sums.fill(0)
-    population.run(np.ones(_RATE_SWEEPS))
-    return engine.device.get(population.sums.mean(axis=0)) / _RATE_SWEEPS
+    population.run(np.ones(_MARGINAL_SWEEPS))
+    return engine.device.get(population.sums.mean(axis=0)) / _MARGINAL_SWEEPS

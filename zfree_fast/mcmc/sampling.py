@@ -6,7 +6,7 @@ from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
-from .bases import Pool, Strata, picks
+from .bases import BaseDistributions, Pool, picks
 from .population import Population
 
 _CHAINS = 256, 1 << 14  # the fewest and the most
@@ -47,20 +47,23 @@ class TemperedSampler:
     def _cooled(self, n_rows: int, rng: np.random.Generator) -> Population:
         """Return chains of equal weight. A quick run first finds which strata matter."""
         size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
-        strata, pools = Strata(self._model, self._centres, size, self._engine), list[Pool]()
+        paths, pools = (
+            BaseDistributions(self._model, self._centres, size, self._engine),
+            list[Pool](),
+        )
         others = int(self._model.states.sizes.max()) - 1  # states, which a column may move to
         for n_steps in -(-_STEPS // 4), _STEPS:
-            chains = strata.populate(rng, pools[-1].masses if pools else None)
+            chains = paths.populate(rng, pools[-1].masses if pools else None)
             chains.anneal(n_steps)
             if others > 1 and pools:
-                strata.confirm(chains, n_steps, rng, pools[0].masses)
-            pools.append(strata.pool(chains))
+                paths.confirm(chains, n_steps, rng, pools[0].masses)
+            pools.append(paths.pool(chains))
         quick, pool = pools  # the second's own error is too small if it has lost modes
         self._long_run = min(_PARTING, 2 * _GAP * max(0, others - 1))
         if max(quick.stderr, abs(pool.value - quick.value)) > _UNSURE:
             size = min(size, _CHAINS[0] * max(1, others))
             self._long_run = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
-        kept = Population(self._model, strata.bases[-1:], np.array([size]), self._engine, rng)
+        kept = Population(self._model, paths.bases[-1:], np.array([size]), self._engine, rng)
         kept.place(self._engine.device.get(chains.states)[picks(pool.shares, size, rng)])
         kept.run(np.ones(self._long_run))
         return kept

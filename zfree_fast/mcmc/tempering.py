@@ -7,7 +7,7 @@ import numpy as np
 
 from ..energy.protocols import ChainModel
 from ..energy.states import Bits, States
-from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.exchange import Temperatures
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..kernels.maths.simd import PANEL
@@ -16,7 +16,7 @@ from ..runtime.rows import slices
 from ..runtime.threads import Threads
 from .population import RAREST
 
-LEVELS = 6  # that "auto" gives stuck chains
+N_TEMPERATURES = 6  # that "auto" gives stuck chains
 PROBES = 64  # chains that are watched
 _PROBE_SWEEPS = 8
 _STUCK = 0.5  # the correlation across that many sweeps
@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
     """How many ladders there are, and how many levels each has."""
 
     chains: int
-    levels: int
+    n_temperatures: int
 
 
 class Wanted(NamedTuple):
@@ -39,14 +39,17 @@ class Wanted(NamedTuple):
     stuck: Sizes
 
     @classmethod
-    def read(cls, n_chains: int | str, n_levels: int | str, usual: tuple[int, int]) -> "Wanted":
+    def read(
+        cls, n_chains: int | str, n_temperatures: int | str, usual: tuple[int, int]
+    ) -> "Wanted":
         """Resolve the arguments that are ``"auto"``, given the ``usual`` chains in each case."""
         chains = usual if isinstance(n_chains, str) else (int(n_chains),) * 2
-        levels = (1, LEVELS) if isinstance(n_levels, str) else (int(n_levels),) * 2
-        return cls(*map(Sizes, chains, levels))
+        is_auto = isinstance(n_temperatures, str)
+        temperatures = (1, N_TEMPERATURES) if is_auto else (int(n_temperatures),) * 2
+        return cls(*map(Sizes, chains, temperatures))
 
 
-def are_stuck(model: ChainModel, states: Array, rates: Array, rng: np.random.Generator) -> bool:
+def are_stuck(model: ChainModel, states: Array, marginals: Array, rng: np.random.Generator) -> bool:
     """Return whether chains from some visible states keep their places through a few sweeps.
 
     A place is a chain's overlap with the others' starts, about the data's rates. So the directions
@@ -56,30 +59,34 @@ def are_stuck(model: ChainModel, states: Array, rates: Array, rng: np.random.Gen
     for _ in range(2):
         path.append(model.gibbs(path[-1], new_key(rng), _PROBE_SWEEPS, 0))
     start, *later = (
-        model.states.indicators(model.device.get(each)) - rates.astype(np.float32) for each in path
+        model.states.indicators(model.device.get(each)) - marginals.astype(np.float32)
+        for each in path
     )
     first, second = (np.einsum("ai,bi->ab", each, start) * (1 - np.eye(PROBES)) for each in later)
     return bool((first * second).sum() > _STUCK * np.sqrt((first**2).sum() * (second**2).sum()))
 
 
-class Ladders:
+class Replicas:
     """Chains that start at ladders by levels by units, which are bits unless of another ``kind``.
 
-    Half of the ladders warm towards the data's ``rates``, which is the shorter way between the
+    Half of the ladders warm towards the data's ``marginals``, which is the shorter way between the
     data's modes. The rest warm towards fair coins, and so find modes where there are no data.
     """
 
     def __init__(
-        self, starts: Array, rates: Array, engine: Threads, kind: States | None = None
+        self, starts: Array, marginals: Array, engine: Threads, kind: States | None = None
     ) -> None:
-        self.engine, self._kind = engine, kind or Bits(len(rates))
+        self.engine, self._kind = engine, kind or Bits(len(marginals))
         flat = engine.device.pad(starts.reshape(-1, starts.shape[2]), np.float32)
         self.states = flat.reshape(*starts.shape[:2], -1)
-        self.aim(rates)
+        self.aim(marginals)
 
-    def aim(self, rates: Array) -> None:
+    def aim(self, marginals: Array) -> None:
         """Set the data's rates."""
-        self.rates, base = rates, self._kind.independent_fields(np.clip(rates, RAREST, 1 - RAREST))
+        self.marginals, base = (
+            marginals,
+            self._kind.independent_fields(np.clip(marginals, RAREST, 1 - RAREST)),
+        )
         self._bases = self.engine.device.pad(np.stack([base, 0 * base]), np.float32)
 
     @property
@@ -90,38 +97,48 @@ class Ladders:
     def resize(self, sizes: Sizes) -> None:
         """Drop or copy ladders and levels."""
         old, put = self.sizes, self.engine.device.put
-        ladders = np.arange(sizes.chains)[:, None] % old.chains
-        self.states = self.states[put(ladders), put(np.arange(sizes.levels) % old.levels)]
+        replicas = np.arange(sizes.chains)[:, None] % old.chains
+        self.states = self.states[
+            put(replicas), put(np.arange(sizes.n_temperatures) % old.n_temperatures)
+        ]
 
     def step(self, model: ChainModel, n_steps: int, rng: np.random.Generator, first: int) -> float:
         """Take steps numbered from ``first``, and return the swaps into the model for each one."""
-        (count, levels), device = self.sizes, self.engine.device
-        betas, key = device.put(np.arange(levels, 0, -1, dtype=np.float32) / levels), new_key(rng)
+        (count, n_temperatures), device = self.sizes, self.engine.device
+        betas, key = (
+            device.put(np.arange(n_temperatures, 0, -1, dtype=np.float32) / n_temperatures),
+            new_key(rng),
+        )
         parts = 2 if device.is_gpu else 2 * -(-count // (2 * _BLOCK))
         blocks, swaps = slices(count, -(-count // parts)), device.xp.zeros(count)
 
         def part(number: int, index: slice) -> None:
             states, base = self.states[index], self._bases[number % 2]
-            for steps in short_calls(n_steps, model.row_work * levels, len(states), device):
+            for steps in short_calls(n_steps, model.row_work * n_temperatures, len(states), device):
                 at = first + steps.start, first + steps.stop
-                rungs = Rungs(base, betas, key, at, PANEL * index.start)
-                swaps[index] += model.exchange(states, rungs)
+                temperatures = Temperatures(base, betas, key, at, PANEL * index.start)
+                swaps[index] += model.exchange(states, temperatures)
 
-        worth_threads = model.row_work * levels * n_steps * blocks[0].stop > _TASK_WORK
+        worth_threads = model.row_work * n_temperatures * n_steps * blocks[0].stop > _TASK_WORK
         engine = self.engine if worth_threads else Threads(1, device)
         engine.run([partial(part, *each) for each in enumerate(blocks)])
-        return float(swaps.mean()) / n_steps if levels > 1 else 0.0
+        return float(swaps.mean()) / n_steps if n_temperatures > 1 else 0.0
 
 
-class WatchedLadders(Ladders):
+class AdaptiveReplicas(Replicas):
     """Visible chains from some rows, which are tempered once they get stuck."""
 
     swaps = 0.0  # into the model, for each chain and sweep of the latest step
 
     def __init__(
-        self, rows: Array, rates: Array, wanted: Wanted, engine: Threads, kind: States | None = None
+        self,
+        rows: Array,
+        marginals: Array,
+        wanted: Wanted,
+        engine: Threads,
+        kind: States | None = None,
     ) -> None:
-        super().__init__(rows[:, None], rates, engine, kind)
+        super().__init__(rows[:, None], marginals, engine, kind)
         self._wanted, self._steps, self._stuck = wanted, 0, False
         self.resize(wanted.mixing)
 
@@ -133,18 +150,20 @@ class WatchedLadders(Ladders):
         """See whether chains mix from their places, from fair coins, and from some rates."""
         if self._stuck:
             return
-        rates = np.resize(centres, (PROBES * 3 // 4, len(self.rates)))
-        rates[: PROBES // 4] = 0.5
-        drawn = self.engine.device.put(self._kind.independent_rows(rates, rng).astype(np.float32))
+        marginals = np.resize(centres, (PROBES * 3 // 4, len(self.marginals)))
+        marginals[: PROBES // 4] = 0.5
+        drawn = self.engine.device.put(
+            self._kind.independent_rows(marginals, rng).astype(np.float32)
+        )
         probes = np.concatenate([drawn, self.states[: PROBES // 4, 0, : model.width]])
-        if are_stuck(model, probes, self.rates, rng):
+        if are_stuck(model, probes, self.marginals, rng):
             self._stuck = True
             self.resize(self._wanted.stuck)
 
     def renew(self, rows: Array, share: float, rng: np.random.Generator) -> None:
         """Start about a share of the chains again from some rows, unless they are tempered."""
-        count, levels = self.sizes
-        if levels == 1 and len(which := np.flatnonzero(rng.random(count) < share)):
+        count, n_temperatures = self.sizes
+        if n_temperatures == 1 and len(which := np.flatnonzero(rng.random(count) < share)):
             put, starts = self.engine.device.put, rows[rng.integers(len(rows), size=len(which))]
             self.states[put(which), 0, : rows.shape[1]] = put(starts.astype(np.float32))
 

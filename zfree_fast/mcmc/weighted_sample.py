@@ -10,7 +10,7 @@ from ..energy.protocols import BinaryModel, ChainModel
 from ..kernels.layout import Array
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
-from .bases import Strata, picks
+from .bases import BaseDistributions, picks
 from .population import Population
 
 _STATE_WORK = 8  # for each state and unit that enumeration sums
@@ -36,14 +36,14 @@ def _enumerating_work(model: ChainModel) -> float:
     )
 
 
-class Survey(NamedTuple):
+class FeatureMeans(NamedTuple):
     """Each feature's probability of being on in each chain, on the host."""
 
     latest: Array  # when it was last drawn; the next survey may overwrite it
     average: Array  # over some sweeps
 
 
-class Census:
+class WeightedSample:
     """Chains from about ``work`` multiplications, or every state of a tiny model.
 
     They start at exact draws if that is affordable, and are otherwise annealed. If it is to be
@@ -71,19 +71,19 @@ class Census:
         usual_steps = _USUAL_STEPS * (4 if confirmed else 1)
         n_chains = int(np.clip(work / model.row_work / usual_steps // 128 * 128, *_CHAINS))
         self._n_steps = int(np.clip(work / model.row_work / n_chains, *_STEPS))
-        strata = Strata(model, centres, n_chains, engine)
-        self._chains = chains = strata.populate(rng)
+        paths = BaseDistributions(model, centres, n_chains, engine)
+        self._chains = chains = paths.populate(rng)
         if self.is_exact:
             exact = BitEnumeration(cast(BinaryModel, model), engine)
             states, logs = exact.weighted_draws(n_chains, _EVENNESS, rng)
             chains.place(states)
-            self._strata, self._variance = strata.log_chances(states).argmax(axis=1), 0.0
+            self._groups, self._variance = paths.log_chances(states).argmax(axis=1), 0.0
         else:
             chains.anneal(self._n_steps)
             if confirmed:
-                strata.confirm(chains, self._n_steps, rng)
-            pool = strata.pool(chains)
-            self._strata, self._variance = chains.groups, pool.stderr**2
+                paths.confirm(chains, self._n_steps, rng)
+            pool = paths.pool(chains)
+            self._groups, self._variance = chains.groups, pool.stderr**2
             logs = np.log(pool.shares + np.finfo(float).tiny)
         self._reweigh(chains, logs)
 
@@ -102,17 +102,17 @@ class Census:
         """The states, on the device."""
         return self._chains.states if self._chains else self._device.put(self._states)
 
-    def survey(self) -> Survey:
+    def rao_blackwellised_means(self) -> FeatureMeans:
         """Sweep the chains for an eighth as long as they were annealed."""
         if not (chains := self._chains):
-            return Survey(*[self._indicators()] * 2)
+            return FeatureMeans(*[self._indicators()] * 2)
         n_sweeps = self._n_steps // 8
         if not self._model.states.has_mean:  # the chains keep no sums
             average = np.zeros((len(self.shares), self._model.states.n_features), np.float32)
             for sweeps in (looks := slices(n_sweeps, -(-n_sweeps // _LOOKS))):
                 chains.run(np.ones(sweeps.stop - sweeps.start))
                 average += (latest := self._indicators())
-            return Survey(latest, average / len(looks))
+            return FeatureMeans(latest, average / len(looks))
         chains.sums.fill(0)
         chains.run(np.ones(n_sweeps - 1))
         average = self._device.get(chains.sums).copy()
@@ -121,7 +121,7 @@ class Census:
         latest = self._device.get(chains.sums)
         average += latest
         average /= n_sweeps
-        return Survey(latest, average)
+        return FeatureMeans(latest, average)
 
     def tilt(self, shift: Array) -> None:
         """Become a sample of the model with a vector added to its visible biases."""
@@ -138,9 +138,9 @@ class Census:
     def _reweigh(self, chains: Population, logs: Array) -> None:
         """Resample: half of the chains follow the weights, and half stay in their strata."""
         shares = softmax(logs) + np.finfo(float).tiny
-        within = shares / np.bincount(self._strata, shares)[self._strata]
+        within = shares / np.bincount(self._groups, shares)[self._groups]
         chances = (shares + within / within.sum()) / 2
         parents = picks(chances, len(chances), self._rng)
         chains.states = chains.states[self._device.put(parents)]
-        self._strata, self._logs = self._strata[parents], np.log(shares / chances)[parents]
+        self._groups, self._logs = self._groups[parents], np.log(shares / chances)[parents]
         self.shares = softmax(self._logs)

@@ -28,14 +28,14 @@ class BinaryData:
     table: Table
     rows: Rows
     levels: Levels
-    rates: Array
+    marginals: Array
     subsets: list[Array] | None
     dtype: ClassVar[type] = bool  # of chains
 
     @property
     def varying(self) -> Array:
         """A mask of those columns."""
-        return (self.rates > 0) & (self.rates < 1)
+        return (self.marginals > 0) & (self.marginals < 1)
 
     def conditionals(self, job: Job) -> RowLoss[BinaryModel]:
         """Return the pseudolikelihood."""
@@ -45,12 +45,12 @@ class BinaryData:
 
     def nce(self, job: Job) -> Nce:
         """Return NCE against the job's noise."""
-        rates = self.rates[self.varying]
+        marginals = self.marginals[self.varying]
         if job.noise is None:
-            noise = independent_bits(rates, job.device, job.stream())
+            noise = independent_bits(marginals, job.device, job.stream())
         else:
             noise = given_bits(self.table, self.rows, self.levels, self.varying, job)
-        return Nce(noise, job.n_negatives, self.rows, job.device.put(rates.astype(np.float32)))
+        return Nce(noise, job.n_negatives, self.rows, job.device.put(marginals.astype(np.float32)))
 
     def monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> tuple[Any, Rows]:
         """Return the loss to show after each epoch, and its rows, given a sample of the data."""

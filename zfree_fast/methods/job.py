@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ..mcmc.tempering import Wanted
 from ..optim.minibatch import Schedule
 from ..runtime.memory import require_memory
 from ..runtime.threads import Threads
+
+P = TypeVar("P")
+Q = TypeVar("Q")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Job:
         return self.method == "sml" and (self.n_chains, self.n_temperatures) != (self.batch_size, 1)
 
     @property
-    def is_sound(self) -> bool:
+    def matches_moments(self) -> bool:
         """Whether the fit makes sure that its draws have the data's rates."""
         return self.auto or self.is_tempered
 
@@ -78,12 +81,18 @@ class Job:
         require_memory(n_bytes, f"Fitting {self.name} with {size}", advice, self.device)
 
 
-class Fit(NamedTuple):
-    """The end of a fit."""
+class Fit(NamedTuple, Generic[P]):
+    """The end of a fit: what it found, and how it went."""
 
-    parameters: Any  # a family's point, until its problem puts that in the model's own terms
+    parameters: P
     method: str
     solver: str
     losses: list[float]
     residual: float = 0.0  # L-BFGS's largest scaled gradient
     log_partition: float | None = None  # NCE's
+
+    def with_parameters(self, parameters: Q) -> "Fit[Q]":
+        """Return the same fit in other terms, such as a model's own in place of a solver's."""
+        return Fit(
+            parameters, self.method, self.solver, self.losses, self.residual, self.log_partition
+        )

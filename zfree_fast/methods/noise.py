@@ -116,10 +116,12 @@ def _over_bits(noise: NoiseDistribution, width: int, device: Device) -> NoiseDis
     return noise._replace(fixed=fixed)
 
 
-def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> NoiseDistribution:
+def independent_bits(
+    marginals: Array, device: Device, rng: np.random.Generator
+) -> NoiseDistribution:
     """Return noise with these rates, which are strictly between 0 and 1."""
-    width, log_all_off = len(rates), float(np.log1p(-rates).sum())
-    fields = device.pad(logit(rates), np.float32)
+    width, log_all_off = len(marginals), float(np.log1p(-marginals).sum())
+    fields = device.pad(logit(marginals), np.float32)
     # A Gibbs sweep over a graph with no edges draws every bit independently.
     pattern = device.ising.pattern(np.zeros(width + 1, np.intp), np.empty(0, np.int32))
     no_edges = *pattern, device.xp.zeros(0, np.float32)
@@ -141,7 +143,7 @@ def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> 
 
     def fixed(count: int, data: Rows) -> tuple[Rows, float]:
         key = new_key(rng)
-        table = Generated((count, len(rates)), lambda index: device.get(bits(key, index)))
+        table = Generated((count, len(marginals)), lambda index: device.get(bits(key, index)))
         return Rows(data.colocated(table)).held().merged(), 1.0
 
     def log_q(block: Array) -> Array:
@@ -149,7 +151,7 @@ def independent_bits(rates: Array, device: Device, rng: np.random.Generator) -> 
         device.products.add_row_dots(device.pad(block, np.float32), fields, sums)
         return sums
 
-    return _over_bits(NoiseDistribution(draw, log_q, fixed), len(rates), device)
+    return _over_bits(NoiseDistribution(draw, log_q, fixed), len(marginals), device)
 
 
 class _Fitted:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..energy.protocols import Energy
 from ..kernels.device import Device
-from ..kernels.layout import padded
+from ..kernels.layout import Array, padded
 from ..objectives.nce import FixedNce, Nce, Side, WithOffset
 from ..objectives.row_loss import RowLoss
 from ..optim.adaptive import AdaptiveSteps, AveragedSteps
@@ -27,14 +27,14 @@ _LBFGS_BYTES = 120  # for each parameter
 _OFFSET_CELLS = 1 << 26  # of the noise that gives NCE's constant after mini-batches
 
 
-def minimise_mean(mean: Callable[[Any], Sums], descent: Descent, job: Job) -> Fit:
+def minimise_mean(mean: Callable[[Any], Sums], descent: Descent, job: Job) -> Fit[Array]:
     """Run L-BFGS on a function from a model to its mean loss and gradient."""
     with progress(job.verbose, job.name, job.max_iter, "it") as report:
         point, losses, residual = minimise(mean, descent, job.engine, job.max_iter, job.tol, report)
     return Fit(point, job.method, "lbfgs", losses, residual)
 
 
-def by_lbfgs(objective: RowLoss[Any] | Nce, rows: Rows, descent: Descent, job: Job) -> Fit:
+def by_lbfgs(objective: RowLoss[Any] | Nce, rows: Rows, descent: Descent, job: Job) -> Fit[Array]:
     """Minimise a loss over all the rows. Any noise is drawn once."""
     size, advice = len(descent.start), "Use a smaller model, or mini-batches."
     job.require_memory(_LBFGS_BYTES * size, f"{size:,} parameters by L-BFGS", advice)
@@ -48,7 +48,9 @@ def by_lbfgs(objective: RowLoss[Any] | Nce, rows: Rows, descent: Descent, job: J
     return by_fixed_nce(objective, sides, descent, job)
 
 
-def by_fixed_nce(objective: FixedNce, sides: tuple[Side, Side], descent: Descent, job: Job) -> Fit:
+def by_fixed_nce(
+    objective: FixedNce, sides: tuple[Side, Side], descent: Descent, job: Job
+) -> Fit[Array]:
     """Run L-BFGS on NCE between two fixed sides, with its offset as one more parameter."""
     (family, start, penalty, *_), engine = descent, job.engine
     objective.fit_offset(family.model(start, np.float32), sides, engine)
@@ -69,18 +71,18 @@ def by_rmsprop(
     job: Job,
     *,
     averaged: bool = False,
-) -> Fit:
+) -> Fit[Array]:
     """Take mini-batch steps. ``"auto"`` means the ``usual`` learning rate and number of steps."""
     (rate, n_steps), size = usual, min(job.batch_size, rows.n_counted)
     schedule = job.schedule(rate, n_epochs=max(5, -(-n_steps * size // rows.n_counted)))
     plain = AdaptiveSteps(objective, descent, size, job.engine)
     steps = AveragedSteps(plain, schedule.count_steps(rows, size) or 0) if averaged else plain
-    return by_epochs(objective, data, rows, steps, schedule, job)._replace(parameters=steps.point)
+    return by_epochs(objective, data, rows, steps, schedule, job).with_parameters(steps.point)
 
 
 def by_epochs(
     objective: BatchObjective, data: Any, rows: Rows, steps: Steps, schedule: Schedule, job: Job
-) -> Fit:
+) -> Fit[None]:
     """Run some steps, which hold the parameters. The losses are on a small fixed sample."""
     count = steps.batch_size * getattr(objective, "n_negatives", 0)
     size, advice = f"{count:,} draws of noise a step", "Lower n_negatives or batch_size."

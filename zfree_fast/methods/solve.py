@@ -9,24 +9,24 @@ all at each step, and ``minibatch`` over a few.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from .feedback import check_convergence
-from .job import Fit, Job
+from .job import Fit, Job, P
 from .table import METHODS
 
 
-class Problem(NamedTuple):
+class Problem(NamedTuple, Generic[P]):
     """A model and its data."""
 
     rows: Rows
-    solvers: Mapping[str, Callable[[Job], Fit]]
+    solvers: Mapping[str, Callable[[Job], Fit[P]]]
     affords_lbfgs: Callable[[Job], bool] = lambda job: True
 
 
-def choose_solver(problem: Problem, job: Job) -> str:
+def choose_solver(problem: Problem[P], job: Job) -> str:
     """Return the name of the solver that a job will get."""
     usable = [name for name in METHODS[job.method].solvers if name in problem.solvers]
     if "minibatch" not in usable or usable[0] in ("direct", "newton", "moments"):
@@ -40,7 +40,7 @@ def choose_solver(problem: Problem, job: Job) -> str:
     return "minibatch"
 
 
-def solve(problem: Problem, job: Job) -> Fit:
+def solve(problem: Problem[P], job: Job) -> Fit[P]:
     """Fit a problem, and warn if the solver stopped short."""
     fit = problem.solvers[choose_solver(problem, job)](job)
     check_convergence(fit.residual, len(fit.losses), job.max_iter, job.tol)

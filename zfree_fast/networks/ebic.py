@@ -22,7 +22,7 @@ class Evidence(NamedTuple):
     """For each column, the rows behind its best-known pair, and each pair's noise beside that."""
 
     n_rows: Array
-    noise: Array
+    penalty_factor: Array
 
     @classmethod
     def of(cls, pair_counts: Array, n_rows: float) -> "Evidence":

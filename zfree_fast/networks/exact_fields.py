@@ -20,24 +20,26 @@ _DEPTH = 40  # in nats: lighter states are raised to it, so that no product leav
 _REACH = 10  # the summed change of fields within which that is sure not to matter
 
 
-def exact_fields(couplings: Array, start: Array, rates: Array, sample: Array) -> Array:
-    """Return the fields of greatest likelihood. ``rates`` are strictly between 0 and 1.
+def exact_fields(couplings: Array, start: Array, marginals: Array, sample: Array) -> Array:
+    """Return the fields of greatest likelihood. ``marginals`` are strictly between 0 and 1.
 
     The covariance of a ``sample`` of the rows is about the curvature, and so shortens the search.
     """
-    half, centred = len(rates) // 2, sample - rates
-    sides = [to_bits(np.arange(1 << n), n).astype(float) for n in (half, len(rates) - half)]
+    half, centred = len(marginals) // 2, sample - marginals
+    sides = [to_bits(np.arange(1 << n), n).astype(float) for n in (half, len(marginals) - half)]
     covariance = np.einsum("ni,nj->ij", centred, centred) / len(sample)
-    axes = np.linalg.inv(np.linalg.cholesky(0.9 * covariance + np.diag(0.1 * rates * (1 - rates))))
+    axes = np.linalg.inv(
+        np.linalg.cholesky(0.9 * covariance + np.diag(0.1 * marginals * (1 - marginals)))
+    )
     for _ in range(_TABLES):
-        shift = _best_shift(_weights(couplings, start, *sides), sides, rates, axes)
+        shift = _best_shift(_weights(couplings, start, *sides), sides, marginals, axes)
         start = start + shift
         if abs(shift).sum() < _REACH:
             break
     return start
 
 
-def _best_shift(table: Array, sides: list[Array], rates: Array, axes: Array) -> Array:
+def _best_shift(table: Array, sides: list[Array], marginals: Array, axes: Array) -> Array:
     """Return the change of fields that gives a table some rates, searching along some axes."""
     half = sides[0].shape[1]
 
@@ -48,11 +50,11 @@ def _best_shift(table: Array, sides: list[Array], rates: Array, axes: Array) -> 
         masses = down * _times(table, across), across * _times(table.T, down)
         total = masses[0].sum(dtype=float)
         own = np.concatenate([_times(s.T, m) for s, m in zip(sides, masses, strict=True)]) / total
-        loss = np.log(total) + tilts[0].max() + tilts[1].max() - dot(rates, shift)
-        return loss, _times(axes, own - rates)
+        loss = np.log(total) + tilts[0].max() + tilts[1].max() - dot(marginals, shift)
+        return loss, _times(axes, own - marginals)
 
-    kernels = Vectors(len(rates), Threads(1))
-    iterates = lbfgs(function, np.zeros(len(rates)), np.empty(0), 1e-6, kernels)
+    kernels = Vectors(len(marginals), Threads(1))
+    iterates = lbfgs(function, np.zeros(len(marginals)), np.empty(0), 1e-6, kernels)
     for here in islice(iterates, _ITERATIONS):
         if here.residual < _TOL:
             break

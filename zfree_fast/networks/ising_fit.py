@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.special import logit
 
 from ..energy.clusters import cluster, some_rows
-from ..inputs.answers import Answers, Holed
+from ..inputs.observed import IncompleteRows, Observed
 from ..inputs.tables import Table
-from ..ising.fit import check_copies, ising_pilot
+from ..ising.fit import check_copies, ising_imputation_model
 from ..ising.graphs import CompleteGraph
 from ..ising.model import IsingModel, from_matrix
 from ..kernels.layout import Array
@@ -23,13 +23,13 @@ from .ebic import check_paths
 from .exact_fields import MOST_BITS, exact_fields
 from .nodewise import TIGHT, Regressions, regress, telling_cells
 
-_PILOT_L2 = 1.0
+_IMPUTATION_L2 = 1.0
 _SPREAD = 1.0  # how far the fields are likely to be out before their refit
 _REFIT_WORK, _REFIT_ROWS = 100, (500, 5000)  # sweeps of one chain for each row, within limits
 
 
 def regressions(
-    data: Rows | Holed,
+    data: Rows | IncompleteRows,
     gamma: float,
     min_sum: int | None,
     engine: Threads,
@@ -51,17 +51,19 @@ def regressions(
     if isinstance(data, Rows):
         return data, run(data, report=report)
     graph, rng = CompleteGraph(data.values.shape[1]), stream()
-    pilot = unselected if min_sum else ising_pilot(graph, _PILOT_L2, engine, data)
-    rows, drawn = completed(data, by_gibbs(pilot, engine, rng), rng)
+    imputation_model = (
+        unselected if min_sum else ising_imputation_model(graph, _IMPUTATION_L2, engine, data)
+    )
+    rows, drawn = completed(data, by_gibbs(imputation_model, engine, rng), rng)
     rows = rows if min_sum else rows.merged()
     return rows, run(rows, drawn, report=report, pair_counts=data.pair_counts())
 
 
-def require_sums(answers: Answers, rows: Rows, min_sum: int) -> None:
+def require_sums(observed: Observed, rows: Rows, min_sum: int) -> None:
     """Raise for a row that cannot have been selected on its sum."""
-    marked = answers.marked(rows, 0)
+    marked = observed.marked(rows, 0)
     sums = np.concatenate([marked.take(index).sum(axis=1) for index in marked.chunks()])
-    if len(short := np.flatnonzero((sums < min_sum) & (answers.weights(rows.weights) > 0))):
+    if len(short := np.flatnonzero((sums < min_sum) & (observed.weights(rows.weights) > 0))):
         raise ValueError(
             f"Row {short[0]} of X has {sums[short[0]]:.0f} items on, which is fewer than "
             f"min_sum={min_sum}, and {len(short) - 1} more rows fall short. Drop them, or lower it."
@@ -81,19 +83,19 @@ def refitted_fields(
 
     Rows that were selected on their sum lack the model's rates, so the regressions' fields stand.
     """
-    rates, linked, sample = fits.rates, couplings.any(axis=0), some_rows(rows)
+    marginals, linked, sample = fits.marginals, couplings.any(axis=0), some_rows(rows)
     centres = cluster(sample)
     fields = fits.fields(couplings)
     if are_selected:
         return fields, centres
-    fields[~linked & ~fits.rare] = logit(rates[~linked & ~fits.rare])
+    fields[~linked & ~fits.rare] = logit(marginals[~linked & ~fits.rare])
     among = couplings[np.ix_(linked, linked)]
     if 0 < len(among) <= MOST_BITS:
-        fields[linked] = exact_fields(among, fields[linked], rates[linked], sample[:, linked])
+        fields[linked] = exact_fields(among, fields[linked], marginals[linked], sample[:, linked])
     elif linked.any():
         model = from_matrix(sparse.csr_array(among), fields[linked], dtype=np.float32)
         work = _REFIT_WORK * model.row_work * np.clip(rows.total_weight, *_REFIT_ROWS)
-        target = rates[linked], centres[:, linked], _SPREAD
+        target = marginals[linked], centres[:, linked], _SPREAD
         fields[linked] += matching_shift(model, *target, work, engine, stream())
     return fields, centres
 
@@ -119,4 +121,4 @@ def _check_copies(table: Table, rows: Rows, fits: Regressions) -> None:
     joint = np.zeros(len(pairs))
     for index in slices(len(rows), 1024):
         joint += rows.shares(index, 1.0) @ rows.take(index)[:, pairs].all(axis=2)
-    check_copies(table, pairs, fits.rates, joint / rows.total_weight)
+    check_copies(table, pairs, fits.marginals, joint / rows.total_weight)

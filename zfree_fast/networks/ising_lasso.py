@@ -15,9 +15,9 @@ from ..base.discrete import Discrete
 from ..base.estimator import Seed, estimator
 from ..base.gpu_input import decoded_on_host
 from ..base.resampling import Refits
-from ..inputs.answers import Answers
 from ..inputs.labels import column_labels
 from ..inputs.levels import Levels
+from ..inputs.observed import Observed
 from ..ising import pairwise
 from ..kernels.layout import Array
 from ..runtime.progress import progress
@@ -54,12 +54,12 @@ class IsingLasso(Discrete):
     binarize : float, optional
         A threshold for numeric data: greater values are on.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     n_threads : int, optional
         The default is the cores that this process may use. It changes no result.
     random_state : int, RandomState or Generator, optional
-        Seeds resamples, chains and the draws of missing answers. A fit repeats without it.
+        Seeds resamples, chains and the draws of missing values. A fit repeats without it.
     verbose : int, default=0
         Whether `fit` and `bootstrap` show a progress bar.
 
@@ -68,9 +68,9 @@ class IsingLasso(Discrete):
     couplings_ : ndarray of shape (n_features, n_features)
         Symmetric with a zero diagonal.
     fields_ : ndarray of shape (n_features,)
-        Those of greatest likelihood for these couplings, which give draws the data's rates. A
-        column with at most one minority answer is left out: it has no couplings, and the field of
-        its rate with half a count added to each side.
+        Those of greatest likelihood for these couplings, which give draws the data's marginals. A
+        column with at most one minority value is left out: it has no couplings, and the field of
+        its mean with half a count added to each side.
     thresholds_ : ndarray of shape (n_features,)
         The regressions' intercepts, which are IsingFit's thresholds.
     nodewise_couplings_ : ndarray of shape (n_features, n_features)
@@ -142,7 +142,7 @@ class IsingLasso(Discrete):
             )
             self.couplings_, self.lambdas_ = couplings / self._scale, fits.penalties
             self.nodewise_couplings_ = fits.slopes / self._scale
-            self.n_iter_, self._rates = fits.n_points, fits.rates
+            self.n_iter_, self._marginals = fits.n_points, fits.marginals
             self.thresholds_, self.fields_ = (
                 each / 2 + self.couplings_.sum(axis=1) if self.coding_ == "spin" else each
                 for each in (fits.intercepts, fields)  # for spins, substitute x = (s + 1) / 2
@@ -154,18 +154,21 @@ class IsingLasso(Discrete):
         """Read the rows once, and skip the fields."""
         model = clone(self)
         with model._fitting() as engine:
-            answers, rows = model._read(X, sample_weight)
-            whole, counts = model._regress(answers, rows, engine)[1], answers.weights(rows.weights)
-            if may_merge and isinstance(data := answers.counted(rows), Rows):
-                answers, rows = answers._replace(missing=None), data.merged()
+            observed, rows = model._read(X, sample_weight)
+            whole, counts = (
+                model._regress(observed, rows, engine)[1],
+                observed.weights(rows.weights),
+            )
+            if may_merge and isinstance(data := observed.counted(rows), Rows):
+                observed, rows = observed._replace(missing=None), data.merged()
                 counts = rows.shares(slice(0, len(rows)), 1.0)
 
             def outcome(fits: Regressions) -> tuple[Array, Array]:
-                check_paths(answers.table, fits.unconverged)
+                check_paths(observed.table, fits.unconverged)
                 return fits.couplings(self.rule) / model._scale, fits.rare
 
             def fit(weights: Array) -> tuple[Array, Array]:
-                data = answers.counted(replace(rows, weights=weights))
+                data = observed.counted(replace(rows, weights=weights))
                 settings = self.gamma, self.min_sum, engine, model._repeatable
                 return outcome(regressions(data, *settings, tolerance=RESAMPLED)[1])
 
@@ -177,22 +180,25 @@ class IsingLasso(Discrete):
         """A coupling in 0/1 coding, over the one reported."""
         return 4 if self.coding_ == "spin" else 1
 
-    def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Answers, Rows]:
+    def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Observed, Rows]:
         refuse_dask(X, "IsingLasso")
-        answers, rows = pairwise.read_bits(self, X, sample_weight, np.inf)
-        each_bytes = 56 if answers.missing is None else 160
+        observed, rows = pairwise.read_bits(self, X, sample_weight, np.inf)
+        each_bytes = 56 if observed.missing is None else 160
         self._require_memory(
             each_bytes * rows.width**2, f"{rows.width:,} columns", "Use fewer columns."
         )
         if self.min_sum:
-            require_sums(answers, rows, self.min_sum)
-        return answers, rows
+            require_sums(observed, rows, self.min_sum)
+        return observed, rows
 
-    def _regress(self, answers: Answers, rows: Rows, engine: Threads) -> tuple[Rows, Regressions]:
-        data, settings = answers.counted(rows), (self.gamma, self.min_sum, engine, self._repeatable)
+    def _regress(self, observed: Observed, rows: Rows, engine: Threads) -> tuple[Rows, Regressions]:
+        data, settings = (
+            observed.counted(rows),
+            (self.gamma, self.min_sum, engine, self._repeatable),
+        )
         with progress(self.verbose, type(self).__name__, rows.width, "column") as report:
             rows, fits = regressions(
                 data.merged() if isinstance(data, Rows) else data, *settings, report
             )
-        check_regressions(answers.table, rows, fits)
+        check_regressions(observed.table, rows, fits)
         return rows, fits

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs.answers import Holed
+from ..inputs.observed import IncompleteRows
 from ..inputs.real import ROUNDING
 from ..kernels import layout
 from ..kernels.layout import Array
@@ -69,7 +69,7 @@ def _design(predictors: Array, shares: Array) -> tuple[Design, Array]:
 
 
 def neighbourhoods(
-    data: Rows | Holed,
+    data: Rows | IncompleteRows,
     kinds: list[str],
     gamma: float,
     engine: Threads,
@@ -78,7 +78,7 @@ def neighbourhoods(
 ) -> Neighbourhoods:
     """Regress each column on the others. Categories are codes, of which the least has no slope."""
     width, are_categories = len(kinds), np.array(kinds) == CATEGORICAL
-    if isinstance(data, Holed):
+    if isinstance(data, IncompleteRows):
         evidence, rng = Evidence.of(data.pair_counts(), data.weights.sum()), stream()
         rows = completed(data, by_matching(are_categories, rng), rng)[0]
     else:
@@ -96,13 +96,13 @@ def neighbourhoods(
 
     def regress(node: int) -> None:
         n_rows, n_predictors = evidence.n_rows[node], max(1, int((owners != node).sum()))
-        noise = np.where(owners == node, np.inf, evidence.noise[node, owners])
+        penalty_factor = np.where(owners == node, np.inf, evidence.penalty_factor[node, owners])
         own = blocks[node] if sizes[node] == 1 else targets[node]
         rule = (
             float(price(n_rows, n_predictors, gamma)),
             penalty_ratio(n_rows, n_predictors, N_POINTS),
         )
-        choice = best_point(design, _FAMILIES[kinds[node]], own, noise, n_rows, *rule)
+        choice = best_point(design, _FAMILIES[kinds[node]], own, penalty_factor, n_rows, *rule)
         slopes = choice.slopes / scales / (2 if len(targets[node]) == 2 else 1)  # each class's half
         least = np.linalg.norm(slopes, axis=1) * (np.log(n_predictors) / n_rows) ** 0.5
         slopes[abs(slopes) < least[:, None]] = 0

@@ -23,7 +23,7 @@ from .ebic import check_paths
 from .kinds import find_kinds, read_mixed, refuse_many_levels
 from .mixed_fit import neighbourhoods
 
-_COMPLETIONS = 40  # of a row with holes, at most
+_COMPLETIONS = 40  # of a row with missing values, at most
 
 
 @estimator
@@ -47,12 +47,12 @@ class MixedLasso(Estimator):
     rule : {"and", "or"}, default="and"
         Whether an edge needs both of its columns' regressions to choose it, or either.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     n_threads : int, optional
         The default is the cores that this process may use. It changes no result.
     random_state : int, RandomState or Generator, optional
-        Seeds resamples, and the draws of missing answers. A fit repeats without it.
+        Seeds resamples, and the draws of missing values. A fit repeats without it.
     verbose : int, default=0
         Whether `fit` and `bootstrap` show a progress bar.
 
@@ -123,13 +123,13 @@ class MixedLasso(Estimator):
         """
         refuse_dask(X, "MixedLasso")
         with self._fitting() as engine:
-            table = (answers := self._answers(X)).table
+            table = (observed := self._observed(X)).table
             self.kinds_ = find_kinds(X, table, self.kinds)
             mixed = read_mixed(X, table, self.kinds_, self.missing_values)
             rows = Rows(mixed.values, read_counts(sample_weight, len(mixed.values), X, np.inf))
-            refuse_many_levels(table, mixed, answers.marked(rows, MISSING))
-            self._require_room(mixed.categories, len(rows) + _COMPLETIONS * answers.n_holed)
-            data, name = answers.counted(rows), type(self).__name__
+            refuse_many_levels(table, mixed, observed.marked(rows, MISSING))
+            self._require_room(mixed.categories, len(rows) + _COMPLETIONS * observed.n_incomplete)
+            data, name = observed.counted(rows), type(self).__name__
             with progress(self.verbose, name, rows.width, "column", "lambda") as report:
                 found = neighbourhoods(
                     data, self.kinds_, self.gamma, engine, self._repeatable, report

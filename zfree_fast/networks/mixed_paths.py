@@ -45,7 +45,9 @@ class Choice(NamedTuple):
     earned: float  # the deviance without what chance could take off. All three are for one case.
 
 
-def _start(design: Design, family: int, targets: Array, noise: Array) -> tuple[Regression, float]:
+def _start(
+    design: Design, family: int, targets: Array, penalty_factor: Array
+) -> tuple[Regression, float]:
     """Return the problem at the best intercepts, and the least loss that any model could have."""
     (size, n_cases), n_classes = design.rows.shape, len(targets)
 
@@ -68,7 +70,7 @@ def _start(design: Design, family: int, targets: Array, noise: Array) -> tuple[R
         design.rows,
         design.weights,
         targets=weighted,
-        noise=noise,
+        penalty_factor=penalty_factor,
         slopes=slopes,
         by_case=zeros(4 * n_classes, n_cases).reshape(4, n_classes, n_cases),
         scratch=zeros(2, n_cases),
@@ -104,22 +106,22 @@ def best_point(
     design: Design,
     family: int,
     targets: Array,
-    noise: Array,
+    penalty_factor: Array,
     n_cases: float,
     price: float,
     ratio: float,
 ) -> Choice:
     """Regress a row of ``targets`` for each class, or one row for two classes.
 
-    A predictor's penalty is in proportion to its ``noise``, which is infinite to leave it out, and
+    A predictor's penalty is in proportion to its ``penalty_factor``, which is infinite to leave it out, and
     its price to the square of that. Each penalty is ``ratio`` times the one before.
 
     mgm's price for a predictor buys a slope for every class, so that with many classes or few cases
     noise alone repays it. If that choice gains less than chance could, each slope pays instead.
     """
-    problem, floor = _start(design, family, targets, noise)
-    every, slopes = problem.slopes, problem.slopes[:, : len(noise)]
-    costs = np.where(noise < np.inf, noise**2, 0)
+    problem, floor = _start(design, family, targets, penalty_factor)
+    every, slopes = problem.slopes, problem.slopes[:, : len(penalty_factor)]
+    costs = np.where(penalty_factor < np.inf, penalty_factor**2, 0)
 
     def scored(penalty: float, converged: bool) -> Choice:
         counts = np.minimum((slopes != 0).sum(axis=0), problem.model.n_intercepts)
@@ -128,7 +130,7 @@ def best_point(
         ebics = deviance + price * (costs @ (counts > 0)), deviance + price * size
         return Choice(slopes.copy(), penalty, converged, *ebics, earned)
 
-    pulls = abs(np.einsum("jn,kn->kj", design.rows[:-1], problem.targets)) / noise
+    pulls = abs(np.einsum("jn,kn->kj", design.rows[:-1], problem.targets)) / penalty_factor
     penalty, losses = float(pulls.max(initial=0)), [settle(problem, 0.0, 0.0, 0)[0] - floor]
     best = strict = scored(penalty, True)
     before = every.copy()

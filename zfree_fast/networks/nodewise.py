@@ -17,7 +17,7 @@ from ..runtime.threads import Threads
 from .ebic import Evidence, penalty_ratio, price
 
 TIGHT, RESAMPLED = 1e-6, 1e-4  # violations of optimality, over the penalty
-_ONE_ANSWER = 1 + 1e-6  # the margin is for rounding
+_ONE_ROW = 1 + 1e-6  # the margin is for rounding
 _PACKED_CELLS = 1 << 20  # decoded at once
 _TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
 _CALL_WORK = 1 << 29  # cells that a kernel call may read, so that Ctrl-C is answered
@@ -29,7 +29,7 @@ class Regressions(NamedTuple):
     slopes: Array
     intercepts: Array
     penalties: Array
-    rates: Array
+    marginals: Array
     rare: Array  # whether a column was left out
     unconverged: Array  # whether its path has a point that did not converge
     n_points: int  # on the longest path
@@ -41,10 +41,10 @@ class Regressions(NamedTuple):
 
     def fields(self, couplings: Array) -> Array:
         """Return those that give each column its regression's log-odds, at the others' rates."""
-        return self.intercepts + np.einsum("ij,j->i", self.slopes - couplings, self.rates)
+        return self.intercepts + np.einsum("ij,j->i", self.slopes - couplings, self.marginals)
 
 
-def _pack(rows: Rows, kept: Array, flipped: Array, rates: Array) -> Columns:
+def _pack(rows: Rows, kept: Array, flipped: Array, marginals: Array) -> Columns:
     """Pack some columns of the rows that count, with the ``flipped`` ones inverted."""
     weights = rows.shares(slice(0, len(rows)), 1.0) / rows.total_weight
     counted = np.flatnonzero(weights)
@@ -57,7 +57,7 @@ def _pack(rows: Rows, kept: Array, flipped: Array, rates: Array) -> Columns:
         table[: len(values), :-1] = values[:, kept] != flipped
         by_column = table.reshape(-1, ROWS_PER_WORD, len(kept) + 1).transpose(0, 2, 1)
         bits[blocks] = np.packbits(by_column.ravel(), bitorder="little").reshape(-1, bits.shape[1])
-    return Columns(bits, shares, np.append(rates, 1.0))
+    return Columns(bits, shares, np.append(marginals, 1.0))
 
 
 def _walk_paths(
@@ -78,7 +78,7 @@ def _walk_paths(
 
     def task(nodes: slice, weighted: Callable[[], Columns]) -> None:
         walk = new_walk(columns := weighted(), nodes.start)
-        turns = max(1, _CALL_WORK // (len(columns.weights) * len(columns.rates) * ROWS_A_TURN))
+        turns = max(1, _CALL_WORK // (len(columns.weights) * len(columns.marginals) * ROWS_A_TURN))
         for _ in interruptible(itertools.count()):
             advance(columns, walk, nodes.stop, terms, turns, out)
             if out.lengths[nodes.stop - 1]:
@@ -95,8 +95,8 @@ def telling_cells(rows: Rows, min_sum: int, drawn: Array | bool = False) -> Arra
 
     If the other answers fall short, the cell must be on, and says nothing of its item.
     """
-    answers = rows.take(slice(None)).astype(bool) & np.logical_not(drawn)
-    return answers.sum(axis=1, keepdims=True) - answers >= min_sum
+    observed = rows.take(slice(None)).astype(bool) & np.logical_not(drawn)
+    return observed.sum(axis=1, keepdims=True) - observed >= min_sum
 
 
 class _Selected:
@@ -111,12 +111,12 @@ class _Selected:
         self.minority = np.minimum(on, off).diagonal()
         self.log_odds = np.log((on + 0.5) / (off + 0.5)).diagonal()
         # A predictor that is constant in these rows has no gradient, so any scale will do.
-        self._rates = np.divide(on, on + off, np.full(on.shape, 0.5), where=on * off > 0)
+        self._marginals = np.divide(on, on + off, np.full(on.shape, 0.5), where=on * off > 0)
 
     def columns(self, whole: Columns, node: int) -> Columns:
         weights = layout.zeros(1, len(whole.weights), np.float64, ROWS_PER_WORD)[0]
         weights[: self._weights.shape[1]] = self._weights[node] / self.n_rows[node]
-        return Columns(whole.bits, weights, np.append(self._rates[node], 1.0))
+        return Columns(whole.bits, weights, np.append(self._marginals[node], 1.0))
 
 
 def regress(
@@ -134,27 +134,27 @@ def regress(
     ``report`` is called with each column's loss. If the rows are completions, ``pair_counts`` is
     the weight of those that answered each pair. Only the ``telling`` cells are predicted.
     """
-    rates, n_rows = rows.means(), rows.total_weight
-    minority = np.minimum(rates, 1 - rates)
+    marginals, n_rows = rows.means(), rows.total_weight
+    minority = np.minimum(marginals, 1 - marginals)
     answered = n_rows if pair_counts is None else pair_counts.diagonal()
-    rare = minority * answered <= _ONE_ANSWER
+    rare = minority * answered <= _ONE_ROW
     kept = np.flatnonzero(~rare)
     # Sums over the minority's rows do not cancel, however rare it is.
-    flipped, width = rates[kept] > 0.5, len(kept)
+    flipped, width = marginals[kept] > 0.5, len(kept)
     columns = _pack(rows, kept, flipped, minority[kept])
-    counts, noise = Evidence.complete(n_rows, width)
+    counts, penalty_factor = Evidence.complete(n_rows, width)
     if pair_counts is not None and width:
-        counts, noise = Evidence.of(pair_counts[np.ix_(kept, kept)], n_rows)
-    size = -(-_TASK_CELLS // (len(columns.weights) * len(columns.rates)))
+        counts, penalty_factor = Evidence.of(pair_counts[np.ix_(kept, kept)], n_rows)
+    size = -(-_TASK_CELLS // (len(columns.weights) * len(columns.marginals)))
     tasks: list[tuple[slice, Callable[[], Columns]]] = [
         (x, lambda: columns) for x in slices(width, size)
     ]
     if selected := None if telling is None else _Selected(rows, kept, flipped, telling):
         counts = np.maximum(counts * selected.n_rows / n_rows, 1)
-        nodes = np.flatnonzero(selected.minority > _ONE_ANSWER).tolist()
+        nodes = np.flatnonzero(selected.minority > _ONE_ROW).tolist()
         tasks = [(slice(k, k + 1), partial(selected.columns, columns, k)) for k in nodes]
     ratios = np.array([penalty_ratio(count, width - 1, N_POINTS) for count in counts])
-    terms = Terms(ratios, price(counts, width - 1, gamma), noise, tolerance)
+    terms = Terms(ratios, price(counts, width - 1, gamma), penalty_factor, tolerance)
     best = _walk_paths(tasks, terms, engine, report)
     if selected:
         best.slopes[best.lengths == 0, -1] = selected.log_odds[best.lengths == 0]
@@ -162,10 +162,16 @@ def regress(
     signs = np.where(flipped, -1.0, 1.0)
     slopes, penalties = np.zeros((rows.width, rows.width)), np.zeros(rows.width)
     slopes[np.ix_(kept, kept)] = signs[:, None] * best.slopes[:, :-1] * signs + 0.0  # no -0.0
-    intercepts = np.log(rates * n_rows + 0.5) - np.log((1 - rates) * n_rows + 0.5)
+    intercepts = np.log(marginals * n_rows + 0.5) - np.log((1 - marginals) * n_rows + 0.5)
     intercepts[kept] = signs * best.slopes.sum(axis=1, where=np.append(flipped, True))
     penalties[kept] = best.penalties
     unconverged = np.isin(np.arange(rows.width), kept[best.unconverged])
     return Regressions(
-        slopes, intercepts, penalties, rates, rare, unconverged, int(best.lengths.max(initial=1))
+        slopes,
+        intercepts,
+        penalties,
+        marginals,
+        rare,
+        unconverged,
+        int(best.lengths.max(initial=1)),
     )

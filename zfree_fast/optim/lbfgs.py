@@ -30,7 +30,7 @@ class Iterate(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """Where a step ends, its multiple of the direction, and the products from `survey`."""
+    """Where a step ends, its multiple of the direction, and the products from `measure`."""
 
     end: Iterate
     length: float
@@ -162,7 +162,7 @@ def lbfgs(
         loss, gradient = function(point)
         there = point, gradient, np.empty_like(gradient) if len(l1) else gradient
         behind = (origin.point, origin.gradient, origin.slope) if origin else there
-        residual, penalty, *products = kernels.survey(float(l2), scales, l1, *there, *behind)
+        residual, penalty, *products = kernels.measure(float(l2), scales, l1, *there, *behind)
         return Iterate(point, loss + penalty, loss, *there[1:], residual), products
 
     def try_step(here: Iterate, factor: float, direction: Array, size: float) -> _Step:

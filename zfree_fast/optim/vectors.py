@@ -29,7 +29,7 @@ class Vectors:
         self.combine_three = self._shared(kernels.combine_three, lambda _: None)
         self.advance = self._shared(kernels.advance, lambda _: None)
         self.remember = self._shared(kernels.remember, lambda _: None)
-        self.survey = self._shared(kernels.survey, _join_surveys)
+        self.measure = self._shared(kernels.measure, _join_measures)
 
     def two_loops(self, history: Array) -> Callable[[list[int], list[float]], None]:
         """Return a function that applies an inverse Hessian to the last row of a history.
@@ -58,7 +58,7 @@ class Vectors:
         return kernel if len(self._pieces) == 1 else call
 
 
-def _join_surveys(parts: list[tuple[float, ...]]) -> tuple[float, ...]:
+def _join_measures(parts: list[tuple[float, ...]]) -> tuple[float, ...]:
     table = np.array(parts)
     return float(table[:, 0].max()), *table[:, 1:].sum(axis=0).tolist()
 

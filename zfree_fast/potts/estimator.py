@@ -29,7 +29,7 @@ from ..inputs.tables import Table
 from ..inputs.weights import read_counts, read_weights
 from ..kernels.layout import Array
 from ..kernels.placement import holding
-from ..mcmc.diagnostics import Doubt
+from ..mcmc.diagnostics import Unchecked
 from ..mcmc.distribution import Distribution
 from ..messages import ArgumentError, warn
 from ..methods.solve import solve
@@ -42,7 +42,7 @@ from .contacts import corrected_norms
 from .fit import Ridges, potts_problem, require_potts_room
 from .model import from_tensors
 from .mutants import Focus, mutant_scores
-from .pair_marginals import connected, pair_rates, present_rates
+from .pair_marginals import connected, pair_marginals, present_marginals
 from .parameters import read_potts
 from .reweighting import identity_weights
 from .sites import Sites
@@ -57,7 +57,7 @@ _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
 
 
 class Frequencies(NamedTuple):
-    """Some sequences' weights, without and with ``sample_weight``, and their `present_rates`."""
+    """Some rows' weights, without and with ``sample_weight``, and their `present_marginals`."""
 
     discounts: Array
     weights: Array
@@ -81,7 +81,7 @@ class Potts(Discrete):
     method : {"auto", "pseudolikelihood", "sml", "cd"}, default="auto"
         The fitting principle. On sequences ``"auto"`` is pseudolikelihood, which is for contacts
         and mutations; use ``"sml"`` to generate sequences. On a table it is pseudolikelihood, and
-        then SML if that fit's draws miss the data's rates. SML and CD start from that fit.
+        then SML if that fit's draws miss the data's marginals. SML and CD start from that fit.
     l2 : float, optional
         The ridge penalty on the couplings. For a table, the default is chosen on held-out rows. For
         sequences of L columns it is 0.4 (L - 1), or 0.06 (L - 1) with SML and CD.
@@ -103,7 +103,7 @@ class Potts(Discrete):
         under 256 holds codes, and each column has them all. In any other table, a column has its
         declared categories, or else the values that occur in it, sorted.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     max_iter : int, default=1000
         The most L-BFGS iterations.
@@ -114,7 +114,7 @@ class Potts(Discrete):
         Epochs of SML, which have 25 steps each; ``"auto"`` stops when the fit no longer improves.
         For CD, passes over the rows; ``"auto"`` is enough for 500 steps, and at least 5.
     batch_size : int, default=128
-        Rows in one of CD's mini-batches. SML's steps use the rates of all the rows.
+        Rows in one of CD's mini-batches. SML's steps use the marginals of all the rows.
     learning_rate : float or "auto", default="auto"
         The first steps' length, as a share of the longest that the data's correlations allow. It
         falls in a line to zero. ``"auto"`` is 1, or less for mini-batches of under 512 rows.
@@ -123,7 +123,7 @@ class Potts(Discrete):
     n_chains : int or "auto", default="auto"
         SML's chains. ``"auto"`` is 1,024, or 256 once they are tempered.
     n_temperatures : int or "auto", default="auto"
-        The levels of SML's parallel tempering. ``"auto"`` is 1, and then 6 if the chains stop
+        SML's temperatures for parallel tempering. ``"auto"`` is 1, and then 6 if the chains stop
         mixing in a model of up to 64 columns and 512 states in all. If this is 1 and ``n_chains``
         is ``batch_size``, SML is the classic algorithm on mini-batches.
     device : {"cpu", "cuda"}, default="cpu"
@@ -262,26 +262,28 @@ class Potts(Discrete):
         """
         with self._fitting() as engine:
             declared = self.categories is not None or self.alphabet is not None
-            job, answers = self._job(engine), self._answers(X, are_declared=declared)
-            rows = self._learn_states(X, answers.table)
+            job, observed = self._job(engine), self._observed(X, are_declared=declared)
+            rows = self._learn_states(X, observed.table)
             sites, of_sequences = Sites(self._sizes, engine.device), self.alphabet_ is not None
             ridges = Ridges(self.l2, self.l2_fields, of_sequences, self._coding.ignores_gaps)
             job = replace(job, auto=job.auto and not of_sequences)
             penalty = self.l2_fields + (1 if self.l2 is None else self.l2)
             given = read_counts(sample_weight, len(rows), X, penalty)
-            answered = answers.marked(replace(rows, weights=given), MISSING)
+            answered = observed.marked(replace(rows, weights=given), MISSING)
             if not (declared or of_sequences):
-                refuse_identifiers(answers.table, answered, self._sizes, _NOT_IDS)
-                for doubt in doubts(answers.table, self.categories_, _TO_KEEP):
+                refuse_identifiers(observed.table, answered, self._sizes, _NOT_IDS)
+                for doubt in doubts(observed.table, self.categories_, _TO_KEEP):
                     warn(doubt)
             require_potts_room(sites, len(rows), job, is_table=not of_sequences)
             self.sequence_weights_ = weights = self._reweight(answered, engine)
             rows = replace(rows, weights=weights if given is None else weights * given)
-            fit = solve(potts_problem(sites, answers.counted(rows), ridges, job), job)
-            self.couplings_, self.fields_, self.l2_, self._rates, self._centres = fit.parameters
+            fit = solve(potts_problem(sites, observed.counted(rows), ridges, job), job)
+            self.couplings_, self.fields_, self.l2_, self._marginals, self._centres = fit.parameters
             self._record(fit)
-            if not job.is_sound:  # as `_note_doubt` does, without its pass to check the symmetry
-                self._doubt = Doubt.of((self.couplings_, self.fields_, self._sizes))
+            if (
+                not job.matches_moments
+            ):  # as `_note_unchecked` does, without its pass to check the symmetry
+                self._unchecked = Unchecked.of((self.couplings_, self.fields_, self._sizes))
         return self
 
     def contact_scores(self) -> Array:
@@ -385,13 +387,13 @@ class Potts(Discrete):
             )
         else:
             with self._weighed(X, sample_weight, reweight) as (sites, rows, _, engine):
-                parts = list(connected(sites, pair_rates(sites, rows, engine)))
+                parts = list(connected(sites, pair_marginals(sites, rows, engine)))
         return np.concatenate([part.ravel() for part in parts])
 
     def _frequencies(self, X: Any, sample_weight: Any, *, reweight: bool = True) -> Frequencies:
         with self._weighed(X, sample_weight, reweight) as (sites, rows, discounts, engine):
             return Frequencies(
-                discounts, np.asarray(rows.weights), *present_rates(sites, rows, engine)
+                discounts, np.asarray(rows.weights), *present_marginals(sites, rows, engine)
             )
 
     @contextmanager
@@ -431,19 +433,19 @@ class Potts(Discrete):
             states=Categories(sizes),
             coding=self._coding,
             engine=engine,
-            rates=getattr(self, "_rates", ()),
+            marginals=getattr(self, "_marginals", ()),
             centres=getattr(self, "_centres", ()),
             quick_gibbs=True,
         )
 
     def _check_draws(self, distribution: Distribution) -> None:
-        if self.alphabet_ is not None and self._doubt_about(distribution):
+        if self.alphabet_ is not None and self._unchecked_fit(distribution):
             point_to_sml(self.method_)
-        self._check_rates(distribution)
+        self._check_marginals(distribution)
 
-    def _check_rates(self, distribution: Distribution) -> None:
+    def _check_marginals(self, distribution: Distribution) -> None:
         if self.alphabet_ is None:  # for sequences, `sample` gives its advice without looking
-            super()._check_rates(distribution)
+            super()._check_marginals(distribution)
 
     def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
         """Read sequences too, as a table of their letters. Categories are found on the host."""

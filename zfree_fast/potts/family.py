@@ -44,8 +44,10 @@ class PottsFamily:
         self._sites, self._run, device = sites, run, sites.device
         self._means = device.pad(means, np.float64)
         smoothed = means + _PSEUDOCOUNT / np.clip(total_weight, 10, 1e6)
-        self._rates = smoothed / sites.sums(smoothed)
-        variances = np.where(sites.sizes[sites.owners] > 1, self._rates * (1 - self._rates), 1)
+        self._marginals = smoothed / sites.sums(smoothed)
+        variances = np.where(
+            sites.sizes[sites.owners] > 1, self._marginals * (1 - self._marginals), 1
+        )
         variances *= np.minimum(sites.sums(smoothed), 1)  # a site may often be absent
         self._field_scales = (_UNEXPLAINED * variances + penalties[1]) ** -0.5
         tiles = device.put(np.column_stack(np.triu_indices(sites.side // LANES)))
@@ -69,7 +71,7 @@ class PottsFamily:
 
     def start(self) -> Array:
         """Return the point of independent sites."""
-        fields = self._sites.zero_sum(np.log(self._rates)) / self._field_scales
+        fields = self._sites.zero_sum(np.log(self._marginals)) / self._field_scales
         point = self._sites.device.xp.zeros(point_size(self._sites), self.scales.dtype)
         point[len(self.scales) :] = self._sites.device.put(fields)
         return point

@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs.answers import Holed
+from ..inputs.observed import IncompleteRows
 from ..kernels.layout import Array
 from ..kernels.potts.conditionals import ABSENT
 from ..mcmc.population import completions
-from ..mcmc.stochastic_em import LEAST_PILOT_L2, PILOT_STEPS, PILOT_TOL, Pilot, filled
+from ..mcmc.stochastic_em import (
+    IMPUTATION_STEPS,
+    IMPUTATION_TOL,
+    LEAST_IMPUTATION_L2,
+    ImputationModel,
+    filled,
+)
 from ..methods.feedback import check_minibatch
 from ..methods.job import Fit, Job
 from ..methods.optimisers import by_epochs
@@ -22,7 +28,7 @@ from ..runtime.rows import Rows
 from .conditionals import SiteLosses
 from .model import PottsModel
 from .modes import outlying_centres
-from .pair_marginals import conditional_rates, pair_rates
+from .pair_marginals import conditional_marginals, pair_marginals
 from .pseudolikelihood import CodedData, descend, pseudolikelihood_bytes
 from .ridge import held_out_l2
 from .sites import Sites
@@ -49,6 +55,16 @@ class Ridges(NamedTuple):
     ignores_gaps: bool
 
 
+class PottsSolution(NamedTuple):
+    """A fitted model, the ``l2`` that was used, and the rows' marginals, overall and by cluster."""
+
+    couplings: Array  # Its shape is (L, L, q, q).
+    fields: Array  # Its shape is (L, q).
+    l2: float
+    marginals: Array
+    centres: Array
+
+
 def require_potts_room(sites: Sites, n_rows: int, job: Job, *, is_table: bool) -> None:
     """Refuse a fit whose solver or whose result would not fit."""
     widest, matrix = int(sites.sizes.argmax()), 4 * sites.side**2
@@ -67,17 +83,19 @@ def require_potts_room(sites: Sites, n_rows: int, job: Job, *, is_table: bool) -
     require_memory(result, work, advice + ".")
 
 
-def potts_problem(sites: Sites, given: Rows | Holed, ridges: Ridges, job: Job) -> Problem:
-    """Return the problem whose fit is (L, L, q, q) couplings and (L, q) fields.
-
-    The ``l2`` that was used follows them, and then the rows' rates, in all and by cluster.
-    """
-    if isinstance(rows := given, Holed):  # no drawn answer may help to choose l2
-        codes, quick = answered_codes(rows), replace(job, method=job.quick_method)
-        l2 = _penalties(CodedData(sites, codes, sites.rates(codes)), ridges, job, quick)[0]
-        pilot, ridges = partial(potts_pilot, sites, l2, ridges.fields, job), ridges._replace(l2=l2)
-        rows = filled(given, pilot, job.engine, job.repeatable_stream)
-    data = CodedData(sites, rows, sites.rates(rows))
+def potts_problem(
+    sites: Sites, given: Rows | IncompleteRows, ridges: Ridges, job: Job
+) -> Problem[PottsSolution]:
+    """Return the problem of fitting a Potts model to some rows of codes."""
+    if isinstance(rows := given, IncompleteRows):  # no drawn answer may help to choose l2
+        codes, quick = observed_codes(rows), replace(job, method=job.quick_method)
+        l2 = _penalties(CodedData(sites, codes, sites.marginals(codes)), ridges, job, quick)[0]
+        imputation_model, ridges = (
+            partial(potts_imputation_model, sites, l2, ridges.fields, job),
+            ridges._replace(l2=l2),
+        )
+        rows = filled(given, imputation_model, job.engine, job.repeatable_stream)
+    data = CodedData(sites, rows, sites.marginals(rows))
     names = ["moments"] if job.is_tempered else ["lbfgs", "minibatch"]
     return Problem(data.rows, {name: partial(_fit, data, ridges, name) for name in names})
 
@@ -98,34 +116,41 @@ def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[f
 class _Fitted(NamedTuple):
     """How a fit went, its model, and the rates that annealing is to start from."""
 
-    fit: Fit
+    fit: Fit[None]
     model: PottsModel
     centres: Array
 
 
-def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit:
+def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit[PottsSolution]:
     sites, rows, quick = data.sites, data.rows, replace(job, method=job.quick_method)
     l2, first_l2 = _penalties(data, ridges, job, quick)
-    fit, model = descend(data, first_l2, ridges.fields, quick)
-    is_quick, fit = solver == "lbfgs" and not job.auto, fit._replace(parameters=None)
+    first, model = descend(data, first_l2, ridges.fields, quick)
+    fit = first.with_parameters(None)
+    del first  # Its point is as large as the model.
+    is_quick = solver == "lbfgs" and not job.auto
     if ridges.ignores_gaps and is_quick:
-        data = replace(data, rates=conditional_rates(sites, data.rates))
+        data = replace(data, marginals=conditional_marginals(sites, data.marginals))
     elif ridges.ignores_gaps:
         rows = _with_gaps_drawn(data, model, job)
-        data = CodedData(sites, rows, sites.rates(rows))
-    centres = data.rates[None] if is_quick and ridges.of_sequences else sites.clusters(rows)
+        data = CodedData(sites, rows, sites.marginals(rows))
+    centres = data.marginals[None] if is_quick and ridges.of_sequences else sites.clusters(rows)
     if not is_quick and job.n_iter != 0:
         penalties = l2 / rows.total_weight, ridges.fields / rows.total_weight
         fit, model, centres = _by_chains(data, _Fitted(fit, model, centres), penalties, solver, job)
     couplings, fields = map(job.device.get, sites.unpack(model.pair, np.float64))
-    return fit._replace(parameters=(couplings, fields, float(l2), data.rates, centres))
+    return fit.with_parameters(PottsSolution(couplings, fields, float(l2), data.marginals, centres))
 
 
 def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
     """Return whole rows, which chains need, with residues from a model in place of the gaps."""
-    codes, rates = data.rows.take(slice(None)), conditional_rates(data.sites, data.rates)
+    codes, marginals = (
+        data.rows.take(slice(None)),
+        conditional_marginals(data.sites, data.marginals),
+    )
     gaps = codes == ABSENT
-    chains = completions(model, rates, 1, _FILLING, job.engine, job.stream(), (codes * ~gaps, gaps))
+    chains = completions(
+        model, marginals, 1, _FILLING, job.engine, job.stream(), (codes * ~gaps, gaps)
+    )
     return Rows(job.device.get(chains.states).astype(np.uint16), data.rows.weights)
 
 
@@ -135,10 +160,10 @@ def _by_chains(
     """Move on from a model, which this may spoil, unless it is ``"auto"``'s and is sound."""
     sites, rows, engine, centres = data.sites, data.rows, job.engine, start.centres
     couplings, fields = (each.astype(np.float32, copy=False) for each in start.model.pair)
-    model, joint = PottsModel(sites, couplings, fields), pair_rates(sites, rows, engine)
-    likelihood = Likelihood(joint, data.rates, centres, rows.total_weight, penalties, engine)
+    model, joint = PottsModel(sites, couplings, fields), pair_marginals(sites, rows, engine)
+    likelihood = Likelihood(joint, data.marginals, centres, rows.total_weight, penalties, engine)
     rng = job.repeatable_stream() if job.auto else job.stream()
-    if job.auto and likelihood.is_sound(model, rng):
+    if job.auto and likelihood.matches_moments(model, rng):
         return start
     steps = PairSteps(model, joint, penalties, engine)
     if solver == "minibatch":
@@ -154,7 +179,7 @@ def _sweeps(job: Job, usual: int) -> int:
     return usual if isinstance(job.n_gibbs_steps, str) else job.n_gibbs_steps
 
 
-def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit:
+def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit[None]:
     rows, job = data.rows, replace(job, n_gibbs_steps=_sweeps(job, 1))
     size = min(job.batch_size, rows.n_counted)
     n_epochs = max(5, -(-_BATCH_STEPS * size // rows.n_counted))
@@ -166,7 +191,7 @@ def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit:
 
 def _by_moments(
     sample: Array, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
-) -> Fit:
+) -> Fit[None]:
     wanted, losses = job.chains(_CHAINS, sample.shape[1]), []
     if isinstance(job.n_temperatures, str) and not is_small(steps.model().sites):
         wanted = wanted._replace(stuck=wanted.mixing)
@@ -186,19 +211,24 @@ def _by_moments(
     return Fit(None, "sml", "minibatch", losses)
 
 
-def answered_codes(data: Holed) -> Rows:
+def observed_codes(data: IncompleteRows) -> Rows:
     """Return rows of codes in which each hole is a site that is left out."""
     return Rows(np.where(data.missing, np.uint16(ABSENT), data.values), data.weights)
 
 
-def potts_pilot(sites: Sites, l2: float, l2_fields: float, job: Job, data: Holed) -> Pilot:
+def potts_imputation_model(
+    sites: Sites, l2: float, l2_fields: float, job: Job, data: IncompleteRows
+) -> ImputationModel:
     """Return a Potts model's pseudolikelihood."""
-    rates, points = conditional_rates(sites, sites.rates(answered_codes(data))), [None]
-    job = replace(job, method=job.quick_method, max_iter=PILOT_STEPS, tol=PILOT_TOL, verbose=0)
+    marginals = conditional_marginals(sites, sites.marginals(observed_codes(data)))
+    points: list[Array | None] = [None]
+    job = replace(
+        job, method=job.quick_method, max_iter=IMPUTATION_STEPS, tol=IMPUTATION_TOL, verbose=0
+    )
 
     def step(rows: Rows, _missing: Array) -> PottsModel:
-        coded = CodedData(sites, rows, rates)
-        fit, model = descend(coded, max(l2, LEAST_PILOT_L2), l2_fields, job, points.pop())
+        coded = CodedData(sites, rows, marginals)
+        fit, model = descend(coded, max(l2, LEAST_IMPUTATION_L2), l2_fields, job, points.pop())
         points.append(fit.parameters)
         return model
 

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from ..energy.precision import working_dtype
 from ..energy.states import Categories
-from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.exchange import Temperatures
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import Device
 from ..kernels.layout import Array
@@ -97,13 +97,13 @@ class PottsModel:
         chains, device = block.astype(self.sites.dtype)[:, None], self.device
         base, betas = np.zeros_like(self.fields), device.xp.ones(1, np.float32)
         for steps in short_calls(n_steps, self.row_work, len(block), device):
-            self.exchange(chains, Rungs(base, betas, key, (steps.start, steps.stop), first))
+            self.exchange(chains, Temperatures(base, betas, key, (steps.start, steps.stop), first))
         return chains[:, 0]
 
-    def exchange(self, states: Array, rungs: Rungs) -> Array:
+    def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step ladders in place, and return how often each one's first pair has swapped."""
         codes = states[:, :, : self.width]
-        return self.device.potts_chains.potts_exchange(self._swept, codes, rungs)
+        return self.device.potts_chains.potts_exchange(self._swept, codes, temperatures)
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` sites drawn."""
@@ -123,9 +123,9 @@ class PottsModel:
         """Return the weights of all the states, which must be few."""
         return PottsEnumeration(self.sites, *map(self.device.get, self.pair))
 
-    def mean_field(self, rates: Array) -> Array:
+    def mean_field(self, marginals: Array) -> Array:
         """Return the fields of independent sites with each row's rates."""
-        return self.sites.independent_fields(rates)
+        return self.sites.independent_fields(marginals)
 
 
 def from_tensors(

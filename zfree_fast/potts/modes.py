@@ -16,13 +16,17 @@ from ..energy.clusters import cluster
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..mcmc.population import starting_fields
-from ..mcmc.weighted_sample import Census
+from ..mcmc.weighted_sample import WeightedSample
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .model import PottsModel
 from .pair_marginals import main_axes, pair_sums, times
 
-_SCOUTS, _SCOUTING, _KEPT = 256, 100, 80  # chains, their sweeps, and those that are clustered
+_SEARCH_CHAINS, _SCOUTING, _KEPT = (
+    256,
+    100,
+    80,
+)  # chains, their sweeps, and those that are clustered
 _AXES = 8
 _NOTABLE = 0.2  # an axis's excess variance, beside the norm of the data's covariances
 _SURE = 1.3  # times the greatest excess that the draws' own noise would show
@@ -37,7 +41,7 @@ def outlying_centres(
     """
     sites, bases, key = model.sites, starting_fields(model, centres), new_key(rng)
     rows = np.unique(rows, axis=0)
-    rows = rows[sites.log_chances(bases, rows).max(axis=1).argsort(kind="stable")[:_SCOUTS]]
+    rows = rows[sites.log_chances(bases, rows).max(axis=1).argsort(kind="stable")[:_SEARCH_CHAINS]]
     ends = engine.device.get(model.gibbs(engine.device.put(rows), key, _SCOUTING, 0))
     surprises = engine.energies(model, Rows(ends)) + sites.log_chances(bases, ends).max(axis=1)
     found = cluster(sites.indicators(ends[surprises.argsort(kind="stable")[:_KEPT]]))
@@ -45,12 +49,12 @@ def outlying_centres(
 
 
 def excessive_axes(
-    model: PottsModel, census: Census, joint: Array, norm: float, engine: Threads
+    model: PottsModel, sample: WeightedSample, joint: Array, norm: float, engine: Threads
 ) -> Array:
     """Return the unit vectors along which a sample varies far more than rows with some rates."""
     sites, device = model.sites, engine.device
-    shares, out = device.put(census.shares), sites.new_matrix(np.float32)
-    gaps = pair_sums(sites, census.states, shares, engine, out, less=joint)
+    shares, out = device.put(sample.shares), sites.new_matrix(np.float32)
+    gaps = pair_sums(sites, sample.states, shares, engine, out, less=joint)
     means, shifts = (device.get(each.diagonal()).astype(np.float64) for each in (joint, gaps))
 
     def excess(axes: Array) -> Array:
@@ -59,20 +63,20 @@ def excessive_axes(
 
     values, axes = main_axes(excess, len(means), _AXES)
     variances = np.maximum(means * (1 - means), 0)
-    edge = 2 * np.sqrt((variances**2).sum() / census.count) + variances.sum() / census.count
+    edge = 2 * np.sqrt((variances**2).sum() / sample.count) + variances.sum() / sample.count
     return axes[values > max(_NOTABLE * norm, _SURE * edge)]  # the edge is Marchenko and Pastur's
 
 
-def lowered(model: PottsModel, census: Census, joint: Array, axes: Array) -> PottsModel:
+def lowered(model: PottsModel, sample: WeightedSample, joint: Array, axes: Array) -> PottsModel:
     """Return the likeliest model that differs along some axes alone. It spoils the old one."""
     sites, device = model.sites, model.device
     centres = np.einsum("ki,i->k", axes, device.get(joint.diagonal()))
-    places = axes.T[device.get(sites.features(census.states))].sum(axis=1) - centres
+    places = axes.T[device.get(sites.features(sample.states))].sum(axis=1) - centres
     variances = np.einsum("ki,ki->k", times(axes, joint, device), axes) - centres**2
-    features, logs = np.hstack([places, places**2 - variances]), np.log(census.shares)
+    features, logs = np.hstack([places, places**2 - variances]), np.log(sample.shares)
 
     def loss(weights: Array) -> tuple[float, Array]:
-        tilted, pull = logs + np.einsum("nk,k->n", features, weights), weights / census.count
+        tilted, pull = logs + np.einsum("nk,k->n", features, weights), weights / sample.count
         slopes = np.einsum("n,nk->k", softmax(tilted), features)
         return logsumexp(tilted) + (pull * weights).sum() / 2, slopes + pull
 

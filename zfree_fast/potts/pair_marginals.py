@@ -44,7 +44,7 @@ def pair_sums(
     return out
 
 
-def pair_rates(sites: Sites, rows: Rows, engine: Threads) -> Array:
+def pair_marginals(sites: Sites, rows: Rows, engine: Threads) -> Array:
     """Return each pair of features' share of some rows' weight, in float32 on the device."""
     device, engine = sites.device, engine.for_parts_of(rows)
     count, mean_weight = len(rows), rows.total_weight / len(rows)
@@ -63,9 +63,9 @@ def pair_rates(sites: Sites, rows: Rows, engine: Threads) -> Array:
 def connected(sites: Sites, joint: Array) -> Iterator[Array]:
     """Yield the covariances of each site's features with those of the later sites."""
     get, count = sites.device.get, sites.n_features
-    rates = get(joint.diagonal())[:count]
+    marginals = get(joint.diagonal())[:count]
     for low, high in pairwise(sites.starts.tolist()):
-        yield get(joint[low:high, high:count]) - rates[low:high, None] * rates[high:]
+        yield get(joint[low:high, high:count]) - marginals[low:high, None] * marginals[high:]
 
 
 def _shares(counts: Array, axes: tuple[int, ...]) -> Array:
@@ -74,20 +74,20 @@ def _shares(counts: Array, axes: tuple[int, ...]) -> Array:
     return counts / counts.sum(axis=axes, keepdims=True)
 
 
-def conditional_rates(sites: Sites, rates: Array) -> Array:
+def conditional_marginals(sites: Sites, marginals: Array) -> Array:
     """Return each feature's rate among the rows in which its site is present."""
-    rates = np.where(sites.sums(rates) > 0, rates, 1)
-    return rates / sites.sums(rates)
+    marginals = np.where(sites.sums(marginals) > 0, marginals, 1)
+    return marginals / sites.sums(marginals)
 
 
-def present_rates(sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, Iterator[Array]]:
-    """Return `conditional_rates` by site, and each site's (later sites, q, q) rates of pairs.
+def present_marginals(sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, Iterator[Array]]:
+    """Return `conditional_marginals` by site, and each site's (later sites, q, q) rates of pairs.
 
     Those are among the rows in which both are present. They are on the host.
     """
     n_sites, q, get = len(sites), int(sites.sizes[0]), sites.device.get
     codes, size = np.minimum(rows.take(slice(None)), q), n_sites * (q + 1)
-    joint = pair_rates(Sites(sites.sizes + 1, sites.device), Rows(codes, rows.weights), engine)
+    joint = pair_marginals(Sites(sites.sizes + 1, sites.device), Rows(codes, rows.weights), engine)
     by_site = joint[:size, :size].reshape(n_sites, q + 1, n_sites, q + 1)[:, :q, :, :q]
     pairs = (get(by_site[site, :, site + 1 :]).transpose(1, 0, 2) for site in range(n_sites))
     singles = get(joint.diagonal())[:size].reshape(n_sites, -1)[:, :q]

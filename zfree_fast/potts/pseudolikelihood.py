@@ -44,7 +44,7 @@ class CodedData:
 
     sites: Sites
     rows: Rows
-    rates: Array
+    marginals: Array
     dtype: ClassVar[type] = np.uint16  # of chains
 
     def monitor(self, objective: Any, values: Array, rng: np.random.Generator) -> tuple[Any, Rows]:
@@ -58,11 +58,11 @@ class CodedData:
 
 def descend(
     data: CodedData, l2: float, l2_fields: float, job: Job, start: Array | None = None
-) -> tuple[Fit, PottsModel]:
+) -> tuple[Fit[Array], PottsModel]:
     """Return the fit and its model. ``start`` may be the point of a fit with a nearby ``l2``."""
     sites, total = data.sites, data.rows.total_weight
     penalties, dtype = (float(l2) / total, float(l2_fields) / total), arithmetics(job.tol)[0]
-    family = PottsFamily(sites, data.rates, total, penalties, dtype, job.engine.run)
+    family = PottsFamily(sites, data.marginals, total, penalties, dtype, job.engine.run)
     objective, field_norms = objective_for(data, job), dict[float, float]()
     listener: Any = LISTENER.get()
 

@@ -61,7 +61,7 @@ def held_out_l2(data: CodedData, l2_fields: float, job: Job) -> float:
     if not splits:
         return 1.0
     total = sum(held.total_weight for _, held in splits)
-    paths = [_path(CodedData(sites, x, sites.rates(x)), y, l2_fields, job) for x, y in splits]
+    paths = [_path(CodedData(sites, x, sites.marginals(x)), y, l2_fields, job) for x, y in splits]
     for sums in zip(*paths, strict=True):
         losses.append(sum(sums) / total)
         if losses[-1] > min(losses) + _PAST:

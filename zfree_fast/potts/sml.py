@@ -10,8 +10,8 @@ import numpy as np
 from ..kernels.layout import Array
 from ..mcmc.correction import matching_shift
 from ..mcmc.diagnostics import Gaps, misfit, misses_twice, sampling_slack
-from ..mcmc.tempering import Wanted, WatchedLadders
-from ..mcmc.weighted_sample import Census, usual_work
+from ..mcmc.tempering import AdaptiveReplicas, Wanted
+from ..mcmc.weighted_sample import WeightedSample, usual_work
 from ..optim.minibatch import check_finite, late_share
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
@@ -53,20 +53,20 @@ class Pace(NamedTuple):
 class Likelihood:
     """The penalised likelihood of rows of some total ``weight``.
 
-    ``joint`` is their `pair_rates`, and ``centres`` are the rates of their clusters.
+    ``joint`` is their `pair_marginals`, and ``centres`` are the rates of their clusters.
     """
 
     joint: Array
-    rates: Array
+    marginals: Array
     centres: Array
     weight: float
     penalties: tuple[float, float]  # for each unit of weight: the couplings', and the fields'
     engine: Threads
 
-    def is_sound(self, model: PottsModel, rng: np.random.Generator) -> bool:
+    def matches_moments(self, model: PottsModel, rng: np.random.Generator) -> bool:
         """Return whether a model's draws have the data's rates and pair rates."""
         pairs = partial(self._misses_pairs, model)
-        return not misfit(model, self.rates, self.centres, self.weight, self.engine, rng, pairs)
+        return not misfit(model, self.marginals, self.centres, self.weight, self.engine, rng, pairs)
 
     def ascend(
         self,
@@ -85,24 +85,24 @@ class Likelihood:
         otherwise deepen unseen, until it held nearly all of the model's weight.
         """
         (rate, n_sweeps, n_epochs), device, model = pace, self.engine.device, steps.model()
-        ladders = WatchedLadders(starts, self.rates, wanted, self.engine, model.states)
+        replicas = AdaptiveReplicas(starts, self.marginals, wanted, self.engine, model.states)
         sums, spread = model.sites.new_matrix(np.float32), self._spread(model.sites)
 
         def epoch(number: int, rates: Array, shares: Array) -> float:
             squares = swaps = 0.0
             for own_rate, share in zip(rates, shares, strict=True):
                 model = steps.model()
-                if ladders.is_due():
-                    ladders.watch(model, self.centres, rng)
-                ladders.renew(starts, n_sweeps / _LIFETIME, rng)
-                chains = ladders.advance(model, n_sweeps, rng)
+                if replicas.is_due():
+                    replicas.watch(model, self.centres, rng)
+                replicas.renew(starts, n_sweeps / _LIFETIME, rng)
+                chains = replicas.advance(model, n_sweeps, rng)
                 weights = device.xp.full(len(chains), 1 / len(chains))
                 pair_sums(model.sites, chains, weights, self.engine, sums, less=self.joint)
                 squares += steps.step(sums, own_rate, share)
-                swaps += ladders.swaps
+                swaps += replicas.swaps
             check_finite(steps.largest(), number + 1, rate)
             if swaps < _FEW_SWAPS * len(rates):  # the levels are too far apart to help
-                ladders.resize(wanted.mixing)
+                replicas.resize(wanted.mixing)
             return squares / len(rates) / spread
 
         held, gaps = np.full(_EPOCH_STEPS, rate), list[float]()
@@ -111,7 +111,7 @@ class Likelihood:
             yield gaps[-1]
             if n_epochs is None and len(gaps) > 2 and gaps[-3] - gaps[-1] < 2 * _GAIN:
                 break
-        draws = _EPOCH_STEPS * ladders.sizes.chains
+        draws = _EPOCH_STEPS * replicas.sizes.chains
         count = int(np.clip(max(len(gaps), _DRAWS_PER_ROW * self.weight / draws), *_COOLING))
         total = _EPOCH_STEPS * (count if n_epochs is None else n_epochs - len(gaps))
         rates = rate * np.linspace(1, 0, total, endpoint=False)
@@ -126,32 +126,35 @@ class Likelihood:
         """
         if not is_small(model.sites):
             model = self._without_excess(model, rng)
-            if not misses_twice(model, self.rates, self.centres, self.engine, rng):
+            if not misses_twice(model, self.marginals, self.centres, self.engine, rng):
                 return model
-        pull = self.penalties[1] * self.engine.device.get(model.fields)[: len(self.rates)]
-        rates, work = np.clip(self.rates - pull, _SURE, 1 - _SURE), usual_work(model, careful=True)
-        shift = matching_shift(model, rates, self.centres, _SPREAD, work, self.engine, rng)
+        pull = self.penalties[1] * self.engine.device.get(model.fields)[: len(self.marginals)]
+        marginals, work = (
+            np.clip(self.marginals - pull, _SURE, 1 - _SURE),
+            usual_work(model, careful=True),
+        )
+        shift = matching_shift(model, marginals, self.centres, _SPREAD, work, self.engine, rng)
         return model.tilted(model.sites.zero_sum(shift))
 
     def _without_excess(self, model: PottsModel, rng: np.random.Generator) -> PottsModel:
         norm, work = self._spread(model.sites) ** 0.5, min(_ANNEALED * model.row_work, _MOST_WORK)
         for _ in range(_ANNEALINGS):
-            census = Census(model, self.centres, work, self.engine, rng, confirmed=True)
-            census.survey()  # in which the copies of a chain part
-            axes = excessive_axes(model, census, self.joint, norm, self.engine)
+            sample = WeightedSample(model, self.centres, work, self.engine, rng, confirmed=True)
+            sample.rao_blackwellised_means()  # in which the copies of a chain part
+            axes = excessive_axes(model, sample, self.joint, norm, self.engine)
             if not len(axes):
                 break
-            model = lowered(model, census, self.joint, axes)
+            model = lowered(model, sample, self.joint, axes)
         return model
 
     def _spread(self, sites: Sites) -> float:
         """Return the sum of the squares of the data's covariances between sites, both ways."""
         return 2 * sum(float((part**2).sum()) for part in connected(sites, self.joint)) + _SURE
 
-    def _misses_pairs(self, model: PottsModel, census: Census) -> bool:
+    def _misses_pairs(self, model: PottsModel, sample: WeightedSample) -> bool:
         """Return whether a pair's rate misses the data's by more than the penalty's pull."""
-        device, count = self.engine.device, len(self.rates)
-        arguments = census.states, device.put(census.shares), self.engine
+        device, count = self.engine.device, len(self.marginals)
+        arguments = sample.states, device.put(sample.shares), self.engine
         joint = pair_sums(model.sites, *arguments, model.sites.new_matrix(np.float32), None)
         owners, matrices = model.sites.owners, (self.joint, joint, model.couplings)
         for index in slices(count, 256):
@@ -160,6 +163,10 @@ class Likelihood:
             middle = np.clip((data + own) / 2, 0, 1)
             variances = middle * (1 - middle)
             slack = sampling_slack(variances, self.weight) + self.penalties[0] * abs(couplings)
-            if Gaps(data, own, variances).beyond_luck(census.count, slack, count**2 // 2).any():
+            if (
+                Gaps(data, own, variances)
+                .beyond_monte_carlo_error(sample.count, slack, count**2 // 2)
+                .any()
+            ):
                 return True
         return False

@@ -30,7 +30,7 @@ _FIELDS = 0.7  # their rate, beside the couplings'
 class PairSteps:
     """A model that moves in place, and the running mean of its parameters.
 
-    ``joint`` is the data's `pair_rates`, and ``penalties`` are those of the couplings and of the
+    ``joint`` is the data's `pair_marginals`, and ``penalties`` are those of the couplings and of the
     fields, for each unit of weight.
     """
 

@@ -16,20 +16,22 @@ _LEVEL = 500  # a damped direction's variance times the hidden units, each of wh
 _BIASES = 16  # the units that the visible biases count for
 
 
-def are_distant(centres: Array, rates: Array) -> bool:
+def are_distant(centres: Array, marginals: Array) -> bool:
     """Return whether some clusters lie hundreds of bits apart."""
-    return bool(_spectrum(centres, rates)[0].max() > _STIFF)
+    return bool(_spectrum(centres, marginals)[0].max() > _STIFF)
 
 
-def are_islands(centres: Array, rates: Array) -> bool:
+def are_islands(centres: Array, marginals: Array) -> bool:
     """Return whether some clusters are distant, and account for most of the data's variance."""
-    between = ((centres - rates) ** 2).sum() / len(centres)
-    return bool(2 * between > (rates * (1 - rates)).sum()) and are_distant(centres, rates)
+    between = ((centres - marginals) ** 2).sum() / len(centres)
+    return bool(2 * between > (marginals * (1 - marginals)).sum()) and are_distant(
+        centres, marginals
+    )
 
 
-def _spectrum(centres: Array, rates: Array) -> tuple[Array, Array, Array]:
+def _spectrum(centres: Array, marginals: Array) -> tuple[Array, Array, Array]:
     """Return the variance along each axis of some centres, the axes as mixes, and what they mix."""
-    points = (centres - rates) / len(centres) ** 0.5
+    points = (centres - marginals) / len(centres) ** 0.5
     variances, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", points, points))
     return variances, mixes, points
 
@@ -38,16 +40,16 @@ class Damper:
     """Takes back most of each move along the main axes of some clusters' ``centres``."""
 
     def __init__(
-        self, centres: Array, rates: Array, layers: Layers, n_hidden: int, device: Device
+        self, centres: Array, marginals: Array, layers: Layers, n_hidden: int, device: Device
     ) -> None:
-        variances, mixes, points = _spectrum(centres, rates)
+        variances, mixes, points = _spectrum(centres, marginals)
         level = _LEVEL / (n_hidden + _BIASES)
         kept = (variances > max(level, 1)) & (variances.max() > _STIFF)
         axes = np.einsum("ak,ai->ki", mixes[:, kept], points) / variances[kept, None] ** 0.5
         self.is_needed, self._layers, self._device = bool(kept.any()), layers, device
         if self.is_needed:
             self._axes = device.pad(axes, np.float32)
-            by_axis = level / variances[kept] - 1, np.einsum("ki,i->k", axes, rates)
+            by_axis = level / variances[kept] - 1, np.einsum("ki,i->k", axes, marginals)
             self._undoing, self._means = (
                 device.put(x.astype(np.float32))[:, None] for x in by_axis
             )

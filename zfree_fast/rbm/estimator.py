@@ -31,7 +31,7 @@ from ..methods.table import Part
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from ..runtime.threads import Threads
-from .fit import FUSED, RBMFit, l2_for, rbm_pilot, require_rbm_room
+from .fit import FUSED, RBMFit, l2_for, rbm_imputation_model, require_rbm_room
 from .model import RBM
 from .parameters import layers_by_label, read_rbm
 
@@ -67,8 +67,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         SML's persistent chains. ``"auto"`` is 16 while they mix and then 24, or ``batch_size`` if
         that is more.
     n_temperatures : int or "auto", default="auto"
-        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
-        SML averages its late steps and then matches the data's rates, unless ``n_chains`` is
+        SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the data's marginals, unless ``n_chains`` is
         ``batch_size`` and this is 1, which is the classic algorithm.
     center : bool, default=True
         Whether mini-batch steps are taken with both layers centred on their means. It changes the
@@ -78,7 +78,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
     binarize : float, optional
         A threshold: greater values are on.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for pseudolikelihood, ratio matching and NCE while distinct rows x
@@ -94,7 +94,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
     noise : object, optional
         NCE's noise: a fitted model, or anything with ``sample(n_samples)`` and a normalised
         ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
-        is independent bits at the data's rates.
+        is independent bits at the data's marginals.
     blocks : list of lists, optional
         Groups of up to 20 columns, by index or name, that pseudolikelihood predicts jointly. They
         may overlap, and a column in none is a block by itself. See `image_windows`.
@@ -209,7 +209,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
 
     @in_place_on_gpu
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit from small random weights, with the visible biases at the columns' rates.
+        """Fit from small random weights, with the visible biases at the columns' marginals.
 
         Parameters
         ----------
@@ -221,14 +221,14 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
         with self._fitting() as engine:
-            job, answers, units = self._job(engine), self._answers(X), int(self.n_components)
-            table = answers.table
+            job, observed, units = self._job(engine), self._observed(X), int(self.n_components)
+            table = observed.table
             weights = read_counts(sample_weight, table.values.shape[0], X, l2_for(self.l2, job))
             rows = self._training_rows(table, weights)
             require_rbm_room(rows.width, units, job)
             chains = np.zeros((job.batch_size, units), precision(rows.table))
-            pilot = partial(rbm_pilot, table, units, job)
-            rows = filled(answers.counted(rows), pilot, engine, job.stream)
+            imputation_model = partial(rbm_imputation_model, table, units, job)
+            rows = filled(observed.counted(rows), imputation_model, engine, job.stream)
             rbm = RBMFit(units, bool(self.center), self.l2, chains.dtype, chains)
             self._keep(rbm, solve(rbm.problem(table, rows, job), job), job)
         return self
@@ -282,9 +282,9 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         """
         with self._fitted() as distribution:
             table, model = self._table(X, distribution.width), cast(RBM, distribution.model)
-            if holed := distribution.marginals(table):
-                means = holed.means(model.hidden_means, model.n_hidden)
-                return means.astype(distribution.result_dtype(holed.rows))
+            if incomplete := distribution.incomplete_scores(table):
+                means = incomplete.means(model.hidden_means, model.n_hidden)
+                return means.astype(distribution.result_dtype(incomplete.rows))
             rows = distribution.coding.encode(table)
             out = distribution.engine.new_result(
                 rows, model.n_hidden, distribution.result_dtype(rows)
@@ -331,7 +331,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
             states=Bits(*parameters[0].T.shape),
             coding=BitCoding(binarize=self.binarize, grey=True),
             engine=engine,
-            rates=self._seen.visible_means if hasattr(self, "_seen") else (),
+            marginals=self._seen.visible_means if hasattr(self, "_seen") else (),
             centres=getattr(self, "_centres", ()),
             keeps_float32=np.asarray(self.components_).dtype == np.float32,
         )
@@ -340,12 +340,12 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         weights, self.intercept_visible_, self.intercept_hidden_ = layers
         self.components_ = weights.T
 
-    def _keep(self, rbm: RBMFit, fit: Fit, job: Job) -> None:
+    def _keep(self, rbm: RBMFit, fit: Fit[None], job: Job) -> None:
         self._set_layers(rbm.layers)
         self._seen, self._centres, self._progress = rbm.seen, rbm.centres, rbm.progress
         self.h_samples_ = rbm.chains
         self._record(fit)
-        self._note_doubt(job)
+        self._note_unchecked(job)
 
     def _check_size(self, n_hidden: int) -> None:
         if n_hidden != self.n_components:

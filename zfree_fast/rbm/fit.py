@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 from scipy.special import logit
 
 from ..energy.clusters import cluster, some_rows
-from ..inputs.answers import Holed
+from ..inputs.observed import IncompleteRows
 from ..inputs.tables import Table
 from ..kernels.layout import Array, padded
 from ..kernels.rbm.centring import Offsets
 from ..kernels.rbm.layers import Layers
 from ..mcmc.correction import matching_shift
-from ..mcmc.stochastic_em import Pilot
+from ..mcmc.stochastic_em import ImputationModel
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job
 from ..methods.optimisers import by_epochs, by_lbfgs
@@ -33,7 +33,7 @@ from .family import RBMFamily
 from .model import RBM, cut_layers, pad_layers
 from .online import Seen, followed, is_due, steadying_shift
 from .sml import Progress, TemperedSteps, wanted_chains
-from .spurious_modes import Scouts
+from .spurious_modes import ModeSearch
 from .steps import FusedSteps, GradientSteps
 
 FUSED = "sml", "cd"  # the methods that run in one kernel, and that take grey values
@@ -62,16 +62,16 @@ class RBMFit:
     centres: Array = field(init=False)
     progress: Progress | None = None
 
-    def problem(self, table: Table, rows: Rows, job: Job) -> Problem:
+    def problem(self, table: Table, rows: Rows, job: Job) -> Problem[None]:
         """Return the problem of a whole fit to some rows."""
         subsets, distinct = read_subsets(table, job), cache(rows.merged)
 
-        def lbfgs(job: Job) -> Fit:
+        def lbfgs(job: Job) -> Fit[None]:
             # Merging rows must not change the start, so they count by their weight.
             self.begin(distinct(), int(np.clip(distinct().total_weight, 100, 1e9)), job)
             return self._minimise(self._data(table, rows, subsets), distinct(), job)
 
-        def minibatch(job: Job) -> Fit:
+        def minibatch(job: Job) -> Fit[None]:
             self.begin(rows, rows.n_counted, job)
             n_epochs, size = int(job.n_iter), min(job.batch_size, rows.n_counted)
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
@@ -96,7 +96,7 @@ class RBMFit:
         self.centres = cluster(some_rows(rows))
         weights = job.stream().standard_normal((rows.width, len(hidden)), np.float32)
         weights *= (2 / sum(weights.shape)) ** 0.5  # Glorot's: 0.01 is slow to break symmetry
-        visible = logit(self.seen.rates()) - weights.sum(axis=1) / 2
+        visible = logit(self.seen.marginals()) - weights.sum(axis=1) / 2
         self.layers = weights, visible, -np.einsum("i,ij->j", means, weights)
 
     def resume(self, layers: Layers, seen: Seen | None, centres: Any, rows: Rows, job: Job) -> None:
@@ -109,7 +109,7 @@ class RBMFit:
         self.centres = centres if seen.n_rows else cluster(some_rows(rows))
         self.seen = seen.adding(rows)
 
-    def pass_over(self, table: Table, rows: Rows, job: Job) -> Fit:
+    def pass_over(self, table: Table, rows: Rows, job: Job) -> Fit[None]:
         """Take one pass of a stream. Follow its clusters and rates, at ever longer intervals."""
         start, size, device = self.layers, job.batch_size, job.device
         data = self._data(table, rows, read_subsets(table, job))
@@ -126,13 +126,13 @@ class RBMFit:
 
     def _passes(self, n_batches: float, job: Job) -> int:
         """Return the passes in an epoch. Distant clusters need many steps; loose ones overfit."""
-        if job.is_tempered and are_islands(self.centres, self.seen.rates()):
+        if job.is_tempered and are_islands(self.centres, self.seen.marginals()):
             steps = n_batches * max(int(job.n_iter), _USUAL_EPOCHS)
             return min(math.ceil(_STIFF_STEPS / steps), _MOST_PASSES)
         return 1
 
     def _data(self, table: Table, rows: Rows, subsets: list[Array] | None) -> BinaryData:
-        return BinaryData(table, rows, (0.0, 1.0), self.seen.rates(), subsets)
+        return BinaryData(table, rows, (0.0, 1.0), self.seen.marginals(), subsets)
 
     def model(self, job: Job, dtype: DTypeLike | None = np.float32) -> RBM:
         """Return the model as it is now."""
@@ -147,15 +147,17 @@ class RBMFit:
         """Return the ``l2`` that one unit of weight bears."""
         return l2_for(self.l2, job) / self.seen.weight
 
-    def _minimise(self, data: BinaryData, rows: Rows, job: Job) -> Fit:
+    def _minimise(self, data: BinaryData, rows: Rows, job: Job) -> Fit[None]:
         objective, l2, device = objective_for(data, job), self._penalty(job), job.device
-        family = RBMFamily(data.rates, self.n_hidden, l2, objective.power, device)
+        family = RBMFamily(data.marginals, self.n_hidden, l2, objective.power, device)
         start = family.point(*map(device.put, self.layers))
         fit = by_lbfgs(objective, rows, Descent(family, start, Penalty(l2)), job)
         self._keep(map(device.get, family.parameters(fit.parameters)))
-        return fit
+        return fit.with_parameters(None)
 
-    def _descend(self, data: BinaryData, batch_size: int, schedule: Schedule, job: Job) -> Fit:
+    def _descend(
+        self, data: BinaryData, batch_size: int, schedule: Schedule, job: Job
+    ) -> Fit[None]:
         objective, rows = objective_for(data, job), data.rows
         seen, units, device = self.seen, self.n_hidden, job.device
         centres = self.centred * seen.visible_means, self.centred * seen.hidden_means
@@ -175,12 +177,12 @@ class RBMFit:
         else:
             fused = FusedSteps(*shared, objective, chains, paired=False)
             progress = self.progress or Progress.start(fused.model(), rows, job.stream())
-            clusters = self.centres, data.rates
+            clusters = self.centres, data.marginals
             scouts = None
             if are_distant(*clusters):
-                scouts = Scouts(rows, *clusters, job.engine, progress.scouts)
+                scouts = ModeSearch(rows, *clusters, job.engine, progress.scouts)
             plan = wanted_chains(job), schedule.count_steps(rows, batch_size), scouts
-            steps = TemperedSteps(fused, progress, data.rates, self.centres, *plan)
+            steps = TemperedSteps(fused, progress, data.marginals, self.centres, *plan)
         if isinstance(objective, SelfContrast) and seen.chains is not None:
             objective.chains = device.put(seen.chains.copy())
         fit = by_epochs(objective, data, rows, steps, schedule, job)
@@ -202,9 +204,9 @@ class RBMFit:
     def _correct(self, n_rows: float, least_work: int, job: Job) -> None:
         """Give an SML fit the data's rates, with about the work of a pass over so many rows."""
         if self.progress:
-            model, target = self.model(job), (self.seen.rates(), self.centres, _SPREAD)
+            model, target = self.model(job), (self.seen.marginals(), self.centres, _SPREAD)
             work = n_rows * model.row_work + least_work
-            is_clear = model.states.are_few or are_islands(self.centres, self.seen.rates())
+            is_clear = model.states.are_few or are_islands(self.centres, self.seen.marginals())
             if self.progress.is_trapped and not is_clear:  # annealing tells little then
                 work /= 4
             self._shift(matching_shift(model, *target, work, job.engine, job.stream()))
@@ -233,7 +235,9 @@ def l2_for(l2: float | None, job: Job) -> float:
     return float(default if l2 is None else l2)
 
 
-def rbm_pilot(table: Table, n_hidden: int, job: Job, _data: Holed) -> Pilot:
+def rbm_imputation_model(
+    table: Table, n_hidden: int, job: Job, _data: IncompleteRows
+) -> ImputationModel:
     """Return an RBM that takes one pass of the default SML."""
     usual = {"n_chains": "auto", "n_temperatures": "auto", "blocks": None, "noise": None}
     job = replace(job, method="sml", solver="auto", **usual)  # type: ignore[arg-type]

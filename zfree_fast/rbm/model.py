@@ -13,7 +13,7 @@ from ..energy.precision import largest, working_dtype
 from ..energy.protocols import Backward, Energy, Subsets
 from ..energy.states import Bits
 from ..kernels.bits import links, subsets_direct
-from ..kernels.bits.exchange import Rungs
+from ..kernels.bits.exchange import Temperatures
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
 from ..kernels.layout import Array, padded
@@ -164,22 +164,24 @@ class RBM(Energy):
             states[:, : self.width], free, chains.sums[:, : self.width], chains.log_weights
         )
 
-    def mean_field(self, rates: Array) -> Array:
+    def mean_field(self, marginals: Array) -> Array:
         """Return the biases of independent units with each row's rates, and their mean fields."""
-        hidden = self.device.get(self._fields(rates)[1])[:, : self.n_hidden]
-        return np.hstack([logit(rates), hidden])
+        hidden = self.device.get(self._fields(marginals)[1])[:, : self.n_hidden]
+        return np.hstack([logit(marginals), hidden])
 
-    def exchange(self, states: Array, rungs: Rungs) -> Array:
+    def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step ladders by levels by padded hidden units in place, and count their first swaps."""
         device, hidden = self.device, states.reshape(-1, states.shape[2])
         if hidden.dtype != self.dtype:  # the weights are extreme
-            base, betas, hidden = (each.astype(self.dtype) for each in (*rungs[:2], hidden))
-            swaps = self.exchange(hidden.reshape(states.shape), Rungs(base, betas, *rungs[2:]))
+            base, betas, hidden = (each.astype(self.dtype) for each in (*temperatures[:2], hidden))
+            swaps = self.exchange(
+                hidden.reshape(states.shape), Temperatures(base, betas, *temperatures[2:])
+            )
             states[:] = hidden.reshape(states.shape)
             return swaps
         swaps = device.xp.zeros(len(states), self.dtype)
         work = device.zeros(len(hidden), self.width, self.dtype)
-        device.exchange.rbm_exchange(self.layers, self.n_hidden, hidden, rungs, swaps, work)
+        device.exchange.rbm_exchange(self.layers, self.n_hidden, hidden, temperatures, swaps, work)
         return swaps
 
     def log_odds(self, block: Array) -> Array:

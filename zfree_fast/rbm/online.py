@@ -25,7 +25,7 @@ class Seen(NamedTuple):
     hidden_means: Array
     chains: Array | None = None  # self-contrastive estimation's, which are visible states
 
-    def rates(self) -> Array:
+    def marginals(self) -> Array:
         """Return the visible means with half a count added to each side."""
         return (self.visible_means * self.n_rows + 0.5) / (self.n_rows + 1)
 
@@ -50,8 +50,10 @@ def is_due(before: float, after: float, frequency: int) -> bool:
 def followed(centres: Array, rows: Rows, model: RBM, rng: np.random.Generator) -> Array:
     """Return the clusters of some new rows, and of where the model takes them and the old ones."""
     new, shape = some_rows(rows), (_STAND_INS, rows.width)
-    rates = np.vstack([np.resize(centres, shape), np.resize(new, shape)])
-    moved = model.gibbs(model.device.put(rng.random(rates.shape) < rates), new_key(rng), 2, 0)
+    marginals = np.vstack([np.resize(centres, shape), np.resize(new, shape)])
+    moved = model.gibbs(
+        model.device.put(rng.random(marginals.shape) < marginals), new_key(rng), 2, 0
+    )
     return cluster(np.vstack([model.device.get(moved), new]))
 
 

@@ -9,14 +9,14 @@ from ..energy.clusters import typical_rows
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..kernels.rbm.layers import Layers
-from ..mcmc.tempering import PROBES, Ladders, Sizes, Wanted, are_stuck
+from ..mcmc.tempering import PROBES, Replicas, Sizes, Wanted, are_stuck
 from ..methods.job import Job
 from ..objectives.contrastive import Contrastive
 from ..optim.minibatch import AVERAGED, late_share
 from ..runtime.rows import Rows
 from .damping import Damper
 from .model import RBM, cut_layers
-from .spurious_modes import SCOUTS, Scouts
+from .spurious_modes import SEARCH_CHAINS, ModeSearch
 from .steps import FusedSteps
 
 _DAMPING, _SCOUTING, _AVERAGING = 4, 8, 32  # the most steps between each
@@ -76,7 +76,7 @@ def wanted_chains(job: Job) -> Wanted:
 class TemperedSteps:
     """`Steps` that move the layers of ``fused``, and keep their running ``mean``.
 
-    ``rates`` and ``centres`` are the data's, in all and by cluster. ``total`` is the steps in the
+    ``marginals`` and ``centres`` are the data's, in all and by cluster. ``total`` is the steps in the
     whole fit, or None for a stream, which has no known end.
     """
 
@@ -84,21 +84,21 @@ class TemperedSteps:
         self,
         fused: FusedSteps,
         start: Progress,
-        rates: Array,
+        marginals: Array,
         centres: Array,
         wanted: Wanted,
         total: int | None,
-        scouts: Scouts | None,
+        scouts: ModeSearch | None,
     ) -> None:
-        self._fused, self._wanted, self._total, self._scouts = fused, wanted, total, scouts
+        self._fused, self._wanted, self._total, self._search = fused, wanted, total, scouts
         self._steps, self._stuck, self._swaps = start[:3]
         self._centres, self._late = centres, AVERAGED
         self.batch_size, self._device = fused.batch_size, fused.engine.device
         self.mean = [layer.copy() for layer in fused.layers]
         for layer, lead in zip(fused.layers, start.lead or (), strict=False):
             layer[..., : lead.shape[-1]] += self._device.put(lead)
-        self._damper = Damper(centres, rates, fused.layers, fused.n_hidden, self._device)
-        self._ladders = Ladders(start.hidden, rates, fused.engine)
+        self._damper = Damper(centres, marginals, fused.layers, fused.n_hidden, self._device)
+        self._replicas = Replicas(start.hidden, marginals, fused.engine)
         self._resize()
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
@@ -106,20 +106,20 @@ class TemperedSteps:
         rng, size = np.random.default_rng(key), self.batch_size
         if self._total is None:
             rates = rates / np.sqrt(1 + (self._steps + np.arange(len(rates))) / _PATIENCE)
-        longest = _SCOUTING if self._scouts else _AVERAGING
+        longest = _SCOUTING if self._search else _AVERAGING
         longest = _DAMPING if self._damper.is_needed else longest
         while len(rates):
             gap, start = min(self._gap(), longest), self._steps
             if start % gap == 0:
                 self._tend_chains(rows, order[:PROBES], rng)
-            if self._scouts and start % _SCOUTING == 0:
-                found = self._scouts.search(self._fused.model(), self._fused.chains, rng)
+            if self._search and start % _SCOUTING == 0:
+                found = self._search.search(self._fused.model(), self._fused.chains, rng)
                 self._unlearn(found, rows, order, rates[0], new_key(rng))
             count = min(len(rates), gap - start % gap)
             self._fused.epoch(rows, order[: count * size], rates[:count], key + start)
             if self._damper.is_needed:
                 self._fused.raise_hidden(self._damper.damp())
-            self._ladders.states[:, 0] = self._fused.chains
+            self._replicas.states[:, 0] = self._fused.chains
             order, rates, self._steps = order[count * size :], rates[count:], start + count
             if share := self._share(start):
                 for mean, layer in zip(self.mean, self._fused.layers, strict=True):
@@ -137,8 +137,8 @@ class TemperedSteps:
         fused = replace(self._fused, layers=layers, batch_size=size, objective=gibbs)
         typical = Rows(typical_rows(rows, self._centres, size, rng))
         start = Progress.start(fused.model(), typical, rng)._replace(stuck=True)
-        plan = Wanted(_TUNING, _TUNING), n_steps, self._scouts
-        steps = TemperedSteps(fused, start, self._ladders.rates, self._centres, *plan)
+        plan = Wanted(_TUNING, _TUNING), n_steps, self._search
+        steps = TemperedSteps(fused, start, self._replicas.marginals, self._centres, *plan)
         steps._late, order = _TUNING_AVERAGED, np.resize(rows.shuffled(rng), n_steps * size)
         steps.epoch(rows, order, np.full(n_steps, _TUNING_PACE * rate), new_key(rng))
         return steps.model()
@@ -155,19 +155,19 @@ class TemperedSteps:
     def progress(self) -> Progress:
         """Return what a later run continues from. A whole fit has come to rest, with no lead."""
         units, lead, scouts = self._fused.n_hidden, None, None
-        hidden = self._device.get(self._ladders.states[..., :units] > 0.5)
+        hidden = self._device.get(self._replicas.states[..., :units] > 0.5)
         if self._total is None:
             gaps = [
                 latest - mean for latest, mean in zip(self._fused.layers, self.mean, strict=True)
             ]
             lead = cut_layers(gaps, units, self._device)
-            scouts = self._scouts.kept if self._scouts else None
+            scouts = self._search.kept if self._search else None
         return Progress(self._steps, self._stuck, self._swaps, hidden, lead, scouts)
 
     def _gap(self) -> int:
         """Return the steps between exchanges. ``"auto"`` spares those that are seldom accepted."""
-        swaps = 1 if self._wanted.mixing.levels > 1 else self._swaps
-        tempered = self._ladders.sizes.levels > 1
+        swaps = 1 if self._wanted.mixing.n_temperatures > 1 else self._swaps
+        tempered = self._replicas.sizes.n_temperatures > 1
         return next(gap for least, gap in _GAPS if swaps * tempered >= least)
 
     def _share(self, start: int) -> float:
@@ -178,26 +178,26 @@ class TemperedSteps:
 
     def _tend_chains(self, rows: Rows, coming: Array, rng: np.random.Generator) -> None:
         """See whether the chains are stuck, at ever longer intervals, and offer exchanges."""
-        ladders, steps = self._ladders, self._steps
+        replicas, steps = self._replicas, self._steps
         interval = min(max(_AVERAGING, 1 << steps.bit_length() >> 3), 32 * _AVERAGING)
         if not self._stuck and steps % interval == 0:
             states = self._device.put(rows.take(coming))
-            self._stuck = are_stuck(self._fused.model(), states, ladders.rates, rng)
+            self._stuck = are_stuck(self._fused.model(), states, replicas.marginals, rng)
             self._resize()
-        if ladders.sizes.levels > 1 and steps % self._gap() == 0:
-            swaps = ladders.step(self._fused.model(), 2, rng, 0)
+        if replicas.sizes.n_temperatures > 1 and steps % self._gap() == 0:
+            swaps = replicas.step(self._fused.model(), 2, rng, 0)
             self._swaps += _FORGETTING * (swaps - self._swaps)
-            self._fused.chains[:] = ladders.states[:, 0]
+            self._fused.chains[:] = replicas.states[:, 0]
 
     def _unlearn(self, found: Array, rows: Rows, coming: Array, rate: float, key: int) -> None:
         """Take a step against any hidden states that the scouts found, with them as its chains."""
         if len(found):
             chains, batch = self._device.pad(found, np.float32), np.resize(coming, _UNLEARNING_ROWS)
             against = replace(self._fused, chains=chains, batch_size=len(batch))
-            pace = _UNLEARNING_PACE * len(found) / SCOUTS
+            pace = _UNLEARNING_PACE * len(found) / SEARCH_CHAINS
             against.epoch(rows, batch, np.array([pace * rate]), key)
             self._fused = replace(self._fused)  # which takes up the new hidden biases
 
     def _resize(self) -> None:
-        self._ladders.resize(self._wanted.stuck if self._stuck else self._wanted.mixing)
-        self._fused = self._fused.with_chains(self._ladders.states[:, 0].copy())
+        self._replicas.resize(self._wanted.stuck if self._stuck else self._wanted.mixing)
+        self._fused = self._fused.with_chains(self._replicas.states[:, 0].copy())

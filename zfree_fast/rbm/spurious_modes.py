@@ -18,7 +18,7 @@ from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .model import RBM, pad_layers
 
-SCOUTS = 16  # that are cooled in each search, and that are kept for the next
+SEARCH_CHAINS = 16  # that are cooled in each search, and that are kept for the next
 _BETAS = np.linspace(0, 1, 13)[1:]
 _QUICKER_ON_HOST = (
     1 << 19
@@ -28,17 +28,22 @@ _FAR = 1.5  # times the squared distance from a lonely row to its nearest neighb
 _NEAR = 1 / 16  # of the bits: a state that differs from some row in fewer is never far
 _MARGIN = 1 / 8  # nats for each bit, by which later steps may yet raise a blend
 _LEAD = 20  # nats over the chains' own modes, which chains that mixed would never allow
-_DOUBT = 1 / 4  # more for each hidden unit, since a mode is weighed by a bound
+_LEAD_PER_UNIT = 1 / 4  # more for each hidden unit, since a mode is weighed by a bound
 
 
-class Scouts:
+class ModeSearch:
     """Chains that look for modes far from some rows and their ``centres``, or far too heavy.
 
     ``kept`` are the bits of those that go on from search to search, on the host.
     """
 
     def __init__(
-        self, rows: Rows, centres: Array, rates: Array, engine: Threads, kept: Array | None = None
+        self,
+        rows: Rows,
+        centres: Array,
+        marginals: Array,
+        engine: Threads,
+        kept: Array | None = None,
     ) -> None:
         some = some_rows(rows).astype(np.float32)
         self._known = CPU.pad(np.vstack([some, centres]), np.float32)
@@ -46,7 +51,7 @@ class Scouts:
         probes = some[:: -(-len(some) // _PROBES)]
         gaps = np.partition(self._gaps(probes), 1, axis=0)[1]
         self._far = max(_FAR * np.quantile(gaps, 0.9), _NEAR * rows.width)
-        self._probes, self._rates, self._engine = probes, rates, engine
+        self._probes, self._marginals, self._engine = probes, marginals, engine
         self.kept = probes[:1] > 0.5 if kept is None else kept
 
     def search(self, model: RBM, chains: Array, rng: np.random.Generator) -> Array:
@@ -56,8 +61,8 @@ class Scouts:
             weights, visible, hidden_bias, chains = model.device.get_all(*model.layers, chains)
             layers = pad_layers(weights, visible, hidden_bias, model.dtype)
             model, engine = RBM(layers, model.n_hidden, CPU), Threads(1)
-        device, bases = model.device, starting_fields(model, self._rates[None])
-        fresh = Population(model, bases, np.full(2, SCOUTS // 2), engine, rng)
+        device, bases = model.device, starting_fields(model, self._marginals[None])
+        fresh = Population(model, bases, np.full(2, SEARCH_CHAINS // 2), engine, rng)
         fresh.run(_BETAS)
         older = model.gibbs(device.put(self.kept), new_key(rng), 1, 0)
         states = np.concatenate([fresh.states, older])
@@ -67,10 +72,12 @@ class Scouts:
         masses, of_data, of_chains = (_log_masses(back, each) for each in hidden)
         on_host = device.get(states)
         is_far = self._gaps(on_host).min(axis=0) > self._far
-        lead = _LEAD + _DOUBT * model.n_hidden
+        lead = _LEAD + _LEAD_PER_UNIT * model.n_hidden
         bars = np.median(of_data) - _MARGIN * model.width, np.median(of_chains) + lead
         leads = masses - np.where(is_far, *bars)
-        best = np.argsort(np.where(is_far | (leads > 0), -leads, np.inf), kind="stable")[:SCOUTS]
+        best = np.argsort(np.where(is_far | (leads > 0), -leads, np.inf), kind="stable")[
+            :SEARCH_CHAINS
+        ]
         self.kept = on_host[best] > 0.5
         means = device.get(hidden[0])[best[leads[best] > 0]]
         return rng.random(means.shape) < means

@@ -95,7 +95,7 @@ def _reals(letters: str, least: float = -np.inf, most: float = np.inf) -> Field:
     return Field(read)
 
 
-def _rates(letters: str) -> Field:
+def _marginals(letters: str) -> Field:
     return _reals(letters, -_ROUNDING, 1 + _ROUNDING)
 
 
@@ -120,7 +120,7 @@ def _couplings(name: str, value: Any, sizes: Sizes) -> Any:
 
 
 def _bits(letters: str) -> Field:
-    return Field(lambda *read: _rates(letters).read(*read).astype(bool, copy=False))
+    return Field(lambda *read: _marginals(letters).read(*read).astype(bool, copy=False))
 
 
 def _column_labels(name: str, value: Any, sizes: Sizes) -> list[Any]:
@@ -190,8 +190,8 @@ _PAIRWISE = _DENSITY | {
     "couplings_": Field(_couplings),
     "levels_": Field(_levels),
     "coding_": _plain(lambda value: value in ("binary", "spin"), "'binary' or 'spin'"),
-    "training_rates": _optional(_rates("d")),
-    "training_clusters": _optional(_rates("kd")),
+    "training_rates": _optional(_marginals("d")),
+    "training_clusters": _optional(_marginals("kd")),
 }
 _LAYERS = _TRANSFORMER | {
     "components_": _reals("md"),
@@ -203,8 +203,8 @@ _CONTINUOUS = _DENSITY | _METHODS | _NOISE_STD
 _SEEN = _record(
     weight=_WEIGHT,
     n_rows=_COUNT,
-    visible_means=_rates("d"),
-    hidden_means=_rates("m"),
+    visible_means=_marginals("d"),
+    hidden_means=_marginals("m"),
     chains=_or_none(_bits("rd")),
 )
 _PROGRESS = _record(
@@ -240,10 +240,10 @@ FIELDS: dict[str, Fields] = {
         **_LAYERS,
         **_DOUBTFUL,
         "n_features_in_": Field(_width, required=False),  # if the weights were set by hand
-        "h_samples_": _optional(_rates("bm")),
+        "h_samples_": _optional(_marginals("bm")),
         "seen": _optional(_SEEN),
         "progress": _optional(_or_none(_PROGRESS)),
-        "training_clusters": _optional(_rates("kd")),
+        "training_clusters": _optional(_marginals("kd")),
     },
     "Potts": {
         **_DENSITY,
@@ -257,8 +257,8 @@ FIELDS: dict[str, Fields] = {
         "fields_": _reals("dq"),
         "couplings_": _reals("ddqq"),
         "sequence_weights_": _optional(_reals("n")),
-        "training_rates": _optional(_rates("s")),
-        "training_clusters": _optional(_rates("ks")),
+        "training_rates": _optional(_marginals("s")),
+        "training_clusters": _optional(_marginals("ks")),
     },
     "GaussianMRF": {
         **_CONTINUOUS,
@@ -278,8 +278,8 @@ FIELDS: dict[str, Fields] = {
         **_LAYERS,
         **_DOUBTFUL,
         "scale_": _reals("d", 0),
-        "training_rates": _optional(_rates("m")),
-        "training_clusters": _optional(_rates("km")),
+        "training_rates": _optional(_marginals("m")),
+        "training_clusters": _optional(_marginals("km")),
     },
     "ProductOfExperts": {
         **_CONTINUOUS,

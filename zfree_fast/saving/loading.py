@@ -5,7 +5,7 @@ from typing import IO, Any
 
 from ..bilinear.online import Experience
 from ..continuous.exponential_family.domain import Domain
-from ..mcmc.diagnostics import Doubt
+from ..mcmc.diagnostics import Unchecked
 from ..mcmc.partition import Known, LogPartition, digest
 from ..messages import ArgumentError
 from ..rbm.online import Seen
@@ -98,5 +98,5 @@ def _build(saved: Saved) -> Any:
     if known:
         model._known = Known(LogPartition(**known), digest(*parameters), b"")
     if doubtful:
-        model._doubt = Doubt.of(parameters)
+        model._unchecked = Unchecked.of(parameters)
     return model

@@ -16,7 +16,7 @@ def _from_version_1(saved: Saved) -> Saved:
     fields, fitted = FIELDS[saved.estimator], Record(saved.fitted)
     if "gaussian_noise" in fitted:  # the family was fitted on all of space
         fitted |= {"support": None, "edges": None}
-    rates = fitted.get("training_rates", fitted.get("seen", {}).get("visible_means"))
+    marginals = fitted.get("training_rates", fitted.get("seen", {}).get("visible_means"))
     added = {
         "experts_": np.full(len(fitted.get("components_", ())), saved.arguments.get("expert")),
         "l1_": 0.0,
@@ -31,7 +31,10 @@ def _from_version_1(saved: Saved) -> Saved:
     if saved.estimator == "LogBilinear":  # every column shared its ids
         sizes = {"groups_": fitted["n_features_in_"], "context_groups_": len(fitted["contexts_"])}
         added |= {name: np.zeros(size, np.int64) for name, size in sizes.items()}
-    if rates is not None:
-        added |= {"training_clusters": np.array([rates]), "doubtful": "solver_" in fitted or None}
+    if marginals is not None:
+        added |= {
+            "training_clusters": np.array([marginals]),
+            "doubtful": "solver_" in fitted or None,
+        }
     fitted |= {name: value for name, value in added.items() if name in fields and value is not None}
     return Saved(saved.estimator, saved.arguments, fitted)

@@ -19,14 +19,14 @@ CLASSES: dict[str, Any] = {}  # each estimator enters itself, under its name in 
 # The format's names never change. These are the private attributes that hold them now.
 ATTRIBUTES = {
     "column_numbers": "_column_labels",
-    "doubtful": "_doubt",
+    "doubtful": "_unchecked",
     "log_partition": "_known",
     "noise_seed": "_key",
     "progress": "_progress",
     "seen": "_seen",
     "experience": "_experience",
     "training_clusters": "_centres",
-    "training_rates": "_rates",
+    "training_rates": "_marginals",
     "transform_output": "_sklearn_output_config",
 }
 DOMAIN = {"gaussian_noise": Frame, "support": Support, "edges": Edges}  # the parts of ``_domain``

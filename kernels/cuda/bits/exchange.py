@@ -1,8 +1,8 @@
-"""Parallel tempering: ladders of Gibbs chains that exchange their states."""
+"""Parallel tempering: replicas of a Gibbs chain that exchange their states."""
 
 import math
 
-from ...bits.exchange import Rungs
+from ...bits.exchange import Temperatures
 from ...layout import Array
 from ...rbm.layers import Layers
 from ..arrays import put, xp
@@ -23,37 +23,40 @@ def _ising_exchange(
     steps: tuple[int, int],
     first: int,
 ) -> None:
-    """Give a warp to each ladder."""
+    """Give a warp to each chain, with all of its replicas."""
     lane, width, empty = cuda.grid(1) % WARP, len(biases[0]), betas[:0]
-    for ladder in range(cuda.grid(1) // WARP, len(swaps), cuda.gridsize(1) // WARP):
+    for chain in range(cuda.grid(1) // WARP, len(swaps), cuda.gridsize(1) // WARP):
         for step in range(steps[0], steps[1]):
             colder = ZERO
-            for level in range(len(betas)):
-                row = ladder * len(betas) + level
-                stream = key, 2 * step, level * width, first + ladder
-                sweep(graph, biases, betas[level], (states[row], empty, empty), stream, lane)
+            for replica in range(len(betas)):
+                row = chain * len(betas) + replica
+                stream = key, 2 * step, replica * width, first + chain
+                sweep(graph, biases, betas[replica], (states[row], empty, empty), stream, lane)
                 gap = gap_of(graph, biases, states[row], lane) if len(betas) > 1 else ZERO
-                if level > 0 and (level + step) % 2 == 1:
-                    gain = min((betas[level - 1] - betas[level]) * (gap - colder), ZERO)
-                    if uniform(key, 2 * step + 1, level, first + ladder) < math.exp(gain):
+                if replica > 0 and (replica + step) % 2 == 1:
+                    gain = min((betas[replica - 1] - betas[replica]) * (gap - colder), ZERO)
+                    if uniform(key, 2 * step + 1, replica, first + chain) < math.exp(gain):
                         for site in range(lane, width, WARP):
                             cold = states[row - 1, site]
                             states[row - 1, site], states[row, site] = states[row, site], cold
-                        if level == 1 and lane == 0:
-                            swaps[ladder] += ONE
+                        if replica == 1 and lane == 0:
+                            swaps[chain] += ONE
                     sync_warp()
                 colder = gap
 
 
 def ising_exchange(
-    graph: Adjacency, fields: Array, spins: Array, rungs: Rungs, swaps: Array
+    graph: Adjacency, fields: Array, spins: Array, temperatures: Temperatures, swaps: Array
 ) -> None:
-    """Step ladders stored levels by sites by ladders, all in one launch."""
-    by_ladder = xp.ascontiguousarray(spins.transpose(2, 0, 1))
-    settings = (fields, rungs.base), put(rungs.betas).astype(fields.dtype)
-    states, clock = by_ladder.reshape(-1, spins.shape[1]), (rungs.key, rungs.steps, rungs.first)
+    """Step spins of shape (temperatures, sites, chains), all in one launch."""
+    by_chain = xp.ascontiguousarray(spins.transpose(2, 0, 1))
+    settings = (fields, temperatures.base), put(temperatures.betas).astype(fields.dtype)
+    states, clock = (
+        by_chain.reshape(-1, spins.shape[1]),
+        (temperatures.key, temperatures.steps, temperatures.first),
+    )
     on_warps(_ising_exchange, len(swaps), graph, *settings, states, swaps, *clock)
-    spins[:] = by_ladder.transpose(1, 2, 0)
+    spins[:] = by_chain.transpose(1, 2, 0)
 
 
 @kernel
@@ -87,9 +90,9 @@ def _offer(
         biases,
     )
     for cold in range(cuda.grid(1) // WARP, len(products), cuda.gridsize(1) // WARP):
-        level = cold % len(betas)
-        if (level + step) % 2 == 0 and level + 1 < len(betas):
-            low, high, gain = betas[level + 1], betas[level], ZERO
+        replica = cold % len(betas)
+        if (replica + step) % 2 == 0 and replica + 1 < len(betas):
+            low, high, gain = betas[replica + 1], betas[replica], ZERO
             for unit in range(lane, products.shape[1], WARP):
                 own = products[cold, unit] + hidden_bias[unit]
                 other = products[cold + 1, unit] + hidden_bias[unit]
@@ -104,7 +107,7 @@ def _offer(
                     own = products[cold, unit]
                     products[cold, unit] = products[cold + 1, unit]
                     products[cold + 1, unit] = own
-                if level == 0 and lane == 0:
+                if replica == 0 and lane == 0:
                     swaps[cold // len(betas)] += ONE
 
 
@@ -112,15 +115,19 @@ def rbm_exchange(
     layers: Layers,
     n_hidden: int,
     hidden: Array,
-    rungs: Rungs,
+    temperatures: Temperatures,
     swaps: Array,
     visible: Array,
 ) -> None:
-    """Step ladders of hidden states, each in adjacent rows. cuBLAS shares out each product."""
+    """Step hidden states, with a chain's replicas adjacent. cuBLAS shares out each product."""
     (weights, visible_bias, hidden_bias), zeros = layers, xp.zeros_like(layers[2])
-    width, betas = len(weights), put(rungs.betas).astype(weights.dtype, copy=False)
-    key, top, biases = rungs.key, rungs.first * len(betas), (visible_bias, rungs.base, hidden_bias)
-    for step in range(*rungs.steps):
+    width, betas = len(weights), put(temperatures.betas).astype(weights.dtype, copy=False)
+    key, top, biases = (
+        temperatures.key,
+        temperatures.first * len(betas),
+        (visible_bias, temperatures.base, hidden_bias),
+    )
+    for step in range(*temperatures.steps):
         visible = hidden.dot(weights.T)  # unpadded, as cuBLAS writes it
         on_threads(
             _draw_tempered, visible.size, visible, biases[:2], betas, width, (key, 3 * step, top)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...bits.exchange import Rungs
+from ...bits.exchange import Temperatures
 from ...bits.tempering import Path
 from ...layout import Array
 from ...maths.simd import PANEL
@@ -106,7 +106,7 @@ def _potts_sweeps(
     key: int,
     first_step: int,
 ) -> None:
-    """Sweep at each of a chain's ``betas``, which have a row for each level.
+    """Sweep at each of a chain's ``betas``, which have a row for each temperature.
 
     Its gap can be taken before the first sweep and after each. ``gaps`` gets the last few of those.
     """
@@ -135,9 +135,9 @@ def _potts_offer(
 ) -> None:
     """Write the chain whose state each one is to take."""
     for chain in range(cuda.grid(1), len(sources), cuda.gridsize(1)):
-        level = chain % len(betas)
-        colder = level - (level + step) % 2
-        cold, sources[chain] = chain - level + colder, chain
+        replica = chain % len(betas)
+        colder = replica - (replica + step) % 2
+        cold, sources[chain] = chain - replica + colder, chain
         if colder >= 0 and colder + 1 < len(betas):
             gain = (betas[colder] - betas[colder + 1]) * (gaps[cold + 1, 0] - gaps[cold, 0])
             if uniform(key, step, width, numbers[cold]) < math.exp(min(gain, ZERO)):
@@ -166,26 +166,28 @@ def potts_path(model: Model, codes: Array, free: Array, path: Path) -> Array:
     return gaps[:, :-1].astype(np.float64) @ put(rises) if rises.any() else xp.zeros(count)
 
 
-def potts_exchange(model: Model, codes: Array, rungs: Rungs) -> Array:
-    """Step ladders by levels by sites in place, and count each one's first pair's exchanges."""
-    (n_ladders, n_levels, width), features = codes.shape, _features(model, codes)
-    count, betas, swaps = len(features), rungs.betas.astype(np.float32), xp.zeros(n_ladders)
-    ladders, levels = np.divmod(np.arange(count), n_levels)
-    panels, lanes = np.divmod(rungs.first + ladders, PANEL)
-    numbers = put(PANEL * (panels * n_levels + levels) + lanes)  # as the CPU lays its chains out
-    bases, labels = rungs.base.astype(np.float32)[None], xp.zeros(count, np.int64)
+def potts_exchange(model: Model, codes: Array, temperatures: Temperatures) -> Array:
+    """Step (chains, temperatures, sites) in place, and count the coldest pairs' exchanges."""
+    (n_chains, n_replicas, width), features = codes.shape, _features(model, codes)
+    count, betas, swaps = len(features), temperatures.betas.astype(np.float32), xp.zeros(n_chains)
+    owners, replicas = np.divmod(np.arange(count), n_replicas)
+    panels, lanes = np.divmod(temperatures.first + owners, PANEL)
+    numbers = put(
+        PANEL * (panels * n_replicas + replicas) + lanes
+    )  # as the CPU lays its chains out
+    bases, labels = temperatures.base.astype(np.float32)[None], xp.zeros(count, np.int64)
     free, sources = xp.ones((count, width), np.uint8), xp.empty(count, np.int64)
-    work = _room(model, count), xp.empty((count, int(n_levels > 1)), np.float32)
-    steps = range(*rungs.steps)
-    run = betas[:, None].repeat(1 if n_levels > 1 else len(steps), axis=1)  # between the offers
-    for step in steps if n_levels > 1 else steps[:1]:
+    work = _room(model, count), xp.empty((count, int(n_replicas > 1)), np.float32)
+    steps = range(*temperatures.steps)
+    run = betas[:, None].repeat(1 if n_replicas > 1 else len(steps), axis=1)  # between the offers
+    for step in steps if n_replicas > 1 else steps[:1]:
         chains = bases, labels, run, features, free, numbers
-        on_warps(_potts_sweeps, count, *model[:3], *chains, *work, rungs.key, step)
-        if n_levels > 1:
+        on_warps(_potts_sweeps, count, *model[:3], *chains, *work, temperatures.key, step)
+        if n_replicas > 1:
             on_threads(
-                _potts_offer, count, work[1], betas, numbers, sources, rungs.key, step, width
+                _potts_offer, count, work[1], betas, numbers, sources, temperatures.key, step, width
             )
             features = features[sources]
-            swaps += sources[::n_levels] % n_levels
+            swaps += sources[::n_replicas] % n_replicas
     codes[:] = (features - model.starts[:-1]).reshape(codes.shape).astype(codes.dtype)
     return swaps

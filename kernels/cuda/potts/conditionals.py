@@ -145,9 +145,9 @@ def spread(corners: Array, scales: Array, values: Array, matrix: Array) -> None:
 def tie(corners: Array, scales: Array, gradients: Pair, means: Array, out: Array) -> None:
     """Write the tiles of ``scales * (C + C.T)``, for C = by_coupling - outer(means, by_field)."""
     (down, across), tiles = corners.T // LANES, _tiles(gradients[0])
-    slopes, rates = gradients[1].reshape(-1, LANES), means.reshape(-1, LANES)
+    slopes, marginals = gradients[1].reshape(-1, LANES), means.reshape(-1, LANES)
     out[:] = tiles[down, across]
     out += tiles[across, down].transpose(0, 2, 1)
-    out -= rates[down][:, :, None] * slopes[across][:, None, :]
-    out -= slopes[down][:, :, None] * rates[across][:, None, :]
+    out -= marginals[down][:, :, None] * slopes[across][:, None, :]
+    out -= slopes[down][:, :, None] * marginals[across][:, None, :]
     out *= scales

@@ -79,7 +79,7 @@ def remember(
 
 
 @kernel
-def _survey(
+def _measure(
     penalty: tuple[float, Array, Array],
     there: tuple[Array, Array, Array],
     here: tuple[Array, Array, Array],
@@ -108,7 +108,7 @@ def _survey(
         out[share, 6] = warp_sum(turn)
 
 
-def survey(
+def measure(
     l2: float,
     scales: Array,
     l1: Array,
@@ -119,9 +119,9 @@ def survey(
     before: Array,
     old_slope: Array,
 ) -> tuple[float, ...]:
-    """Do the CPU's `survey`."""
+    """Do the CPU's `measure`."""
     shares, here = xp.empty((count_warps(len(point)), 7)), (start, before, old_slope)
-    on_warps(_survey, len(shares), (float(l2), scales, l1), (point, gradient, slope), here, shares)
+    on_warps(_measure, len(shares), (float(l2), scales, l1), (point, gradient, slope), here, shares)
     shares = get(shares)
     return float(shares[:, 0].max()), *shares[:, 1:].sum(axis=0).tolist()
 

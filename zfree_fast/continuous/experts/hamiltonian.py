@@ -19,7 +19,7 @@ _LEAPS = 5
 _ACCEPTANCE = 0.75
 _TUNING, _BURN_IN, _GAP = 30, 60, 6  # moves
 _MOST_CHAINS = 1 << 12
-_PILOT_STEPS, _MOST_STEPS, _GOAL = 100, 4000, 0.02
+_TRIAL_STEPS, _MOST_STEPS, _GOAL = 100, 4000, 0.02
 
 
 class Hamiltonian:
@@ -83,7 +83,7 @@ class Hamiltonian:
 
     def log_partition(self, n_chains: int, n_steps: int | None) -> tuple[float, float]:
         """Return log Z by annealed importance sampling, and its standard error."""
-        length = n_steps or _PILOT_STEPS
+        length = n_steps or _TRIAL_STEPS
         while True:
             value, stderr = self._anneal(n_chains, length)
             if n_steps or stderr <= _GOAL or length == _MOST_STEPS:

@@ -164,7 +164,7 @@ class ExponentialFamily(Estimator):
             rows, functions = self._rows(table, weights), self._functions()
             self._key, self._domain = (
                 new_key(job.stream()),
-                self._survey(table, weights, functions, job),
+                self._find_domain(table, weights, functions, job),
             )
             fit = solve(self._linear(functions, rows).problem(self.l2, table.names), job)
             self.coef_ = fit.parameters
@@ -240,7 +240,7 @@ class ExponentialFamily(Estimator):
             counts = read_weights(weights, table.values.shape[0], X)
             yield self._functions(len(coef)), coef, self._rows(table, counts)
 
-    def _survey(
+    def _find_domain(
         self, table: Table, weights: Array | None, functions: Statistics, job: Job
     ) -> Domain:
         """Check the rows and any derivatives, set ``noise_std_``, and return where the rows lie."""

@@ -44,7 +44,7 @@ class LinearFit:
     domain: Domain
     noise_std: Any
 
-    def problem(self, l2: float, names: list[Any] | None) -> Problem:
+    def problem(self, l2: float, names: list[Any] | None) -> Problem[Array]:
         """Return the two solvers."""
         arguments = Moments(self.functions.of(self.rows)), l2 / self.rows.total_weight
         direct, lbfgs = partial(self._direct, *arguments), partial(self._nce, *arguments, names)
@@ -83,7 +83,7 @@ class LinearFit:
         draws = source.draws(max(count_draws(rows, n_negatives), FEWEST_DRAWS), rng)
         return source, Rows(rows.colocated(draws.table), decode=widened)
 
-    def _nce(self, moments: Moments, l2: float, names: list[Any] | None, job: Job) -> Fit:
+    def _nce(self, moments: Moments, l2: float, names: list[Any] | None, job: Job) -> Fit[Array]:
         rows, device, count = self.rows, job.device, job.n_negatives
         (source, draws), frame = self._noise(job.noise, count, names), _whitened(moments)
         if not rows.is_remote:
@@ -113,7 +113,7 @@ class LinearFit:
             ), copied(self.rows)
         return LinearScores(self.functions, edges=self.domain.edges), self.rows
 
-    def _direct(self, moments: Moments, l2: float, job: Job) -> Fit:
+    def _direct(self, moments: Moments, l2: float, job: Job) -> Fit[Array]:
         objective, rows = self._scores(job.method)
         gram, linear = objective.quadratic(rows)
         gram += np.diag(l2 * moments.scales**2)

@@ -12,7 +12,7 @@ from ...runtime.rows import slices
 _CELLS = 1 << 21
 
 
-class _Holes(NamedTuple):
+class _Patterns(NamedTuple):
     """Rows that lack the same number of values."""
 
     rows: Array  # a column of their numbers
@@ -28,7 +28,7 @@ class Conditionals:
         self.means = np.where(missing, 0.0, values)
         self._pulls = self.means @ precision
 
-    def _groups(self) -> Iterator[_Holes]:
+    def _groups(self) -> Iterator[_Patterns]:
         """Yield the rows with holes, and fill in their ``means``."""
         counts = self._missing.sum(axis=1)
         for count in np.unique(counts[counts > 0]).tolist():
@@ -39,7 +39,7 @@ class Conditionals:
                 covariances = np.linalg.inv(self._precision[columns[:, :, None], columns[:, None]])
                 pulls = self._pulls[rows, columns]
                 self.means[rows, columns] = -np.einsum("nij,nj->ni", covariances, pulls)
-                yield _Holes(rows, columns, covariances)
+                yield _Patterns(rows, columns, covariances)
 
     def expectations(self, weights: Array) -> tuple[Array, Array]:
         """Return ``means``, and the weighted sum of the rows' conditional covariances."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from ...inputs.missing import fill_like, fill_table, find_holes, find_missing
+from ...inputs.missing import fill_like, fill_table, find_missing, missing_if_any
 from ...inputs.tables import Table
 from ...kernels.layout import Array
 from ...mcmc.distribution import Stream
@@ -44,7 +44,7 @@ class GaussianDistribution(RealDistribution):
 
     def energy(self, table: Table) -> Array:
         """Return each row's -log of the unnormalised density, with any holes integrated out."""
-        if (missing := find_holes(table)) is None:
+        if (missing := missing_if_any(table)) is None:
             return super().energy(table)
         return self._conditionals(table, missing).energies()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ...inputs.answers import Holed
+from ...inputs.observed import IncompleteRows
 from ...kernels.layout import Array
 from ...messages import warn
 from ...runtime.rows import Rows
@@ -26,7 +26,7 @@ class Expected(NamedTuple):
 
 
 def expected(
-    data: Holed, precision_for: Callable[[Array], Array], rng: np.random.Generator | None
+    data: IncompleteRows, precision_for: Callable[[Array], Array], rng: np.random.Generator | None
 ) -> Expected:
     """Run EM, given its M step from correlations to a precision. No column may be constant.
 

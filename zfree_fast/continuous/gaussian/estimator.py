@@ -65,7 +65,7 @@ class GaussianMRF(Continuous):
         ``log_likelihood(X)``. If ``sample`` takes ``random_state``, it is given a seed. The default
         is the Gaussian with the data's mean and covariance.
     missing_values : list or None, default=()
-        Codes such as -99 or ``"refused"`` that mean no answer, as NaN, None and blank text do. A
+        Codes such as -99 or ``"refused"`` for a missing value, as NaN, None and blank text do. A
         usual code that is not listed is an error, unless this is None.
     max_iter : int, default=1000
         The most iterations of L-BFGS, or sweeps of the graphical lasso.
@@ -160,15 +160,15 @@ class GaussianMRF(Continuous):
                 job = replace(job, method="likelihood")
             if self.l1 and (self.l2 or job.method != "likelihood"):
                 raise ArgumentError("l1 needs method='auto' or 'likelihood', and l2=0.")
-            answers = self._answers(X)
-            table, (n_rows, width) = answers.table, answers.table.values.shape
+            observed = self._observed(X)
+            table, (n_rows, width) = observed.table, observed.table.values.shape
             each_bytes = _NEWTON_BYTES if job.method == "likelihood" else _SOLVE_BYTES
             require_parameters(table, None, each_bytes, job)
             penalty = np.inf if self.l1 == "ebic" else self.l2 + float(self.l1)
             weights = read_counts(sample_weight, n_rows, X, penalty)
             edges = None if free else read_graph(self.graph, width, table.names)
             terms = Terms(edges, self.l2, self.l1, self.gamma)
-            data = answers.counted(replace(real_rows(table), weights=weights))
+            data = observed.counted(replace(real_rows(table), weights=weights))
             problem, self.noise_std_ = gaussian_problem(table, data, terms, self.noise_std, job)
             fit = solve(problem, job)
             self.location_, self.precision_, self.l1_ = fit.parameters

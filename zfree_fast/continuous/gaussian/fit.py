@@ -1,6 +1,6 @@
 """Fitting a Gaussian: by a linear solve, Newton's method, the graphical lasso, or NCE."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
-from ...inputs.answers import Holed
+from ...inputs.observed import IncompleteRows
 from ...inputs.real import ROUNDING
 from ...inputs.tables import Table
 from ...ising.graphs import CompleteGraph, Graph
@@ -44,28 +44,34 @@ class Terms(NamedTuple):
     gamma: float
 
 
+class GaussianSolution(NamedTuple):
+    """A fitted Gaussian in the data's units, and the ``l1`` that was used."""
+
+    location: Array
+    precision: Array
+    l1: float = 0.0
+
+
 def gaussian_problem(
-    table: Table, given: Rows | Holed, terms: Terms, noise_std: Any, job: Job
-) -> tuple[Problem, Array]:
-    """Return the problem whose fit is a location, a precision and an ``l1``, and the noise_std."""
-    if isinstance(given, Holed):
+    table: Table, given: Rows | IncompleteRows, terms: Terms, noise_std: Any, job: Job
+) -> tuple[Problem[GaussianSolution], Array]:
+    """Return the problem of fitting a Gaussian, and each column's ``noise_std``."""
+    if isinstance(given, IncompleteRows):
         rows, moments = _by_em(table, given, terms, job)
     else:
         moments = Moments(rows := given.counted())
     data = RealData.of(table, rows, moments, noise_std, singular=bool(terms.l2 or terms.l1))
     if terms.l1:
-        pairs = given.pair_counts() if isinstance(given, Holed) else None
+        pairs = given.pair_counts() if isinstance(given, IncompleteRows) else None
         return Problem(rows, {"glasso": partial(_sparse, data, terms, pairs)}), data.noise_std
 
-    def run(solver: Callable[..., Fit], job: Job) -> Fit:
-        fit = solver(data, terms.edges, data.penalty(terms.l2), job)
-        return fit._replace(parameters=(*fit.parameters, 0.0))
-
     solvers = {"direct": _direct, "newton": _newton, "lbfgs": _iterative}
-    return Problem(rows, {name: partial(run, x) for name, x in solvers.items()}), data.noise_std
+    penalty = data.penalty(terms.l2)
+    bound = {name: partial(solver, data, terms.edges, penalty) for name, solver in solvers.items()}
+    return Problem(rows, bound), data.noise_std
 
 
-def _by_em(table: Table, data: Holed, terms: Terms, job: Job) -> tuple[Rows, Moments]:
+def _by_em(table: Table, data: IncompleteRows, terms: Terms, job: Job) -> tuple[Rows, Moments]:
     """Return stand-in rows, and the moments that the complete rows are expected to have."""
     stand_in, n_rows = Moments(Rows(data.values, data.weights)), data.weights.sum()
     stand_in.check(table, singular=True)
@@ -88,18 +94,23 @@ def _by_em(table: Table, data: Holed, terms: Terms, job: Job) -> tuple[Rows, Mom
     return found.rows, Moments.known(found.rows, found.mean, found.covariance)
 
 
-def _sparse(data: RealData, terms: Terms, pair_counts: Array | None, job: Job) -> Fit:
+def _sparse(
+    data: RealData, terms: Terms, pair_counts: Array | None, job: Job
+) -> Fit[GaussianSolution]:
     width, n_rows = data.rows.width, data.rows.total_weight
-    noise, n_known = np.ones((width, width)), n_rows
+    penalty_factor, n_known = np.ones((width, width)), n_rows
     if pair_counts is not None and terms.l1 == "ebic":
-        counts, noise = Evidence.of(pair_counts, n_rows)
-        noise, n_known = noise * np.sqrt(counts.max() / counts)[:, None], counts.max()
-        noise = np.maximum(noise, noise.T)  # they differ by rounding
+        counts, penalty_factor = Evidence.of(pair_counts, n_rows)
+        penalty_factor, n_known = (
+            penalty_factor * np.sqrt(counts.max() / counts)[:, None],
+            counts.max(),
+        )
+        penalty_factor = np.maximum(penalty_factor, penalty_factor.T)  # they differ by rounding
     if terms.edges is not None:
         allowed = Graph(width, terms.edges).to_sparse(np.ones(len(terms.edges)))
-        noise[allowed.toarray() == 0] = np.inf
+        penalty_factor[allowed.toarray() == 0] = np.inf
     tol = max(_SWEEP_TOL * job.tol, ROUNDING)
-    solver = GraphicalLasso(data.moments.correlation, noise, job.max_iter, tol)
+    solver = GraphicalLasso(data.moments.correlation, penalty_factor, job.max_iter, tol)
     is_chosen = isinstance(terms.l1, str)
     best = (
         solver.by_ebic(n_known, terms.gamma) if is_chosen else solver.at(float(terms.l1) / n_rows)
@@ -109,9 +120,9 @@ def _sparse(data: RealData, terms: Terms, pair_counts: Array | None, job: Job) -
             f"The graphical lasso stopped at max_iter={job.max_iter}. Raise it, or l1.",
             ConvergenceWarning,
         )
-    parameters = *_in_units(data.frame, np.zeros(width), best.precision), n_rows * best.penalty
+    parameters = _in_units(data.frame, np.zeros(width), best.precision)
     loss = best.loss + best.penalty * abs(np.triu(best.precision, 1)).sum()
-    return Fit(parameters, job.method, "glasso", [float(loss)])
+    return Fit(parameters._replace(l1=n_rows * best.penalty), job.method, "glasso", [float(loss)])
 
 
 @contextmanager
@@ -125,7 +136,9 @@ def _determined() -> Iterator[None]:
         ) from error
 
 
-def _direct(data: RealData, edges: Array | None, penalty: Penalty, job: Job) -> Fit:
+def _direct(
+    data: RealData, edges: Array | None, penalty: Penalty, job: Job
+) -> Fit[GaussianSolution]:
     """Match the scores of the standardised data."""
     moments, denoising = data.moments, job.method == DENOISING
     if edges is None and not denoising:
@@ -163,13 +176,17 @@ def _likeliest(data: RealData, edges: Array | None, l2: float) -> tuple[Array, l
         return newton.maximise(moments.correlation, l2, pairs, guess, most)
 
 
-def _newton(data: RealData, edges: Array | None, penalty: Penalty, job: Job) -> Fit:
+def _newton(
+    data: RealData, edges: Array | None, penalty: Penalty, job: Job
+) -> Fit[GaussianSolution]:
     precision, losses = _likeliest(data, edges, penalty.l2)
     parameters = _in_units(data.frame, np.zeros(len(precision)), precision)
     return Fit(parameters, job.method, "newton", losses)
 
 
-def _iterative(data: RealData, edges: Array | None, penalty: Penalty, job: Job) -> Fit:
+def _iterative(
+    data: RealData, edges: Array | None, penalty: Penalty, job: Job
+) -> Fit[GaussianSolution]:
     width, device = data.rows.width, job.device
     if edges is None and not penalty.l2:  # only a free, unpenalised precision can be whitened
         data, start = data.whitened(), np.eye(width)
@@ -181,10 +198,10 @@ def _iterative(data: RealData, edges: Array | None, penalty: Penalty, job: Job) 
     fit = by_lbfgs(objective_for(data, job), data.inner, descent, job)
     precision, linear = map(device.get, family.parameters(fit.parameters))
     parameters = _in_units(data.frame, np.linalg.solve(precision, linear), precision)
-    public = GaussianDistribution(*parameters, job.engine)
-    return data.in_own_units(fit, family, public)._replace(parameters=parameters)
+    public = GaussianDistribution(parameters.location, parameters.precision, job.engine)
+    return data.in_own_units(fit, family, public).with_parameters(parameters)
 
 
-def _in_units(frame: Frame, location: Array, precision: Array) -> tuple[Array, Array]:
+def _in_units(frame: Frame, location: Array, precision: Array) -> GaussianSolution:
     precision = frame.slopes(frame.slopes(precision).T)
-    return frame.outward(location), (precision + precision.T) / 2
+    return GaussianSolution(frame.outward(location), (precision + precision.T) / 2)

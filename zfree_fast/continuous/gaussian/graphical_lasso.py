@@ -26,12 +26,17 @@ class Sparse(NamedTuple):
 class GraphicalLasso:
     """A solver that starts each penalty from the last, which must be no smaller.
 
-    ``noise`` is at least 1, and infinite for a pair that may have no edge.
+    ``penalty_factor`` is at least 1, and infinite for a pair that may have no edge.
     """
 
-    def __init__(self, correlation: Array, noise: Array, max_iter: int, tol: float) -> None:
+    def __init__(
+        self, correlation: Array, penalty_factor: Array, max_iter: int, tol: float
+    ) -> None:
         self._width = width = len(correlation)
-        self._noise, self._limits = noise + np.diag(np.full(width, np.inf)), (max_iter, tol)
+        self._noise, self._limits = (
+            penalty_factor + np.diag(np.full(width, np.inf)),
+            (max_iter, tol),
+        )
         self._padded = layout.zeros(3 * width + 1, width, np.float64, WIDTH)
         self._correlation, self._covariance, self._slopes = (
             self._padded[k * width : (k + 1) * width, :width] for k in range(3)

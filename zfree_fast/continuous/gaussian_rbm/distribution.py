@@ -28,7 +28,7 @@ class GaussianRBMDistribution(RealDistribution):
     """A Gaussian RBM. With the visible units integrated out, ``hidden`` is an Ising model."""
 
     def __init__(
-        self, parameters: tuple[Array, ...], rates: Any, centres: Any, engine: Threads
+        self, parameters: tuple[Array, ...], marginals: Any, centres: Any, engine: Threads
     ) -> None:
         weights, visible, hidden, scale = parameters
         self._offsets = offsets = hidden + weights @ visible
@@ -37,7 +37,14 @@ class GaussianRBMDistribution(RealDistribution):
         constant = -float(offsets.sum()) / 2 - len(offsets) * math.log(2)
         super().__init__(parameters, model, visible, constant, engine)
         self.hidden = Distribution(
-            self._marginal, (), parameters, Bits(len(hidden)), BitCoding(), engine, rates, centres
+            self._marginal,
+            (),
+            parameters,
+            Bits(len(hidden)),
+            BitCoding(),
+            engine,
+            marginals,
+            centres,
         )
 
     def _marginal(self, device: Device, dtype: DTypeLike | None) -> IsingModel:

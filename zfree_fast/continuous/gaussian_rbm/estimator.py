@@ -40,7 +40,7 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
     method : str, default="auto"
         The fitting principle: ``"score_matching"``, ``"denoising_score_matching"``, ``"nce"``,
         ``"cd"`` or ``"sml"``. ``"auto"`` is the first, and then SML from there if the hidden units'
-        rates in the model's draws miss those in the data.
+        marginals in the model's draws miss those in the data.
     l2 : float, optional
         The ridge penalty. The default is 20 for both kinds of score matching, 5 for NCE, and none
         for CD and SML. The first three see only where there are data or noise, and large weights
@@ -60,9 +60,9 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
     n_chains : int or "auto", default="auto"
         SML's persistent chains. ``"auto"`` is 256 while they mix, and then 128.
     n_temperatures : int or "auto", default="auto"
-        The levels of SML's parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
-        SML averages its late steps and then matches the hidden units' rates, unless ``n_chains`` is
-        ``batch_size`` and this is 1, which is the classic algorithm.
+        SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
+        SML averages its late steps and then matches the hidden units' marginals, unless
+        ``n_chains`` is ``batch_size`` and this is 1, which is the classic algorithm.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for a method with a loss while rows x features x components is at most
         2 ** 30, about a billion. Noisy copies and NCE's draws count as rows.
@@ -205,8 +205,8 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
             self._set_parameters(*rbm.family.in_units(fit.parameters, data.frame))
             self._record(data.in_own_units(fit, rbm.family, self._distribution(engine)))
             inner = rbm.family.model(fit.parameters, np.float64)
-            self._rates, self._centres = rbm.hidden_rates(inner, engine)
-            self._note_doubt(job)
+            self._marginals, self._centres = rbm.hidden_marginals(inner, engine)
+            self._note_unchecked(job)
         return self
 
     @in_place_on_gpu
@@ -262,8 +262,8 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
         arrays = _checked(
             self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_
         )
-        rates, centres = getattr(self, "_rates", ()), getattr(self, "_centres", ())
-        return GaussianRBMDistribution(arrays, rates, centres, engine)
+        marginals, centres = getattr(self, "_marginals", ()), getattr(self, "_centres", ())
+        return GaussianRBMDistribution(arrays, marginals, centres, engine)
 
 
 def _checked(*parameters: Any) -> tuple[Array, ...]:

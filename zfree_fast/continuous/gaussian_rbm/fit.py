@@ -12,8 +12,8 @@ from ...ising.model import DenseIsing
 from ...kernels.layout import Array
 from ...mcmc.correction import matching_shift
 from ...mcmc.diagnostics import misfit, worst_miss
-from ...mcmc.tempering import Wanted, WatchedLadders
-from ...mcmc.weighted_sample import Census, usual_work
+from ...mcmc.tempering import AdaptiveReplicas, Wanted
+from ...mcmc.weighted_sample import WeightedSample, usual_work
 from ...methods.job import Fit, Job
 from ...methods.optimisers import by_rmsprop
 from ...methods.solve import Problem
@@ -53,26 +53,28 @@ class GaussianRBMFit:
         weights = job.stream().standard_normal((n_hidden, width)) * (2 / (n_hidden + width)) ** 0.5
         return cls(data, family, family.point(weights, precision=1.5), l2)
 
-    def problem(self, job: Job) -> Problem:
+    def problem(self, job: Job) -> Problem[Array]:
         """Return the usual solvers, each followed by what makes its fit sound."""
         descent = Descent(self.family, self.start, _penalty(self.data, self.l2, job))
         usual = projections_problem(self.data, descent, self.family.n_hidden)
         solvers = dict(usual.solvers)
         if job.is_tempered:
             solvers["minibatch"] = partial(self._sml, self.data.inner, self.start, AUTO_STEPS, 1.0)
-        return usual._replace(solvers={k: partial(self._sound, run) for k, run in solvers.items()})
+        return usual._replace(
+            solvers={k: partial(self._moment_matched, run) for k, run in solvers.items()}
+        )
 
-    def hidden_rates(self, model: ProjectionModel, engine: Threads) -> tuple[Array, Array]:
+    def hidden_marginals(self, model: ProjectionModel, engine: Threads) -> tuple[Array, Array]:
         """Return how often each hidden unit is on in the data, in all and by cluster.
 
         That is a half, less the energy's slope by the unit's bias.
         """
         rows = self.data.inner
         _, sums = engine.mean(lambda *x: (0.0, model.energy_gradient(*x)), rows, model.blocking)
-        rates = np.clip(0.5 - engine.device.get(sums[1]).astype(float), _RAREST, 1 - _RAREST)
-        return rates, cluster(hidden_means(model, some_rows(rows, model.n_projections)))
+        marginals = np.clip(0.5 - engine.device.get(sums[1]).astype(float), _RAREST, 1 - _RAREST)
+        return marginals, cluster(hidden_means(model, some_rows(rows, model.n_projections)))
 
-    def _sound(self, solver: Callable[[Job], Fit], job: Job) -> Fit:
+    def _moment_matched(self, solver: Callable[[Job], Fit[Array]], job: Job) -> Fit[Array]:
         """Run a solver. For ``"auto"``, SML mends a poor fit, or failing that starts again."""
         fit, rng, engine = solver(job), job.stream(), job.engine
         correct, weight = (
@@ -84,38 +86,40 @@ class GaussianRBMFit:
         ):
             job = replace(job, method="sml")
             fit = correct(self._polish(correct(fit).parameters, *_POLISHING, job))
-            marginal, rates, centres = self._hidden(fit.parameters, engine)
-            census = Census(marginal, centres, usual_work(marginal, careful=True), engine, rng)
-            if worst_miss(marginal, rates, centres, engine) or self._strays(fit, census):
+            marginal, marginals, centres = self._hidden(fit.parameters, engine)
+            sample = WeightedSample(
+                marginal, centres, usual_work(marginal, careful=True), engine, rng
+            )
+            if worst_miss(marginal, marginals, centres, engine) or self._strays(fit, sample):
                 return correct(self._polish(self.start, AUTO_STEPS, 1.0, job))
             return fit
         return correct(fit) if job.is_tempered and fit.losses else fit
 
-    def _strays(self, fit: Fit, census: Census) -> bool:
+    def _strays(self, fit: Fit[Array], sample: WeightedSample) -> bool:
         """Return whether draws miss a column's mean or spread, as they do with a rare, far mode."""
         model = self.family.model(fit.parameters, np.float32)
-        means, variances = visible_moments(model, census.states, census.shares)
-        slack = _MOST_STRAY + 3 * census.count**-0.5
+        means, variances = visible_moments(model, sample.states, sample.shares)
+        slack = _MOST_STRAY + 3 * sample.count**-0.5
         return bool(max(abs(means).max(), abs(np.log(variances)).max() / 2) > slack)
 
     def _hidden(self, point: Array, engine: Threads) -> tuple[DenseIsing, Array, Array]:
         """Return the hidden units' own model, and the rates that it should have."""
         model = self.family.model(point, np.float32)
-        return hidden_marginal(model), *self.hidden_rates(model, engine)
+        return hidden_marginal(model), *self.hidden_marginals(model, engine)
 
-    def _corrected(self, fit: Fit, engine: Threads, rng: np.random.Generator) -> Fit:
+    def _corrected(self, fit: Fit[Array], engine: Threads, rng: np.random.Generator) -> Fit[Array]:
         """Set the hidden biases by EM, so that the units are on as often in draws as in data."""
         point, last = fit.parameters, np.full(1, np.inf)
         for _ in range(_CORRECTIONS):
-            marginal, rates, centres = self._hidden(point, engine)
-            if abs(rates - last).max() < _CONVERGED:
+            marginal, marginals, centres = self._hidden(point, engine)
+            if abs(marginals - last).max() < _CONVERGED:
                 break
             work = usual_work(marginal, careful=True)
-            shift = matching_shift(marginal, rates, centres, _SPREAD, work, engine, rng)
-            point, last = self.family.tilted(point, engine.device.put(shift)), rates
-        return fit._replace(parameters=point)
+            shift = matching_shift(marginal, marginals, centres, _SPREAD, work, engine, rng)
+            point, last = self.family.tilted(point, engine.device.put(shift)), marginals
+        return fit.with_parameters(point)
 
-    def _polish(self, point: Array, n_steps: int, pace: float, job: Job) -> Fit:
+    def _polish(self, point: Array, n_steps: int, pace: float, job: Job) -> Fit[Array]:
         """Run SML on as many of the rows as it has steps for, wherever they are."""
         rows = self.data.inner
         most = min(n_steps * job.batch_size, max(1000, _POLISHED_CELLS // rows.width))
@@ -125,7 +129,7 @@ class GaussianRBMFit:
             rows = Rows(rows.take(slice(None)), rows.weights)
         return self._sml(rows, point, n_steps, pace, job)
 
-    def _sml(self, rows: Rows, point: Array, n_steps: int, pace: float, job: Job) -> Fit:
+    def _sml(self, rows: Rows, point: Array, n_steps: int, pace: float, job: Job) -> Fit[Array]:
         objective = objective_for(self.data, job)
         if job.is_tempered:
             wanted = job.chains(_CHAINS, self.family.n_hidden + rows.width)
@@ -151,20 +155,22 @@ class HiddenContrast:
 
     def __init__(self, wanted: Wanted, n_sweeps: int) -> None:
         self._wanted, self._n_sweeps = wanted, n_sweeps
-        self._ladders: WatchedLadders | None = None
+        self._replicas: AdaptiveReplicas | None = None
 
     def batch_gradient(
         self, model: ProjectionModel, batch: Array, key: int, engine: Threads
     ) -> Gradients:
         """Advance the chains, and return the gradient summed over a mini-batch."""
         rng, device = np.random.default_rng(key), engine.device
-        if self._ladders is None or self._ladders.is_due():
+        if self._replicas is None or self._replicas.is_due():
             means = device.get(model.hidden_means(batch))  # they change with the weights
-            bits, rates = rng.random(means.shape) < means, means.mean(axis=0)
-            self._ladders = self._ladders or WatchedLadders(bits, rates, self._wanted, engine)
-            self._ladders.aim(rates)
-            self._ladders.watch(hidden_marginal(model), means, rng)
-        hidden = self._ladders.advance(hidden_marginal(model), self._n_sweeps, rng)
+            bits, marginals = rng.random(means.shape) < means, means.mean(axis=0)
+            self._replicas = self._replicas or AdaptiveReplicas(
+                bits, marginals, self._wanted, engine
+            )
+            self._replicas.aim(marginals)
+            self._replicas.watch(hidden_marginal(model), means, rng)
+        hidden = self._replicas.advance(hidden_marginal(model), self._n_sweeps, rng)
         rows = np.concatenate([batch.astype(np.float32), draw_visible(model, hidden, rng)])
         signs = device.xp.ones(len(rows))
         signs[len(batch) :] = -len(batch) / len(hidden)

@@ -13,7 +13,7 @@ import numpy as np
 from ..kernels.layout import Array
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, dense
-from .missing import find_holes
+from .missing import missing_if_any
 from .no_answer import refuse_undeclared_codes
 from .tables import Table
 
@@ -21,7 +21,7 @@ _CELL_BYTES = 24  # of a table with holes, which is held whole
 
 
 @dataclass(frozen=True)
-class Holed:
+class IncompleteRows:
     """Decoded rows of positive weight, each with some answer. ``values`` mean nothing in holes."""
 
     values: Array
@@ -34,14 +34,14 @@ class Holed:
         return answered.T * self.weights @ answered
 
 
-class Answers(NamedTuple):
+class Observed(NamedTuple):
     """A complete table that stands in for a user's, and a mask of its holes if there were any."""
 
     table: Table
     missing: Array | None
 
     @property
-    def n_holed(self) -> int:
+    def n_incomplete(self) -> int:
         """The rows with holes."""
         return 0 if self.missing is None else int(self.missing.any(axis=1).sum())
 
@@ -57,18 +57,18 @@ class Answers(NamedTuple):
         values = rows.take(slice(None))
         return Rows(np.where(self.missing, values.dtype.type(code), values), rows.weights)
 
-    def counted(self, rows: Rows) -> Rows | Holed:
+    def counted(self, rows: Rows) -> Rows | IncompleteRows:
         """Return the stand-in's decoded rows without the blank ones, and with any holes marked."""
         if self.missing is None:
             return rows
         kept = np.flatnonzero(weights := self.weights(rows.weights))
-        _require_answers(self.table, self.missing[kept])
+        _require_observed(self.table, self.missing[kept])
         if self.missing[kept].any():
-            return Holed(rows.take(kept), self.missing[kept], weights[kept])
+            return IncompleteRows(rows.take(kept), self.missing[kept], weights[kept])
         return Rows(rows.take(kept), None if rows.weights is None else weights[kept])
 
 
-def _require_answers(table: Table, missing: Array) -> None:
+def _require_observed(table: Table, missing: Array) -> None:
     if len(empty := np.flatnonzero(missing.all(axis=0))):
         raise ValueError(
             f"Some columns of X have no answers, only missing values (NaN): "
@@ -83,16 +83,16 @@ def _commonest(cells: Array) -> Any:
     return values[counts.argmax()]
 
 
-def read_answers(table: Table, *, check_codes: bool) -> Answers:
+def read_observed(table: Table, *, check_codes: bool) -> Observed:
     """Find a table's holes. With ``check_codes``, refuse a number that looks like one."""
-    if (holes := find_holes(table)) is not None:
+    if (holes := missing_if_any(table)) is not None:
         work = f"Fitting {holes.shape[0]:,} x {holes.shape[1]:,} cells with missing values"
         require_memory(_CELL_BYTES * holes.shape[0] * holes.shape[1], work, "Use fewer rows.")
-        _require_answers(table, holes := holes.toarray())
+        _require_observed(table, holes := holes.toarray())
         values = np.array(dense(table.values, slice(None)))
         for column in np.flatnonzero(holes.any(axis=0)):
             values[holes[:, column], column] = _commonest(values[~holes[:, column], column])
         table = replace(table, values=values)
     if check_codes:
         refuse_undeclared_codes(table)
-    return Answers(table, holes)
+    return Observed(table, holes)
