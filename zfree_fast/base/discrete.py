@@ -39,7 +39,7 @@ class Discrete(Density[Distribution]):
     def log_likelihood(self, X: Any) -> Array:
         """Return each row's log-probability, normalised by `log_partition`.
 
-        For a row with missing values, it is that of its observed values, whatever the missing ones were.
+        If some values are missing, it is that of the observed ones, whatever the others were.
 
         Parameters
         ----------
