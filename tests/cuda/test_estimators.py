@@ -87,14 +87,16 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
     """Tiny models are sent down the large ones' path, and briefly, for the simulator's sake."""
     for name, value in {
         "imputation.MOST_EXACT": 0,
-        "imputation._CHAINS": (2, 2),
+        "imputation._LEAST_CHAINS": 2,
+        "imputation._MOST_CHAINS": 2,
         "imputation._STEPS": 2,
-        "imputation._MOST_STEPS": 2,
+        "imputation._MOST_RETRY_STEPS": 2,
         "population._MARGINAL_CHAINS": 2,
         "population._MARGINAL_SWEEPS": 1,
-        "sampling._CHAINS": (4, 4),
+        "sampling._LEAST_CHAINS": 4,
+        "sampling._MOST_CHAINS": 4,
         "sampling._STEPS": 2,
-        "sampling._GAP": 1,
+        "sampling._THINNING": 1,
         "sampling._LONG_SWEEPS": 2,
     }.items():
         monkeypatch.setattr(f"zfree_fast.mcmc.{name}", value)
@@ -117,19 +119,19 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
     """Tiny models are checked by annealing, tempered, damped and fine-tuned, like large ones."""
     for name, value in {
         "energy.states.MOST_BITS": 1,
-        "energy.clusters._SEEDS": 1,
-        "energy.states._LISTED": 0,
-        "mcmc.weighted_sample._CHAINS": (8, 8),
-        "mcmc.weighted_sample._STEPS": (8, 8),
-        "mcmc.diagnostics._SUSPICIOUS": 1,
-        "fitting.checks.Gaps.beyond_monte_carlo_error": lambda self, *_: np.ones(
+        "energy.clusters._MOST_SEEDS": 1,
+        "energy.states._MOST_LISTED": 0,
+        "mcmc.weighted_sample._MOST_CHAINS": 8,
+        "mcmc.weighted_sample._MOST_STEPS": 8,
+        "mcmc.diagnostics._SUSPICIOUS_GAP": 1,
+        "mcmc.diagnostics.Gaps.beyond_monte_carlo_error": lambda self, *_: np.ones(
             len(self.data), bool
         ),
         "continuous.gaussian_rbm.fit._CORRECTIONS": 1,
-        "mcmc.tempering._STUCK": -2,
-        "mcmc.tempering.LEVELS": 2,
-        "mcmc.correction._ANNEALINGS": 1,
-        "mcmc.correction._ROUNDS": 1,
+        "mcmc.tempering._STUCK_CORRELATION": -2,
+        "mcmc.tempering.N_TEMPERATURES": 2,
+        "mcmc.correction._MOST_ANNEALINGS": 1,
+        "mcmc.correction._MOST_REWEIGHTINGS": 1,
         "rbm.sml._TUNING": Sizes(2, 1),
         "rbm.sml._UNLEARNING_ROWS": 2,
         "rbm.spurious_modes.SEARCH_CHAINS": 2,

@@ -101,7 +101,7 @@ def test_an_estimate_that_is_nearly_trusted_gets_a_longer_run(monkeypatch, stder
         return ais.Run(SimpleNamespace(stderr=stderr), np.empty(n_steps), None, 0)
 
     monkeypatch.setattr(ais, "_run", run)
-    paths = SimpleNamespace(model=SimpleNamespace(row_work=ais._WORK // 5000))
+    paths = SimpleNamespace(model=SimpleNamespace(row_work=ais._CHAIN_WORK // 5000))
     assert len(ais._forward(paths, None, None).betas) == 5000 * longest
 
 

@@ -1,4 +1,4 @@
-"""Where the data's modes may be: the rates of some clusters of their rows.
+"""Where the data's modes may be: the marginals of some clusters of their rows.
 
 There are more clusters than most data have modes, since two clusters in one mode do no harm.
 """
@@ -9,20 +9,23 @@ from ..kernels.device import CPU
 from ..kernels.layout import Array
 from ..runtime.rows import Rows
 
-_ROUNDS, _SEEDS = 4, 8  # of k-means++, and the most seeds that each adds
-_STEPS, _SPLITS = 3, 8
-_NEARER = 0.8  # the most that a new seed leaves of a row's squared distance, if it wins the row
-_LEAST_ROWS = 5  # in a cluster: fewer say little of a mode, and much of one row
-_ROWS = 64, 1024  # the fewest and the most to cluster
-_CELLS = 1 << 22
+_SEEDING_ROUNDS = 4
+_MOST_SEEDS = 8  # Each round of k-means++ adds up to this many seeds.
+_LLOYD_STEPS = 3
+_MOST_SPLITS = 8
+_SPLIT_RATIO = 0.8  # A new seed wins a row if it cuts its squared distance to less than this share.
+_LEAST_ROWS = 5  # A smaller cluster says little about a mode, and much about one row.
+_SAMPLE_CELLS = 1 << 22  # The rows to cluster hold about this many cells, within the limits below.
+_LEAST_SAMPLE = 64
+_MOST_SAMPLE = 1024
 
 
 def some_rows(rows: Rows, width: int = 0) -> Array:
     """Return enough rows to cluster, in proportion to their weights, and the same at each call.
 
-    ``width`` is that of what will be computed from them.
+    ``width`` is the number of features that each row will be expanded to, if any.
     """
-    most = int(np.clip(_CELLS // max(width, rows.width), *_ROWS))
+    most = int(np.clip(_SAMPLE_CELLS // max(width, rows.width), _LEAST_SAMPLE, _MOST_SAMPLE))
     count = min(most, max(rows.n_counted, int(min(rows.total_weight, most))))
     jitter = np.random.default_rng(0).uniform(0.001, 0.999, count)
     points = (np.arange(count) + jitter) * (rows.total_weight / count)
@@ -32,7 +35,7 @@ def some_rows(rows: Rows, width: int = 0) -> Array:
 
 
 def typical_rows(rows: Rows, centres: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return so many rows, of which each cluster has its share."""
+    """Return ``count`` rows, of which each cluster has its share."""
     some = rng.permutation(some_rows(rows))
     nearness = scores(CPU.pad(some, np.float32), centres, -(centres**2).sum(axis=1) / 2)
     order = nearness.argmax(axis=1).argsort(kind="stable")
@@ -48,17 +51,20 @@ def scores(points: Array, slopes: Array, intercepts: Array) -> Array:
 
 
 def cluster(rows: Array) -> Array:
-    """Return the rates of up to 40 clusters of some values in [0, 1], the largest first."""
-    points, rng = CPU.pad(rows, np.float32), np.random.default_rng(0)
-    norms, mean = np.einsum("ni,ni->n", points, points), points.mean(axis=0)
+    """Return the marginals of up to 40 clusters of some values in [0, 1], the largest first."""
+    points = CPU.pad(rows, np.float32)
+    rng = np.random.default_rng(0)
+    norms = np.einsum("ni,ni->n", points, points)
+    mean = points.mean(axis=0)
 
     def distances(centres: Array) -> Array:
         """Return the squared distances, less each point's own square."""
         return scores(points, -2 * centres, np.einsum("ki,ki->k", centres, centres))
 
-    def moved(centres: Array) -> Array:
+    def lloyd_step(centres: Array) -> Array:
         """Take one of Lloyd's steps, and drop the smallest clusters."""
-        labels, sums = distances(centres).argmin(axis=1), CPU.zeros_like(centres)
+        labels = distances(centres).argmin(axis=1)
+        sums = CPU.zeros_like(centres)
         members = CPU.pad(labels[:, None] == np.arange(len(centres)), np.float32)
         CPU.products.add_transposed_product(members, 0, points, sums)
         sizes = np.bincount(labels, minlength=len(centres))
@@ -66,19 +72,21 @@ def cluster(rows: Array) -> Array:
         centres = (sums[kept] + mean) / (sizes[kept, None] + 1) if len(kept) else mean[None]
         return centres.astype(np.float32)
 
-    centres, n_seeds = mean[None], np.clip(len(rows) // (2 * _LEAST_ROWS * _ROUNDS), 1, _SEEDS)
-    for _ in range(_ROUNDS):
+    centres = mean[None]
+    n_seeds = np.clip(len(rows) // (2 * _LEAST_ROWS * _SEEDING_ROUNDS), 1, _MOST_SEEDS)
+    for _ in range(_SEEDING_ROUNDS):
         chances = np.cumsum(np.maximum(distances(centres).min(axis=1) + norms, 1e-6), dtype=float)
         seeds = np.searchsorted(chances, rng.random(n_seeds) * chances[-1])
         centres = np.vstack([centres, points[seeds]])
     centres = centres[1:]
-    for _ in range(_STEPS):
-        centres = moved(centres)
-    for _ in range(_SPLITS):  # a centre between two modes is near neither
+    for _ in range(_LLOYD_STEPS):
+        centres = lloyd_step(centres)
+    for _ in range(_MOST_SPLITS):  # A centre between two modes is near neither.
         nearest = distances(centres).min(axis=1)
-        worst = points[np.argsort(-nearest - norms, kind="stable")[:_SEEDS]]
-        won = (distances(worst) + norms[:, None] < _NEARER * (nearest + norms)[:, None]).sum(axis=0)
+        worst = points[np.argsort(-nearest - norms, kind="stable")[:_MOST_SEEDS]]
+        limits = _SPLIT_RATIO * (nearest + norms)[:, None]
+        won = (distances(worst) + norms[:, None] < limits).sum(axis=0)
         if won.max() < _LEAST_ROWS:
             break
-        centres = moved(np.vstack([centres, worst[won.argmax()]]))
+        centres = lloyd_step(np.vstack([centres, worst[won.argmax()]]))
     return centres[:, : rows.shape[1]].astype(np.float64)

@@ -11,8 +11,8 @@ from ..runtime.threads import Threads
 from .protocols import BinaryModel, subset_blocking
 
 _TINY = np.finfo(float).tiny
-_SPLIT = 2048  # the parts that a split may make, if it is by more than one bit
-_KERNEL_BITS = 12  # summed by the kernel for each row; the rows run through the other bits
+_MOST_PREFIXES = 2048  # Draws fix several bits at once while that gives no more prefixes.
+_KERNEL_BITS = 12  # The kernel sums over this many bits, and its rows run through the others.
 
 
 def _log_marginals(model: BinaryModel, codes: Array, n_fixed: int, engine: Threads) -> Array:
@@ -30,7 +30,9 @@ class BitEnumeration:
     """The marginal weights of a model's first bits, from which Z and exact draws follow."""
 
     def __init__(self, model: BinaryModel, engine: Threads) -> None:
-        self._model, self._narrow, self._engine = model, model.narrowest(), engine
+        self._model = model
+        self._narrow = model.narrowest()
+        self._engine = engine
         self._n_first = max(0, self._narrow.width - _KERNEL_BITS)
         codes = np.arange(1 << self._n_first)
         self._logs = _log_marginals(self._narrow, codes, self._n_first, engine)
@@ -46,26 +48,30 @@ class BitEnumeration:
     def weighted_draws(
         self, n_rows: int, evenness: float, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Return draws in which bits are fair coins with some chance each, and their log-weights.
+        """Return draws, whose bits are each uniform with chance ``evenness``, and log-weights.
 
-        Those that agree so far are split together, by a few bits at a time.
+        Draws that share a prefix are extended together, by a few bits at a time.
         """
         codes: Array = np.zeros(1, int)
         counts: Array = np.array([n_rows])
         logs: Array = np.zeros(1)
-        done, stop, width = 0, self._n_first, self._narrow.width
+        width = self._narrow.width
+        done, stop = 0, self._n_first
         while done < width:
             codes = (codes[:, None] | np.arange(1 << stop - done) << done).ravel()
             marginals = self._logs
             if stop > self._n_first:
                 marginals = _log_marginals(self._narrow, codes, stop, self._engine)
-            truths = log_softmax(marginals.reshape(len(counts), -1), axis=1)
+            conditionals = log_softmax(marginals.reshape(len(counts), -1), axis=1)
             even = 1 - (1 - evenness) ** (stop - done)
-            chances = (1 - even) * np.exp(truths) + even / truths.shape[1]
+            chances = (1 - even) * np.exp(conditionals) + even / conditionals.shape[1]
             counts = rng.multinomial(counts, chances / chances.sum(axis=1, keepdims=True)).ravel()
-            logs = (logs[:, None] + truths - np.log(chances + _TINY)).ravel()
+            logs = (logs[:, None] + conditionals - np.log(chances + _TINY)).ravel()
             codes, counts, logs = (each[counts > 0] for each in (codes, counts, logs))
-            done, stop = stop, min(width, stop + max(1, (_SPLIT // len(codes)).bit_length() - 1))
+            done, stop = (
+                stop,
+                min(width, stop + max(1, (_MOST_PREFIXES // len(codes)).bit_length() - 1)),
+            )
         order = rng.permutation(np.repeat(np.arange(len(codes)), counts))
         return self._visible(to_bits(codes[order], self._narrow.width), rng), logs[order]
 

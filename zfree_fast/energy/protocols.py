@@ -14,8 +14,9 @@ from ..runtime.blocking import CALL_WORK, Blocking, Blockwise, Gradients, Sums
 from ..runtime.threads import Threads
 from .states import States
 
-Backward = Callable[[Array], Gradients]  # from the rows' weights to their weighted sum's gradient
-Subsets = list[Array]  # of the variables: for each size, a matrix with a subset in each row
+# This takes the rows' weights to the gradient of the weighted sum of their energies.
+Backward = Callable[[Array], Gradients]
+Subsets = list[Array]  # For each size, a matrix has a subset of the variables in each row.
 M_co = TypeVar("M_co", covariant=True)
 
 
@@ -100,7 +101,7 @@ class DiscreteModel(Blockwise, Protocol):
         """Return chains that took a path from these rows, with only ``free`` columns drawn."""
 
     def mean_field(self, marginals: Array) -> Array:
-        """Return a base of `Path` for each row of rates. Both are on the host."""
+        """Return a base of `Path` for each row of marginals. Both arrays are on the host."""
 
     def enumeration(self, engine: Threads, /) -> Enumeration:
         """Return the weights of all the states, which must be few."""
@@ -112,9 +113,9 @@ class ChainModel(DiscreteModel, Protocol):
     n_hidden: int  # bits that the energy has summed out
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
-        """Step ladders in place, and return how often each one's first pair has swapped.
+        """Step replicas in place, and return how often each chain's coldest pair has swapped.
 
-        ``states`` is ladders by levels by padded units, which are the hidden ones if there are any.
+        ``states`` is chains by temperatures by padded units: the hidden ones, if there are any.
         """
 
     def tilted(self, shift: Array) -> Self:

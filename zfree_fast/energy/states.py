@@ -1,7 +1,7 @@
 """What a discrete model's rows can be: bits, or a few categories in each column.
 
-A feature is one bit, or one category of one column, and its rate is how often it is on. A base is
-a model of independent columns, with a field for each feature. Inference reaches the difference
+A feature is one bit, or one category of one column, and its marginal is how often it is on. A base
+is a model of independent columns, with a field for each feature. Inference reaches the difference
 between bits and categories through `States` alone, whose two kinds have the same calls. Arrays are
 on the host, unless a model is passed with them.
 """
@@ -21,28 +21,28 @@ from ..runtime.interrupts import interruptible
 from ..runtime.rows import Rows, slices, to_bits
 from .clusters import cluster, scores, some_rows
 
-MOST_BITS = 25  # to enumerate, in the narrower layer
-_MOST_STATES = 1 << 24  # of categories, whose weights are all held at once
-_LISTED = 1 << 12
-_FROZEN = 1e9  # an inverse temperature
+MOST_BITS = 25  # A model can be enumerated if its narrower layer has no more bits.
+_MOST_STATES = 1 << 24  # Enumerating categories holds the weights of all their states at once.
+_MOST_LISTED = 1 << 12  # A list of up to this many states takes the place of a sample.
+_FROZEN_BETA = 1e9  # At this inverse temperature, a Gibbs step takes the likeliest state.
 
 
 class Bits:
-    """The states of so many bits. A base's further fields are those of the hidden units."""
+    """The states of ``width`` bits. A base's further fields are those of the hidden units."""
 
     dtype: Any = bool
-    has_mean = True  # states are numbers, whose sums the chains keep
+    has_mean = True  # States are numbers, whose sums the chains keep.
 
     def __init__(self, width: int, n_hidden: int = 0) -> None:
         self.sizes, self.n_features = np.full(width, 2), width
-        self.are_few = min(width, n_hidden or width) <= MOST_BITS  # and so can be enumerated
+        self.are_few = min(width, n_hidden or width) <= MOST_BITS  # They can be enumerated.
 
     def marginals(self, rows: Rows) -> Array:
         """Return each bit's weighted mean."""
         return rows.means()
 
     def clusters(self, rows: Rows) -> Array:
-        """Return the rates of up to 40 clusters."""
+        """Return the marginals of up to 40 clusters."""
         return cluster(some_rows(rows))
 
     def indicators(self, block: Array) -> Array:
@@ -51,15 +51,15 @@ class Bits:
 
     def listed(self) -> Array | None:
         """Return every state, if they are very few."""
-        is_tiny = 1 << min(self.n_features, 63) <= _LISTED
+        is_tiny = 1 << min(self.n_features, 63) <= _MOST_LISTED
         return to_bits(np.arange(1 << self.n_features), self.n_features) if is_tiny else None
 
     def independent_fields(self, marginals: Array) -> Array:
-        """Return the base that has some rates."""
+        """Return the base that has these marginals."""
         return logit(marginals)
 
     def independent_rows(self, marginals: Array, rng: np.random.Generator) -> Array:
-        """Return a draw from each row of rates."""
+        """Return a draw from each row of marginals."""
         return rng.random(marginals.shape) < marginals
 
     def rounded(self, block: Array) -> Array:
@@ -87,7 +87,7 @@ class Bits:
     def climb(self, model: Any, block: Array, free: Array) -> Array:
         """Return rows that no change of one free column improves: iterated conditional modes."""
         block, active = block.copy(), model.device.xp.arange(len(block))
-        for _ in interruptible(range(model.width)):  # a bound, in case rounding makes a cycle
+        for _ in interruptible(range(model.width)):  # Rounding could make an endless cycle.
             if not len(active):
                 break
             rows = block[active]
@@ -130,7 +130,7 @@ class Categories:
         return rows.reduce(totals) / rows.total_weight
 
     def clusters(self, rows: Rows) -> Array:
-        """Return the rates of up to 40 clusters."""
+        """Return the marginals of up to 40 clusters."""
         return cluster(self.indicators(some_rows(rows, self.n_features)))
 
     def indicators(self, block: Array) -> Array:
@@ -142,40 +142,41 @@ class Categories:
     def listed(self) -> Array | None:
         """Return every state, if they are very few."""
         count = math.prod(self.sizes.tolist())
-        return self.decoded(np.arange(count)) if count <= _LISTED else None
+        return self.decoded(np.arange(count)) if count <= _MOST_LISTED else None
 
     def decoded(self, numbers: Array) -> Array:
         """Return the states with some numbers. The first column changes fastest."""
         return numbers[:, None] // np.cumprod(np.r_[1, self.sizes[:-1]]) % self.sizes
 
     def independent_fields(self, marginals: Array) -> Array:
-        """Return the base that has some rates."""
+        """Return the base that has these marginals."""
         return np.log(marginals)
 
     def independent_rows(self, marginals: Array, rng: np.random.Generator) -> Array:
-        """Return a draw from each row of rates, by a race of exponential clocks."""
+        """Return a draw from each row of marginals, by a race of exponential clocks."""
         speeds = marginals / rng.exponential(size=marginals.shape)
         return np.column_stack([x.argmax(axis=1) for x in np.split(speeds, self.starts[1:-1], 1)])
 
     def rounded(self, block: Array) -> Array:
-        """Return the same codes."""
+        """Return the codes unchanged, since they are states already."""
         return block
 
     def log_totals(self, bases: Array, rows: Array, free: Array) -> Array:
-        """Sum over each free column's categories."""
+        """Return the log of a base's weight on all the values of the rows' free columns."""
         own = np.take_along_axis(bases, self._features(rows), axis=1)
         totals = np.logaddexp.reduceat(bases, self.starts[:-1], axis=1)
         return np.where(free, totals, own).sum(axis=1)
 
     def log_chances(self, bases: Array, block: Array) -> Array:
-        """Look up each row's fields."""
+        """Return each row's log-probability under each base."""
         features = self._features(block)
         sums = np.column_stack([base[features].sum(axis=1) for base in bases])
         return sums - self.log_totals(bases, *unclamped(self))
 
     def cell_losses(self, model: Any, block: Array) -> Array:
-        """Add up the couplings of each row's features, on the host."""
-        features, count = self._features(model.device.get(block)), self.n_features
+        """Return each cell's -log p(its value | the rest of its row), on the host."""
+        features = self._features(model.device.get(block))
+        count = self.n_features
         couplings, fields = map(model.device.get, model.pair)
         ends = np.arange(0, features.size + 1, len(self.sizes))
         hot = sparse.csr_array(
@@ -190,9 +191,9 @@ class Categories:
         return Path(np.zeros((1, self.n_features)), np.zeros(n_chains, int), betas, key, first)
 
     def climb(self, model: Any, block: Array, free: Array) -> Array:
-        """Run chains that are too cold to go downhill."""
-        path = self.at_model(np.full(2, _FROZEN), len(block), key=0, first=0)
-        for _ in interruptible(range(model.width + 1)):  # a bound, in case rounding makes a cycle
+        """Return rows that no change of one free column improves, by chains at zero temperature."""
+        path = self.at_model(np.full(2, _FROZEN_BETA), len(block), key=0, first=0)
+        for _ in interruptible(range(model.width + 1)):  # Rounding could make an endless cycle.
             before, block = block, model.temper(block, free, path).states
             if (before == block).all():
                 break

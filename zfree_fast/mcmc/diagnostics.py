@@ -1,4 +1,4 @@
-"""Whether a model's draws have the data's rates, as those of greatest likelihood do."""
+"""Whether a model's draws have the data's marginals, as they do at the greatest likelihood."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -11,15 +11,15 @@ from ..runtime.threads import Threads
 from .partition import digest
 from .weighted_sample import WeightedSample, usual_work
 
-_DATA_SIGMAS = 2.5  # a sound fit is nearer its own data than a second sample would be
-_MOST_SLACK = 0.02  # however few the rows
-_SUSPICIOUS = 0.0125  # a root mean square gap that calls for a second look
-_NOTABLE = 0.05  # a gap that users are told of
-_SURE = 1.2  # standard deviations beyond the largest that is to be expected
+_DATA_SIGMAS = 2.5  # A moment-matched fit is within this many standard errors of its data.
+_MOST_SLACK = 0.02  # However few the rows, their sampling error excuses no greater gap.
+_SUSPICIOUS_GAP = 0.0125  # A greater root mean square gap calls for a second, larger sample.
+_NOTABLE_GAP = 0.05  # Users are warned of a greater gap.
+_EXTRA_SIGMAS = 1.2  # A real gap is this many standard errors past the largest expected by chance.
 
 
 class Gaps(NamedTuple):
-    """Some rates in the data and in a model, and the variance of one draw's part in the latter."""
+    """Marginals in the data and in a model, with the variance of one draw's estimate of each."""
 
     data: Array
     model: Array
@@ -28,35 +28,36 @@ class Gaps(NamedTuple):
     def beyond_monte_carlo_error(
         self, n_draws: float, slack: Array | float, out_of: int = 0
     ) -> Array:
-        """Return where the gap is more than so many draws, and some ``slack``, would explain.
+        """Return where the gap is more than the error of ``n_draws`` and ``slack`` explain.
 
-        These may be only some ``out_of`` the gaps that are looked at.
+        The bound is Bernstein's, corrected for ``out_of`` comparisons, or by default for these.
         """
-        sigmas = np.sqrt(2 * np.log(2 * (out_of or len(self.data)) + 1)) + _SURE
-        luck = sigmas * np.sqrt(self.variances / n_draws) + sigmas**2 / 3 / n_draws  # Bernstein's
-        return np.abs(self.model - self.data) > np.hypot(luck, slack)
+        sigmas = np.sqrt(2 * np.log(2 * (out_of or len(self.data)) + 1)) + _EXTRA_SIGMAS
+        error = sigmas * np.sqrt(self.variances / n_draws) + sigmas**2 / 3 / n_draws
+        return np.abs(self.model - self.data) > np.hypot(error, slack)
 
 
 def sampling_slack(variances: Array, n_rows: float) -> Array:
-    """Return how far a sound fit to so many rows may miss their means."""
+    """Return how far a moment-matched fit to ``n_rows`` rows may miss their means."""
     return np.minimum(_DATA_SIGMAS * np.sqrt(variances / n_rows), _MOST_SLACK)
 
 
 def _bit_gaps(sample: WeightedSample, marginals: Array) -> tuple[Gaps, Array]:
-    """Return the gaps in each bit's rate and then in their mean, and those means' variances.
+    """Return the gaps in each marginal and then in their mean, and one row's variance in each.
 
     The mean shows a small error that every bit shares.
     """
-    (latest, average), shares = sample.rao_blackwellised_means(), sample.shares
-    (own, noise), (mean, mean_noise), (_, mean_spread) = (
-        _moments(each, shares)
-        for each in (average, *(x.mean(axis=1, keepdims=True) for x in (average, latest)))
-    )
-    spread = marginals * (1 - marginals)
+    latest, average = sample.rao_blackwellised_means()
+    means, variances = _moments(average, sample.shares)
+    overall, overall_variance = _moments(average.mean(axis=1, keepdims=True), sample.shares)
     gaps = Gaps(
-        np.append(marginals, marginals.mean()), np.append(own, mean), np.append(noise, mean_noise)
+        data=np.append(marginals, marginals.mean()),
+        model=np.append(means, overall),
+        variances=np.append(variances, overall_variance),
     )
-    return gaps, np.append(spread, mean_spread + spread.mean() / len(marginals))
+    between_rows = _moments(latest.mean(axis=1, keepdims=True), sample.shares)[1]
+    of_bits = marginals * (1 - marginals)
+    return gaps, np.append(of_bits, between_rows + of_bits.mean() / len(marginals))
 
 
 def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
@@ -75,15 +76,14 @@ def misfit(
     rng: np.random.Generator,
     also: Callable[[WeightedSample], bool] = lambda _: False,
 ) -> WeightedSample | None:
-    """Return a sample of a model if it misses so many rows' rates, or ``also`` finds fault."""
+    """Return a sample of a model if it misses the data's marginals, or ``also`` finds fault."""
     for careful in False, True:
         sample = WeightedSample(model, centres, usual_work(model, careful=careful), engine, rng)
         gaps, variances = _bit_gaps(sample, marginals)
-        if gaps.beyond_monte_carlo_error(
-            sample.count, sampling_slack(variances, n_rows)
-        ).any() or also(sample):
+        slack = sampling_slack(variances, n_rows)
+        if gaps.beyond_monte_carlo_error(sample.count, slack).any() or also(sample):
             return sample
-        if np.mean((gaps.model - gaps.data) ** 2) < _SUSPICIOUS**2:
+        if np.mean((gaps.model - gaps.data) ** 2) < _SUSPICIOUS_GAP**2:
             break
     return None
 
@@ -91,13 +91,12 @@ def misfit(
 def worst_miss(
     model: ChainModel, marginals: Array, centres: Array, engine: Threads
 ) -> tuple[int, float] | None:
-    """Return the bit whose rate is furthest from the data's, and that rate, if it is surely far."""
+    """Return the bit whose marginal is furthest from the data's, and that marginal, if far."""
     rng = np.random.default_rng(0)
     sample = WeightedSample(model, centres, usual_work(model, careful=False), engine, rng)
     gaps = _bit_gaps(sample, marginals)[0]
-    misses = (gaps.beyond_monte_carlo_error(sample.count, _NOTABLE) * abs(gaps.model - gaps.data))[
-        :-1
-    ]
+    is_far = gaps.beyond_monte_carlo_error(sample.count, _NOTABLE_GAP)
+    misses = (is_far * abs(gaps.model - gaps.data))[:-1]
     worst = int(misses.argmax())
     return (worst, float(gaps.model[worst])) if misses.any() else None
 
@@ -105,14 +104,13 @@ def worst_miss(
 def misses_twice(
     model: ChainModel, marginals: Array, centres: Array, engine: Threads, rng: np.random.Generator
 ) -> bool:
-    """Return whether two samples agree that a rate is far from the data's, and on which side."""
+    """Return whether two samples agree that a marginal is far off, and in which direction."""
     sides = np.zeros(len(marginals) + 1)
     for looks in 1, 2:
         sample = WeightedSample(model, centres, usual_work(model, careful=looks > 1), engine, rng)
         gaps = _bit_gaps(sample, marginals)[0]
-        sides += gaps.beyond_monte_carlo_error(sample.size, _NOTABLE) * np.sign(
-            gaps.model - gaps.data
-        )
+        is_far = gaps.beyond_monte_carlo_error(sample.size, _NOTABLE_GAP)
+        sides += is_far * np.sign(gaps.model - gaps.data)
         if abs(sides).max() < looks:
             return False
     return True

@@ -15,21 +15,23 @@ from ..runtime.rows import Rows, dense, slices
 from ..runtime.threads import Threads
 from .population import Population, completions
 
-MOST_EXACT = 12  # missing bits in a row, or as many states; these cost about as much as chains do
-_CELLS = 1 << 22  # of completed rows or chains at one time
-_CHAINS = 8, 128  # the fewest and the most for a row
-_STEPS = 64  # temperatures, and then sweeps
-_MOST_STEPS = 1024  # temperatures in a second try
-_CHAIN_WORK = 1 << 23  # the most multiplications for one chain in a second try
-_COOLING = 1.0, 2.0, 30.0  # inverse temperatures
+MOST_EXACT = 12  # Up to 2 ** 12 completions of a row are enumerated, at about the cost of chains.
+_BLOCK_CELLS = 1 << 22  # Completed rows or chains hold up to this many cells at a time.
+_LEAST_CHAINS = 8  # Each row has its own chains.
+_MOST_CHAINS = 128
+_STEPS = 64  # Chains pass through this many temperatures, and then take as many sweeps.
+_MOST_RETRY_STEPS = 1024  # A row whose weights were uneven is annealed again, more slowly.
+_RETRY_WORK = 1 << 23  # One chain then takes up to this many multiplications.
+_COOLING_BETAS = 1.0, 2.0, 30.0  # The search for a mode cools from each of these to the next.
 
 
 def completions_of(block: Array, free: Array, sizes: Array) -> tuple[Array, Array]:
-    """Return every completion of rows that lack as many values, and a mask of the true ones.
+    """Return every completion of rows with equally many missing values, and which are valid.
 
-    The rest repeat a column's last state, where it has fewer than another.
+    The others are padding: they repeat the last state of a column that has fewer than another.
     """
-    sites, radix = np.nonzero(free)[1].reshape(len(block), 1, -1), max(2, int(sizes.max()))
+    sites = np.nonzero(free)[1].reshape(len(block), 1, -1)
+    radix = max(2, int(sizes.max()))
     places = radix ** np.arange(sites.shape[2] + 1)
     states = np.arange(places[-1])[:, None] // places[:-1] % radix
     completed = np.repeat(block[:, None], len(states), axis=1)
@@ -43,7 +45,7 @@ class Imputer:
     """Fills rows with their likeliest completion, each bit's probability, or a draw."""
 
     exact: DiscreteModel  # in float64
-    quick: DiscreteModel  # the same, for chains
+    quick: DiscreteModel  # in the precision that suits chains
     marginals: Callable[[], Array]
     how: str
     engine: Threads
@@ -51,7 +53,7 @@ class Imputer:
 
     def __post_init__(self) -> None:
         self.marginals = cache(self.marginals)
-        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, *_CHAINS))
+        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, _LEAST_CHAINS, _MOST_CHAINS))
         self._sizes = self.exact.states.sizes
         self._radix = max(2, int(self._sizes.max()))
 
@@ -59,19 +61,18 @@ class Imputer:
         """Return a code, or a value in [0, 1], for each entry of a CSR mask, in its order."""
         out = np.empty(missing.nnz)
         for chosen, copies in self.groups(missing):
-            if copies == 1:  # these are complete
+            if copies == 1:  # These rows are complete.
                 continue
-            method, copies = (
-                (self._exactly, copies) if copies else (self._by_chains, self._n_chains)
-            )
-            for index in slices(len(chosen), max(1, _CELLS // (copies * max(64, rows.width)))):
+            method = self._exactly if copies else self._by_chains
+            row_cells = (copies or self._n_chains) * max(64, rows.width)
+            for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
                 some = chosen[index]
                 places = np.concatenate([np.arange(*missing.indptr[k : k + 2]) for k in some])
                 out[places] = method(rows.take(some), dense(missing, some))
         return out
 
     def groups(self, missing: Any) -> Iterator[tuple[Array, int]]:
-        """Yield rows that lack as many values, with their completions' count: 0 if too many."""
+        """Group rows by their number of completions, which is given as 0 if it is too great."""
         most = int(MOST_EXACT / np.log2(self._radix))
         kinds = np.minimum(np.diff(missing.indptr), most + 1)
         for kind in np.unique(kinds).tolist():
@@ -92,12 +93,15 @@ class Imputer:
         """Anneal quickly, then slowly for rows whose modes' shares were left to a few chains."""
 
         def cooled(rows: Array | slice, n_steps: int) -> Population:
-            settings = self._n_chains, n_steps, self.engine, self.rng
-            return completions(self.quick, self.marginals(), *settings, (block[rows], free[rows]))
+            clamps = block[rows], free[rows]
+            return completions(
+                self.quick, self.marginals(), self._n_chains, n_steps, self.engine, self.rng, clamps
+            )
 
         chains = cooled(slice(None), _STEPS)
-        out, hard = self._summary(chains, free), chains.waste > 1
-        n_steps = min(_CHAIN_WORK // self.quick.row_work, _MOST_STEPS)
+        out = self._summary(chains, free)
+        hard = chains.waste > 1
+        n_steps = min(_RETRY_WORK // self.quick.row_work, _MOST_RETRY_STEPS)
         if hard.any() and n_steps >= 2 * _STEPS:
             out[hard] = self._summary(cooled(hard, n_steps), free[hard])
         return out[free]
@@ -122,8 +126,8 @@ class Imputer:
         So the climb starts from warm ones too.
         """
         device, starts = self.engine.device, []
-        for ends in itertools.pairwise(_COOLING):
-            chains.run(np.geomspace(*ends, _STEPS // 2))
+        for warm, cold in itertools.pairwise(_COOLING_BETAS):
+            chains.run(np.geomspace(warm, cold, _STEPS // 2))
             starts.append(device.get(chains.states).reshape(len(free), self._n_chains, -1).copy())
         states = np.concatenate(starts, axis=1).reshape(-1, free.shape[1])
         size = len(states) // len(free)

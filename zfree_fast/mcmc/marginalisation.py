@@ -1,4 +1,4 @@
-"""Scores of discrete rows with holes, in which the missing values are summed out."""
+"""Scores of incomplete discrete rows, in which the missing values are summed out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,8 +12,18 @@ from ..runtime.rows import Rows, dense, slices
 from .imputation import Imputer, completions_of
 from .population import completions
 
-_CELLS = 1 << 21  # of completed rows at one time
-_FOR_SCORES, _FOR_MEANS = (64, 64), (16, 16)  # chains and temperatures, for a row with many holes
+_BLOCK_CELLS = 1 << 21  # Completed rows hold up to this many cells at a time.
+
+
+class _Effort(NamedTuple):
+    """How to anneal a row that has too many completions to enumerate."""
+
+    n_chains: int
+    n_steps: int
+
+
+_FOR_SCORES = _Effort(n_chains=64, n_steps=64)
+_FOR_MEANS = _Effort(n_chains=16, n_steps=16)
 
 
 class _Completions(NamedTuple):
@@ -31,7 +41,7 @@ class _Completions(NamedTuple):
 
 @dataclass
 class IncompleteScores:
-    """Rows, with a CSR mask of their holes. They are exact where an `Imputer` is."""
+    """Scores of rows with a CSR mask of missing values, which are exact where few are missing."""
 
     imputer: Imputer
     rows: Rows
@@ -42,9 +52,9 @@ class IncompleteScores:
         return self._each(lambda some: -logsumexp(some.log_weights, axis=1))
 
     def log_pseudolikelihoods(self) -> Array:
-        """Return each row's sum of log p(an answer | its other answers).
+        """Return each row's sum of log p(an observed value | its other observed values).
 
-        1 / p(an answer | the other answers) is the mean of 1 / p(it | the rest) over completions.
+        The reciprocal of each probability is the mean of 1 / p(value | the rest) over completions.
         """
         model = self.imputer.exact
 
@@ -56,7 +66,7 @@ class IncompleteScores:
         return self._each(total)
 
     def means(self, function: Callable[[Array], Array], width: int) -> Array:
-        """Return the expectation of a function of complete rows, which has so many values."""
+        """Return the expectation of a function of complete rows, which has ``width`` values."""
 
         def mean(some: _Completions) -> Array:
             shares = softmax(some.log_weights, axis=1)
@@ -65,7 +75,7 @@ class IncompleteScores:
         return self._each(mean, width, effort=_FOR_MEANS)
 
     def drawn(self) -> Rows:
-        """Return the rows with a draw in each hole."""
+        """Return the rows with a draw in place of each missing value."""
         values = np.array(self.rows.take(slice(None)))
         imputer = replace(self.imputer, how="sample")
         values[self.missing.nonzero()] = imputer.fill(self.rows, self.missing)
@@ -79,27 +89,30 @@ class IncompleteScores:
         self,
         summary: Callable[[_Completions], Array],
         *shape: int,
-        effort: tuple[int, int] = _FOR_SCORES,
+        effort: _Effort = _FOR_SCORES,
     ) -> Array:
         out = np.empty((len(self.rows), *shape))
-        for some in self._completions(max((self.rows.width, *shape)), *effort):
+        for some in self._completions(max((self.rows.width, *shape)), effort):
             out[some.numbers] = summary(some)
         return out
 
-    def _completions(self, width: int, n_chains: int, n_steps: int) -> Iterator[_Completions]:
+    def _completions(self, width: int, effort: _Effort) -> Iterator[_Completions]:
+        n_chains, n_steps = effort
         imputer, engine = self.imputer, self.imputer.engine
         for chosen, copies in imputer.groups(self.missing):
-            for index in slices(len(chosen), max(1, _CELLS // ((copies or n_chains) * width))):
-                block, free = self.rows.take(chosen[index]), dense(self.missing, chosen[index])
+            row_cells = (copies or n_chains) * width
+            for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
+                block = self.rows.take(chosen[index])
+                free = dense(self.missing, chosen[index])
                 if copies:
                     states, exists = completions_of(block, free, imputer.exact.states.sizes)
                     flat = Rows(states.reshape(-1, self.rows.width))
                     energies = engine.energies(imputer.exact, flat).reshape(exists.shape)
                     log_weights = np.where(exists, -energies, -np.inf)
                 else:
-                    settings = n_chains, n_steps, engine, imputer.rng
+                    marginals, clamps = imputer.marginals(), (block, free)
                     chains = completions(
-                        imputer.quick, imputer.marginals(), *settings, (block, free)
+                        imputer.quick, marginals, n_chains, n_steps, engine, imputer.rng, clamps
                     )
                     states = engine.device.get(chains.states).reshape(len(block), n_chains, -1)
                     log_weights = chains.log_weights.reshape(-1, n_chains) - np.log(n_chains)

@@ -15,20 +15,21 @@ from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 
-RAREST = 0.002  # a start any surer of a bit would seldom try its other value
-CLEAR_LEAD = 1.0  # in log evidence; a path that lost a mode can lead by less, through luck
-_MARGINAL_CHAINS, _MARGINAL_SWEEPS = 128, 32
-_SEGMENT_STEPS = 16  # between looks at the weights
+RAREST = 0.002  # A base with a marginal nearer to 0 or 1 would seldom try the bit's other value.
+CLEAR_LEAD = 1.0  # A smaller lead in log evidence may be Monte Carlo error.
+_MARGINAL_CHAINS = 128
+_MARGINAL_SWEEPS = 32
+_SEGMENT_STEPS = 16  # Annealing takes this many steps between chances to resample.
 
 
 def starting_fields(model: DiscreteModel, centres: Array) -> Array:
-    """Return a base of `Path` for each row of rates, and then the one of fair coins."""
+    """Return a base of `Path` for each row of marginals, and then the uniform base."""
     bases = model.mean_field(np.clip(centres, RAREST, 1 - RAREST))
     return np.vstack([bases, np.zeros(bases.shape[1])])
 
 
 class Population:
-    """Groups of chains, of some ``sizes``. Each group has its own base, or its own clamped row.
+    """Groups of chains of given ``sizes``. Each group has its own base, or its own clamped row.
 
     ``states`` and ``sums`` are on the device, a group's chains together. The mean of a group's
     weights, which are on the host, is an unbiased estimate of Z, or of the total weight of its
@@ -44,12 +45,16 @@ class Population:
         rng: np.random.Generator,
         clamps: tuple[Array, Array] | None = None,
     ) -> None:
-        self.model, self._engine, self._rng, self._beta = model, engine, rng, 0.0
+        self.model = model
+        self._engine, self._rng = engine, rng
+        self._beta = 0.0
         device, count = engine.device, int(sizes.sum())
         work = f"Running {count:,} chains"
         require_memory(count * (12 * model.width + 32), work, "Lower n_chains.", device)
-        self.sizes, self.groups = sizes, np.repeat(np.arange(len(sizes)), sizes)
-        self._firsts, self._bases = np.cumsum(sizes) - sizes, bases
+        self.sizes = sizes
+        self.groups = np.repeat(np.arange(len(sizes)), sizes)
+        self._firsts = np.cumsum(sizes) - sizes
+        self._bases = bases
         self._labels = self.groups * (clamps is None)
         if clamps is None:
             self.states = device.xp.zeros((count, model.width), np.float32)
@@ -57,10 +62,10 @@ class Population:
         else:
             self.states = device.put(clamps[0].astype(np.float32)[self.groups])
             self._free = device.put(clamps[1][self.groups])
-        self.sums, self.waste = np.zeros_like(self.states), np.zeros(len(sizes))
-        self.log_weights = model.states.log_totals(bases, *clamps or unclamped(model.states))[
-            self.groups
-        ]
+        self.sums = np.zeros_like(self.states)
+        self.waste = np.zeros(len(sizes))
+        rows, free = clamps or unclamped(model.states)
+        self.log_weights = model.states.log_totals(bases, rows, free)[self.groups]
         least = model.chain_group
         most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 2 * least - 64, 512))
         self._blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
@@ -70,8 +75,8 @@ class Population:
         """Sweep once at each inverse temperature."""
         device, blocks = self._engine.device, cut(len(self.states), self._blocking)
 
-        def part(index: slice, ladder: Array, key: int) -> None:
-            path = Path(self._bases, self._labels[index], ladder, key, index.start)
+        def part(index: slice, schedule: Array, key: int) -> None:
+            path = Path(self._bases, self._labels[index], schedule, key, index.start)
             chains = self.model.temper(self.states[index], self._free[index], path)
             self.states[index] = chains.states
             self.sums[index] += chains.sums
@@ -79,8 +84,9 @@ class Population:
 
         most = steps_in_a_call(self.model.row_work, blocks[0].stop, device)
         for steps in slices(len(betas), min(most, 1024)):
-            shared = np.append(self._beta, betas[steps]), new_key(self._rng)
-            self._engine.run([partial(part, index, *shared) for index in blocks])
+            schedule = np.append(self._beta, betas[steps])
+            key = new_key(self._rng)
+            self._engine.run([partial(part, index, schedule, key) for index in blocks])
             self._beta = betas[steps][-1]
 
     def anneal(self, n_steps: int) -> None:
@@ -92,7 +98,8 @@ class Population:
 
     def place(self, rows: Array) -> None:
         """Put the chains at some rows, and at the model's own temperature."""
-        self.states[:], self._beta = self._engine.device.put(rows), 1.0
+        self.states[:] = self._engine.device.put(rows)
+        self._beta = 1.0
 
     def warm(self, rows: Array, betas: Array) -> Array:
         """Take the path backwards from some rows, and return the log Z that each one implies."""
@@ -106,7 +113,7 @@ class Population:
         return np.logaddexp.reduceat(self.log_weights, self._firsts) - np.log(self.sizes)
 
     def resample(self, most_waste: float = -1) -> None:
-        """Copy chains in proportion to their weights, within each group that wastes more."""
+        """Resample each group whose weights' relative variance is above ``most_waste``."""
         evidence = self.log_evidence()[self.groups]
         ratios = np.exp(self.log_weights - evidence)
         waste = np.add.reduceat(ratios**2, self._firsts) / self.sizes - 1
@@ -145,13 +152,13 @@ def completions(
 ) -> Population:
     """Return ``size`` chains of equal weight for each clamped row, from the better of two paths.
 
-    The one from the data's rates is the shorter. But it pulls towards the commoner of two opposite
-    modes, and can lose the other, which the one from fair coins keeps. That lowers its evidence.
+    The path from the data's marginals is the shorter. But it pulls towards the commoner of two
+    opposite modes, and can lose the other, which lowers its evidence. The uniform's keeps both.
     """
-    bases, sizes = starting_fields(model, marginals[None]), np.full(len(clamps[0]), size)
-    bases[:, len(marginals) :] = (
-        0  # the clamped values say more of the hidden units than the rates do
-    )
+    bases = starting_fields(model, marginals[None])
+    # The clamped values say more about the hidden units than the marginals do.
+    bases[:, len(marginals) :] = 0
+    sizes = np.full(len(clamps[0]), size)
     first, second = (Population(model, base[None], sizes, engine, rng, clamps) for base in bases)
     for population in first, second:
         population.anneal(n_steps)
@@ -161,9 +168,9 @@ def completions(
 
 
 def typical_marginals(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
-    """Return rough rates for a model whose data are unknown."""
-    fair = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
-    population = Population(model, fair, np.array([_MARGINAL_CHAINS]), engine, rng)
+    """Return rough marginals for a model whose data are unknown."""
+    uniform = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
+    population = Population(model, uniform, np.array([_MARGINAL_CHAINS]), engine, rng)
     population.run(np.linspace(0, 1, 8 * _MARGINAL_SWEEPS))
     if not model.states.has_mean:
         return model.states.marginals(Rows(population.states))

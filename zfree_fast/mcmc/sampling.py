@@ -9,13 +9,15 @@ from ..runtime.threads import Threads
 from .bases import BaseDistributions, Pool, picks
 from .population import Population
 
-_CHAINS = 256, 1 << 14  # the fewest and the most
+_LEAST_CHAINS = 256
+_MOST_CHAINS = 1 << 14
+_SWEEP_WORK = 1 << 29  # One sweep of all the chains takes up to this many multiplications.
 _STEPS = 768
-_GAP = 32  # sweeps before each draw from a chain
-_PARTING = 256  # the most sweeps for the copies of a chain to part, if they are not in a long run
-_UNSURE = 0.25  # an error in the quick run's log Z that calls for a long run at the model
-_LONG_SWEEPS, _LONG_WORK = 4096, 1 << 38  # the most that it takes
-_SWEEP_WORK = 1 << 29  # the most multiplications in one sweep of every chain
+_THINNING = 32  # A chain takes this many sweeps before each draw.
+_MOST_BURN_IN = 256  # The copies of a resampled chain get up to this many sweeps to part.
+_MOST_ERROR = 0.25  # A greater error in log Z calls for a long burn-in instead.
+_LONG_SWEEPS = 4096  # A long burn-in takes up to this many sweeps.
+_LONG_WORK = 1 << 38  # It takes up to this many multiplications.
 
 
 class TemperedSampler:
@@ -27,43 +29,46 @@ class TemperedSampler:
     """
 
     def __init__(self, model: DiscreteModel, centres: Array, engine: Threads) -> None:
-        self._model, self._centres, self._engine = model, centres, engine
+        self._model = model
+        self._centres = centres
+        self._engine = engine
         self._population: Population | None = None
-        self._long_run = 0
+        self._burn_in = 0
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return draws in a random order: one from each chain, until there are enough."""
         if self._population is None:
             self._population = self._cooled(n_rows, rng)
         dtype = self._model.states.dtype
-        chains, out = self._population, np.empty((n_rows, self._model.width), dtype)
+        chains = self._population
+        out = np.empty((n_rows, self._model.width), dtype)
         rounds = slices(n_rows, len(chains.states))
         for index in rounds:
-            chains.run(np.ones(max(_GAP, self._long_run // max(8, len(rounds)))))
+            chains.run(np.ones(max(_THINNING, self._burn_in // max(8, len(rounds)))))
             states = rng.permutation(self._engine.device.get(chains.states.astype(dtype)))
             out[index] = states[: index.stop - index.start]
         return out
 
     def _cooled(self, n_rows: int, rng: np.random.Generator) -> Population:
-        """Return chains of equal weight. A quick run first finds which strata matter."""
-        size = int(np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), *_CHAINS))
-        paths, pools = (
-            BaseDistributions(self._model, self._centres, size, self._engine),
-            list[Pool](),
+        """Return chains of equal weight. A quick run first finds which bases matter."""
+        size = int(
+            np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), _LEAST_CHAINS, _MOST_CHAINS)
         )
-        others = int(self._model.states.sizes.max()) - 1  # states, which a column may move to
+        paths = BaseDistributions(self._model, self._centres, size, self._engine)
+        pools: list[Pool] = []
+        n_moves = int(self._model.states.sizes.max()) - 1  # A column has this many other states.
         for n_steps in -(-_STEPS // 4), _STEPS:
             chains = paths.populate(rng, pools[-1].masses if pools else None)
             chains.anneal(n_steps)
-            if others > 1 and pools:
+            if n_moves > 1 and pools:
                 paths.confirm(chains, n_steps, rng, pools[0].masses)
             pools.append(paths.pool(chains))
-        quick, pool = pools  # the second's own error is too small if it has lost modes
-        self._long_run = min(_PARTING, 2 * _GAP * max(0, others - 1))
-        if max(quick.stderr, abs(pool.value - quick.value)) > _UNSURE:
-            size = min(size, _CHAINS[0] * max(1, others))
-            self._long_run = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
+        quick, pool = pools  # The second's own error is too small if it has lost modes.
+        self._burn_in = min(_MOST_BURN_IN, 2 * _THINNING * max(0, n_moves - 1))
+        if max(quick.stderr, abs(pool.value - quick.value)) > _MOST_ERROR:
+            size = min(size, _LEAST_CHAINS * max(1, n_moves))
+            self._burn_in = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
         kept = Population(self._model, paths.bases[-1:], np.array([size]), self._engine, rng)
         kept.place(self._engine.device.get(chains.states)[picks(pool.shares, size, rng)])
-        kept.run(np.ones(self._long_run))
+        kept.run(np.ones(self._burn_in))
         return kept

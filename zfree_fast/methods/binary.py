@@ -18,12 +18,12 @@ from .job import Job
 from .noise import given_bits, independent_bits
 from .table import extra_rows
 
-_NOISE_BYTES = 1 << 28  # the largest fixed sample of noise for which "auto" is L-BFGS
+_NOISE_BYTES = 1 << 28  # "auto" is L-BFGS only if its fixed sample of noise is no larger.
 
 
 @dataclass(frozen=True)
 class BinaryData:
-    """Checked rows and their rates. Objectives are for the columns that are not constant."""
+    """Checked rows and their marginals. Objectives are for the columns that are not constant."""
 
     table: Table
     rows: Rows
@@ -34,7 +34,7 @@ class BinaryData:
 
     @property
     def varying(self) -> Array:
-        """A mask of those columns."""
+        """A mask of the columns that are not constant."""
         return (self.marginals > 0) & (self.marginals < 1)
 
     def conditionals(self, job: Job) -> RowLoss[BinaryModel]:

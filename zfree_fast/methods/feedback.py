@@ -1,4 +1,4 @@
-"""What a fit tells the user: a progress bar, and warnings that say what to change."""
+"""A fit's warnings, each of which says what to change."""
 
 from sklearn.exceptions import ConvergenceWarning
 

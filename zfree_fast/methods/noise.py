@@ -25,8 +25,7 @@ from ..runtime.memory import require_memory
 from ..runtime.rows import Generated, Rows, slices, to_bits
 from .job import Job
 
-_MOST_STATES = 1 << 22
-_FEWER = "Lower n_negatives, or use the default noise, which is not stored."
+_MOST_STATES = 1 << 22  # A list of up to this many states can take the place of a sample.
 
 
 @dataclass
@@ -41,7 +40,8 @@ class GivenNoise:
         """Return some draws, seeded if the noise takes a seed."""
         seeded = "random_state" in inspect.signature(self.noise.sample).parameters
         seed = {"random_state": int(rng.integers(1 << 31))} if seeded else {}
-        draws, levels = self.noise.sample(count, **seed), self.levels
+        draws = self.noise.sample(count, **seed)
+        levels = self.levels
         values = f"values, each one of its levels in {levels}" if levels else "finite values"
         wanted = f"noise.sample({count}) must return {count} rows of {self.width} {values}"
         try:
@@ -63,7 +63,7 @@ class GivenNoise:
                 f"noise.log_likelihood must return one value a row, but for {len(block)} rows its "
                 f"result has shape {log_q.shape}."
             )
-        ceiling = 0.5 if self.levels else np.inf  # with room for an estimated normaliser
+        ceiling = 0.5 if self.levels else np.inf  # This leaves room for an estimated log Z.
         if len(wrong := log_q[~(log_q < ceiling)]):
             raise ValueError(
                 f"noise.log_likelihood returned {wrong[0]}, which is not the log of a probability."
@@ -119,7 +119,7 @@ def _over_bits(noise: NoiseDistribution, width: int, device: Device) -> NoiseDis
 def independent_bits(
     marginals: Array, device: Device, rng: np.random.Generator
 ) -> NoiseDistribution:
-    """Return noise with these rates, which are strictly between 0 and 1."""
+    """Return noise with these marginals, which are strictly between 0 and 1."""
     width, log_all_off = len(marginals), float(np.log1p(-marginals).sum())
     fields = device.pad(logit(marginals), np.float32)
     # A Gibbs sweep over a graph with no edges draws every bit independently.
@@ -190,7 +190,9 @@ def given_bits(
         source = _Fitted(noise, own, table, levels, rng)
     else:
         source = GivenNoise(noise, rows.width, levels).checked(rows, table.names, rng)
-    device, usual, width = job.device, rows.means() > 0.5, int(keep.sum())
+    device = job.device
+    usual = rows.means() > 0.5
+    width = int(keep.sum())
 
     def draw(count: int) -> tuple[Array, Array]:
         bits = source.draws(count, rng).take(slice(None))
@@ -203,7 +205,8 @@ def given_bits(
         return device.put(source.log_q(bits))
 
     def fixed(count: int, _data: Rows) -> tuple[Rows, float]:
-        require_memory(count * (width + 24), f"A sample of {count:,} draws of noise", _FEWER)
+        advice = "Lower n_negatives, or use the default noise, which is not stored."
+        require_memory(count * (width + 24), f"A sample of {count:,} draws of noise", advice)
         bits, weights = np.empty((count, width), bool), np.empty(count)
         for index in slices(count, max(1, POOL_CELLS // width)):
             bits[index], weights[index] = map(device.get, draw(index.stop - index.start))

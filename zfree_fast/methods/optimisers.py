@@ -22,9 +22,9 @@ from .job import Fit, Job
 
 T = TypeVar("T")
 
-FEWEST_DRAWS = 1 << 12  # in a fixed sample, which a model could otherwise learn by heart
-_LBFGS_BYTES = 120  # for each parameter
-_OFFSET_CELLS = 1 << 26  # of the noise that gives NCE's constant after mini-batches
+FEWEST_DRAWS = 1 << 12  # A model could overfit a smaller fixed sample of noise.
+_LBFGS_BYTES = 120  # L-BFGS needs about this much memory for each parameter.
+_OFFSET_CELLS = 1 << 26  # After mini-batches, up to this much noise gives NCE's constant.
 
 
 def minimise_mean(mean: Callable[[Any], Sums], descent: Descent, job: Job) -> Fit[Array]:
@@ -36,12 +36,13 @@ def minimise_mean(mean: Callable[[Any], Sums], descent: Descent, job: Job) -> Fi
 
 def by_lbfgs(objective: RowLoss[Any] | Nce, rows: Rows, descent: Descent, job: Job) -> Fit[Array]:
     """Minimise a loss over all the rows. Any noise is drawn once."""
-    size, advice = len(descent.start), "Use a smaller model, or mini-batches."
+    size = len(descent.start)
+    advice = "Use a smaller model, or mini-batches."
     job.require_memory(_LBFGS_BYTES * size, f"{size:,} parameters by L-BFGS", advice)
     if isinstance(objective, RowLoss):
         rows = objective.fixed_rows(rows, job.stream).kept_on(job.device)
         return minimise_mean(partial(objective.mean, rows=rows, engine=job.engine), descent, job)
-    if not rows.is_remote:  # each draw has a log q, and at times a log-odds
+    if not rows.is_remote:  # Each draw has a log q, and at times a log-odds.
         count = objective.n_draws
         job.require_memory(16 * count, f"{count:,} draws of noise", "Lower n_negatives.")
     sides = objective.sides(rows, max(objective.n_draws, FEWEST_DRAWS), job.device)
@@ -52,11 +53,11 @@ def by_fixed_nce(
     objective: FixedNce, sides: tuple[Side, Side], descent: Descent, job: Job
 ) -> Fit[Array]:
     """Run L-BFGS on NCE between two fixed sides, with its offset as one more parameter."""
-    (family, start, penalty, *_), engine = descent, job.engine
-    objective.fit_offset(family.model(start, np.float32), sides, engine)
-    start = np.concatenate([start, job.device.xp.full(1, objective.offset)])
+    family, engine = descent.family, job.engine
+    objective.fit_offset(family.model(descent.start, np.float32), sides, engine)
+    start = np.concatenate([descent.start, job.device.xp.full(1, objective.offset)])
     mean = partial(objective.mean, sides=sides, engine=engine)
-    fit = minimise_mean(mean, Descent(WithOffset(family), start, penalty), job)
+    fit = minimise_mean(mean, Descent(WithOffset(family), start, descent.penalty), job)
     point = fit.parameters[:-1]
     log_z = _learned_log_z(objective, family.model(point, np.float64), sides, job)
     return fit._replace(parameters=point, log_partition=log_z)
@@ -73,7 +74,8 @@ def by_rmsprop(
     averaged: bool = False,
 ) -> Fit[Array]:
     """Take mini-batch steps. ``"auto"`` means the ``usual`` learning rate and number of steps."""
-    (rate, n_steps), size = usual, min(job.batch_size, rows.n_counted)
+    rate, n_steps = usual
+    size = min(job.batch_size, rows.n_counted)
     schedule = job.schedule(rate, n_epochs=max(5, -(-n_steps * size // rows.n_counted)))
     plain = AdaptiveSteps(objective, descent, size, job.engine)
     steps = AveragedSteps(plain, schedule.count_steps(rows, size) or 0) if averaged else plain
@@ -85,7 +87,8 @@ def by_epochs(
 ) -> Fit[None]:
     """Run some steps, which hold the parameters. The losses are on a small fixed sample."""
     count = steps.batch_size * getattr(objective, "n_negatives", 0)
-    size, advice = f"{count:,} draws of noise a step", "Lower n_negatives or batch_size."
+    size = f"{count:,} draws of noise a step"
+    advice = "Lower n_negatives or batch_size."
     job.require_memory(16 * count * padded(rows.width), size, advice)
     rng = job.stream()
     values = rows.take(rows.shuffled(rng, int(np.clip(len(rows) // 100, 100, 1000))))
@@ -109,9 +112,11 @@ def watch(
     epochs: Iterable[T], state: T, loss: Callable[[T], float], schedule: Schedule, job: Job
 ) -> tuple[T, list[float]]:
     """Run some epochs from a state. Return the last and the losses, and warn if those rose."""
-    whole_fit = schedule.falling  # one `partial_fit` is too little to judge, or to show
-    follows = job.auto and job.method != job.quick_method  # SML leaves that optimum on purpose
-    before, losses = loss(state) if whole_fit and not follows else np.inf, []
+    whole_fit = schedule.falling  # One `partial_fit` is too little to judge, or to show.
+    # SML that follows a quick fit starts at this loss's optimum, and leaves it on purpose.
+    follows = job.auto and job.method != job.quick_method
+    before = loss(state) if whole_fit and not follows else np.inf
+    losses = []
     verbose = whole_fit and job.verbose
     with progress(verbose, job.name, schedule.n_epochs, "epoch") as report:
         for state in epochs:

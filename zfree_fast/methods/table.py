@@ -19,7 +19,7 @@ DENOISING = "denoising_score_matching"
 
 
 class Part(Flag):
-    """What a method may need of a model. `models.protocols` has the calls."""
+    """What a method may need of a model. `energy.protocols` has the calls."""
 
     GRADIENT = auto()  # of the energy
     CHAINS = auto()

@@ -12,7 +12,7 @@ from ..kernels.layout import Array, read_only
 from ..kernels.nce.alias import MASS_BITS, draw_items, fill_table
 from ..runtime.rows import slices
 
-_CALL_DRAWS = 1 << 22  # so that Ctrl-C is answered
+_CALL_DRAWS = 1 << 22  # One call makes no more draws, so that Ctrl-C is not held up.
 
 
 def _read_masses(values: Any, name: str) -> Array:
@@ -109,7 +109,8 @@ class AliasSampler:
         """
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
-        key, out = int.from_bytes(random_state.bytes(8)) >> 1, np.empty(size, np.int64)
+        key = int.from_bytes(random_state.bytes(8)) >> 1
+        out = np.empty(size, np.int64)
         table, flat = read_only(self._table, np.int64), out.reshape(-1)
         for step, index in enumerate(slices(len(flat), _CALL_DRAWS)):
             draw_items(table, key, step, 0, flat[index])

@@ -22,7 +22,7 @@ class BitFlips(RowLoss[BinaryModel]):
     pace: float
 
     def __post_init__(self) -> None:
-        if self.link not in links.LINKS:  # a kernel would take it for ratio matching
+        if self.link not in links.LINKS:  # A kernel would take it for ratio matching.
             raise ValueError(f"The kernels have no link {self.link}.")
 
     def block_losses(self, model: BinaryModel, block: Array) -> Array:
@@ -35,7 +35,7 @@ class BitFlips(RowLoss[BinaryModel]):
 
 
 PSEUDOLIKELIHOOD = BitFlips(links.PSEUDOLIKELIHOOD, power=1, pace=1)
-RATIO_MATCHING = BitFlips(links.RATIO_MATCHING, power=2, pace=4)  # it is flatter
+RATIO_MATCHING = BitFlips(links.RATIO_MATCHING, power=2, pace=4)  # Its loss is flatter.
 
 
 class SubsetConditionals(RowLoss[BinaryModel]):
@@ -49,7 +49,7 @@ class SubsetConditionals(RowLoss[BinaryModel]):
             device.put(np.array([each for each in subsets if len(each) == size], np.int64))
             for size in sorted(set(sizes))
         ]
-        self.pace = len(np.unique(np.concatenate(subsets))) / sum(sizes)  # overlaps add curvature
+        self.pace = len(np.unique(np.concatenate(subsets))) / sum(sizes)  # Overlaps add curvature.
 
     def blocking(self, model: BinaryModel) -> Blocking:
         """Return the model's own sizes, lowered for the work on the states."""

@@ -13,7 +13,7 @@ from ..runtime.threads import Threads
 
 @dataclass
 class Contrastive:
-    """The energy's gradient at the data, less the same at as many Gibbs chains.
+    """The energy's gradient at the data, less its gradient at as many Gibbs chains.
 
     CD starts the chains at each batch. SML starts them at the first, which is the largest, and
     keeps them.

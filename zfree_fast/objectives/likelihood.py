@@ -15,7 +15,8 @@ class ExactLikelihood(RowLoss[Normalised]):
 
     def block_sums(self, model: Normalised, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of the rows' losses, and its gradient."""
-        (energies, backward), (log_z, by_log_z) = model.linearised(block), model.log_partition_sums
+        energies, backward = model.linearised(block)
+        log_z, by_log_z = model.log_partition_sums
         gradients, mass = backward(weights), float(weights.sum())
         for gradient, part in zip(gradients, by_log_z, strict=False):
             gradient += mass * part

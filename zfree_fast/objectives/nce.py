@@ -23,9 +23,9 @@ from ..runtime.blocking import Gradients, Sums, cut
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 
-POOL_CELLS = 1 << 22  # of noise drawn in one call
-HUGE = 1e30  # stands for an infinite log q
-_TRACKING_ROWS = 200  # mini-batches move the offset to its optimum over about this many rows
+POOL_CELLS = 1 << 22  # One call draws up to this many cells of noise.
+HUGE = 1e30  # This stands for an infinite log q.
+_TRACKING_ROWS = 200  # Mini-batches move the offset to its optimum over about this many rows.
 
 Shifted = tuple[Energy, float]  # a model and its offset
 
@@ -33,11 +33,11 @@ Shifted = tuple[Energy, float]  # a model and its offset
 class NoiseDistribution(NamedTuple):
     """A distribution q over rows, whose arrays are on the device."""
 
-    # Some draws, with a weight of 1 for each, or 0 for one that no model of the family allows.
+    # This returns draws and their weights: 1, or 0 for a draw that no model of the family allows.
     draw: Callable[[int], tuple[Array, Array]]
     log_q: Callable[[Array], Array]
-    # Weighted rows on the host, or beside some data, that stand for so many draws; and the share
-    # of q that they cover.
+    # Given a number of draws and the data, this returns weighted rows that stand for the draws, on
+    # the host or beside the data, and the share of q that they cover.
     fixed: Callable[[int, Rows], tuple[Rows, float]]
 
 
@@ -97,11 +97,14 @@ class FixedNce:
     """NCE between two fixed sides, with ``n_negatives`` draws of noise a unit of weight."""
 
     def __init__(self, n_negatives: int, centre: Array) -> None:
-        self.n_negatives, self._centre, self.offset = n_negatives, centre[None], 0.0
+        self.n_negatives = n_negatives
+        self._centre = centre[None]
+        self.offset = 0.0
 
     def _sums(self, shifted: Shifted, signs: Array | float) -> Callable[..., Sums]:
-        """Return a function of a block, its weights and its log q, which is light to send."""
-        (model, offset), centre = shifted, self._centre
+        """Return a function of a block, its weights and its log q, which is cheap to pickle."""
+        model, offset = shifted
+        centre = self._centre
         offset -= math.log(self.n_negatives)
 
         def sums(block: Array, weights: Array, log_q: Array) -> Sums:
@@ -119,7 +122,8 @@ class FixedNce:
             engine.mean(self._sums(shifted, side.sign), side.rows, shifted[0].blocking, side.log_q)
             for side in sides
         )
-        pairs, mass = zip(gradients, by_noise, strict=True), sides[1].mass
+        pairs = zip(gradients, by_noise, strict=True)
+        mass = sides[1].mass
         return float(loss + mass * noise_loss), tuple(a + mass * b for a, b in pairs)
 
     def fit_offset(self, model: Energy, sides: tuple[Side, Side], engine: Threads) -> OffsetFit:
@@ -128,7 +132,8 @@ class FixedNce:
             side.rows.map(partial(_log_odds, model, engine.for_parts_of(side.rows)), side.log_q)
             for side in sides
         ]
-        pairs, log_k = list(zip(sides, odds, strict=True)), math.log(self.n_negatives)
+        pairs = list(zip(sides, odds, strict=True))
+        log_k = math.log(self.n_negatives)
         log_shares = [math.log(side.mass / side.rows.total_weight) for side in sides]
 
         def log_mistakes(constant: float) -> Array:
@@ -144,9 +149,8 @@ class FixedNce:
         reach = 50 + log_k + max(side.rows.reduce(_reach, own, combine=max) for side, own in pairs)
         constant = brentq(lambda c: np.diff(log_mistakes(c))[0], -reach, reach, xtol=1e-6)
         self.offset = constant - float(model.energy(self._centre)[0])
-        return OffsetFit(
-            -constant, math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives)
-        )
+        overlap = math.exp(log_mistakes(constant)[0]) * (1 + 1 / self.n_negatives)
+        return OffsetFit(log_partition=-constant, overlap=overlap)
 
 
 def _log_odds(model: Energy, engine: Threads, rows: Rows, log_q: Array) -> Array:
@@ -156,6 +160,7 @@ def _log_odds(model: Energy, engine: Threads, rows: Rows, log_q: Array) -> Array
 
 
 def _reach(rows: Rows, odds: Array) -> float:
+    """Return the greatest magnitude among the finite log-odds."""
     sizes = (abs(odds[index]) for index in rows.chunks())
     return max(float(each.max(where=each < HUGE / 10, initial=0)) for each in sizes)
 
@@ -166,9 +171,8 @@ def _log_mistakes(sign: float, shift: float, rows: Rows, odds: Array) -> float:
     for index in slices(len(rows), POOL_CELLS // 8):
         logs = log_expit(sign * (odds[index] + shift))
         with np.errstate(divide="ignore"):
-            terms.append(
-                logsumexp(logs + (0 if rows.weights is None else np.log(rows.weights[index])))
-            )
+            log_weights = 0 if rows.weights is None else np.log(rows.weights[index])
+            terms.append(logsumexp(logs + log_weights))
     return float(np.logaddexp.reduce(terms))
 
 

@@ -19,7 +19,7 @@ M = TypeVar("M", bound=Energy)
 class RowLoss(ABC, Generic[M]):
     """A loss that depends on one row and the model, so that either solver can minimise it."""
 
-    power: int = 1  # a bit with variance v has curvature about power * v ** power
+    power: int = 1  # A bit with variance v has a curvature of about power * v ** power.
     pace: float = 1.0
 
     @abstractmethod

@@ -11,7 +11,7 @@ from ..runtime.blocking import Gradients, Sums, cut
 from ..runtime.threads import Threads
 from .nce import logistic_slopes
 
-_REFRESH_STEPS = 4
+_REFRESH_STEPS = 4  # The frozen copy is replaced once in this many steps.
 
 
 @dataclass
@@ -36,7 +36,8 @@ class SelfContrast:
         """Advance the chains, and return the gradient summed over a mini-batch."""
         if self._n_steps % _REFRESH_STEPS == 0:
             self._frozen = model.frozen()
-        self._n_steps, count = self._n_steps + 1, self.n_negatives
+        self._n_steps += 1
+        count = self.n_negatives
         if self.chains is None or len(self.chains) < count * len(batch):
             self.chains = np.repeat(batch.astype(bool, order="C"), count, axis=0)
         chains = self.chains

@@ -11,9 +11,9 @@ from ..runtime.threads import Threads
 from .full_batch import Descent, Penalty
 from .minibatch import BatchObjective, late_share
 
-_AVERAGING = 8  # steps between updates of the average
-_WINDOW = 200  # steps that the mean square gradient remembers
-_PINNED = 1e20  # an L1 penalty that no gradient overcomes
+_AVERAGING_STEPS = 8  # The average is updated once in this many steps.
+_WINDOW = 200  # The mean square gradient remembers about this many steps.
+_PINNING_L1 = 1e20  # No gradient overcomes this penalty.
 
 
 class RMSprop:
@@ -25,17 +25,21 @@ class RMSprop:
     def __init__(
         self, start: Array, scales: Array, penalty: Penalty, device: Device, free: Array | int = 1
     ) -> None:
-        self.point, self._device, self._count = start.copy(), device, 0
-        self._history, self._penalties = (device.xp.zeros((n, len(start))) for n in (3, 2))
+        self.point = start.copy()
+        self._device = device
+        self._count = 0
+        self._history = device.xp.zeros((3, len(start)))
+        self._penalties = device.xp.zeros((2, len(start)))
         self._penalties[0, : len(scales)] = penalty.l2 * scales**2
-        self._penalties[1, : len(scales)] = penalty.l1 * scales + _PINNED * (1 - free)
+        self._penalties[1, : len(scales)] = penalty.l1 * scales + _PINNING_L1 * (1 - free)
 
     def step(self, sums: Array, rate: float, n_rows: int, batch_size: int) -> None:
         """Step against a gradient that is summed over some rows."""
         self._count += 1
-        settings = rate, 1 / min(self._count, _WINDOW), n_rows, batch_size
-        arrays = self.point, sums, self._history, self._penalties
-        self._device.adaptive.adaptive_step(*arrays, tuple(map(float, settings)))
+        settings = float(rate), 1 / min(self._count, _WINDOW), float(n_rows), float(batch_size)
+        self._device.adaptive.adaptive_step(
+            self.point, sums, self._history, self._penalties, settings
+        )
 
 
 class AdaptiveSteps:
@@ -44,9 +48,10 @@ class AdaptiveSteps:
     def __init__(
         self, objective: BatchObjective, descent: Descent, batch_size: int, engine: Threads
     ) -> None:
-        family, start, penalty, *_ = descent
-        self._family, self._objective, self._engine = family, objective, engine
-        self._rule = RMSprop(start, family.scales, penalty, engine.device)
+        self._family = descent.family
+        self._objective = objective
+        self._engine = engine
+        self._rule = RMSprop(descent.start, self._family.scales, descent.penalty, engine.device)
         self.point, self.batch_size = self._rule.point, batch_size
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
@@ -69,16 +74,16 @@ class AveragedSteps:
     """`Steps` that keep the running mean ``point`` of the late ones, out of a ``total``."""
 
     def __init__(self, steps: AdaptiveSteps, total: int) -> None:
-        self._steps, self._total, self._done = steps, total, 0
+        self._steps = steps
+        self._done, self._total = 0, total
         self.point, self.batch_size = steps.point.copy(), steps.batch_size
         self.largest, self.model = steps.largest, steps.model
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        for part in slices(len(rates), _AVERAGING):
+        for part in slices(len(rates), _AVERAGING_STEPS):
             visits = order[part.start * self.batch_size : part.stop * self.batch_size]
             self._steps.epoch(rows, visits, rates[part], key + part.start)
             start, self._done = self._done, self._done + len(rates[part])
-            self.point += late_share(start, self._done, self._total) * (
-                self._steps.point - self.point
-            )
+            share = late_share(start, self._done, self._total)
+            self.point += share * (self._steps.point - self.point)

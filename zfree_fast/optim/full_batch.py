@@ -14,7 +14,7 @@ from ..runtime.threads import Threads
 from .lbfgs import Iterate, lbfgs
 from .vectors import Vectors
 
-_FLOAT32_TOL = 1e-5  # a tighter tolerance is near the rounding error of float32 gradients
+_FLOAT32_TOL = 1e-5  # A tighter tolerance is near the rounding error of float32 gradients.
 
 
 class Penalty(NamedTuple):
@@ -31,14 +31,14 @@ class Descent(NamedTuple):
     start: Array
     penalty: Penalty
     lean: bool = False  # whether L-BFGS is to keep no history
-    watch: Callable[[Iterate], None] | None = None  # is given the start and each iterate
+    watch: Callable[[Iterate], None] | None = None  # called with the start and each iterate
 
 
 class Solution(NamedTuple):
     """Where a solver stopped."""
 
     point: Array
-    losses: list[float]  # one an iteration
+    losses: list[float]  # one for each iteration
     residual: float
 
 
@@ -61,7 +61,8 @@ def minimise(
     """
     family, start, penalty, lean, watch = descent
     l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
-    kernels, ridge = Vectors(len(start), engine), (penalty.l2, family.scales)
+    ridge = penalty.l2, family.scales
+    kernels = Vectors(len(start), engine)
 
     def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
         loss, gradients = mean(family.model(point, dtype))

@@ -13,9 +13,11 @@ import numpy as np
 from ..kernels.layout import Array
 from .vectors import Vectors
 
-_TRIALS = 20
-_DECREASE, _FLATTENING = 1e-4, 0.1  # the Wolfe conditions
-_FIRST_FACTOR = 0.3
+_MOST_TRIALS = 20
+# The Wolfe conditions ask a step to lower the loss, and to flatten the slope, by these shares.
+_SUFFICIENT_DECREASE = 1e-4
+_FLATTENING = 0.1
+_FIRST_FACTOR = 0.3  # Memoryless BFGS starts with this multiple of the gradient.
 
 
 class Iterate(NamedTuple):
@@ -30,15 +32,15 @@ class Iterate(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """Where a step ends, its multiple of the direction, and the products from `measure`."""
+    """A step s, which changes the gradient by y, with the inner products from `measure`."""
 
     end: Iterate
-    length: float
-    expected: float
-    bend: float
-    square: float
-    overlap: float
-    turn: float
+    length: float  # s as a multiple of the direction
+    expected: float  # s . the slope at the start
+    bend: float  # s . y
+    square: float  # s . s
+    overlap: float  # y . the gradient at the end
+    turn: float  # y . y
 
 
 def dot(left: Array, right: Array) -> float:
@@ -60,20 +62,27 @@ class _Curvature:
     """The last few steps and gradient changes. They only steer, so float32 is enough."""
 
     def __init__(self, kernels: Vectors, l1: Array) -> None:
-        self._kernels, self._memory, self._l1 = kernels, _memory(kernels.size), l1
+        self._kernels = kernels
+        self._memory = _memory(kernels.size)
+        self._l1 = l1
         history = kernels.device.empty(2 * self._memory + 1, kernels.size, np.float32)
         history[:, kernels.size :] = 0
-        self._rows, self._two_loops = history[:, : kernels.size], kernels.two_loops(history)
-        self._agreements, self.count = [0.0] * self._memory, 0  # pair k lies in row k % memory
+        self._rows = history[:, : kernels.size]
+        self._two_loops = kernels.two_loops(history)
+        self._curvatures = [0.0] * self._memory
+        self.count = 0  # Pair k lies in row k % memory.
 
     def add(self, start: Iterate, step: _Step) -> None:
-        if step.square and (agreement := step.bend / step.square) > 1e-12:
-            row, self.count = self.count % self._memory, self.count + 1
-            scale = step.square**-0.5  # a common factor cancels, and keeps float32 in range
-            ends = start.point, step.end.point, start.gradient, step.end.gradient
-            pair = self._rows[row], self._rows[self._memory + row]
-            self._kernels.remember(self._l1, scale, *ends, *pair)
-            self._agreements[row] = agreement
+        if step.square and (curvature := step.bend / step.square) > 1e-12:
+            row = self.count % self._memory
+            self.count += 1
+            scale = step.square**-0.5  # A common factor cancels, and keeps float32 in range.
+            end = step.end
+            moved, change = self._rows[row], self._rows[self._memory + row]
+            self._kernels.remember(
+                self._l1, scale, start.point, end.point, start.gradient, end.gradient, moved, change
+            )
+            self._curvatures[row] = curvature
 
     def descent(self, here: Iterate) -> tuple[float, Array]:
         """Return a factor and a vector, whose product is the quasi-Newton step."""
@@ -82,7 +91,7 @@ class _Curvature:
         if not self.count:
             return -min(here.residual, dot(vector, vector) ** -0.5), vector
         rows = [k % self._memory for k in range(max(0, self.count - self._memory), self.count)]
-        self._two_loops(rows, self._agreements)
+        self._two_loops(rows, self._curvatures)
         return -here.residual, vector
 
 
@@ -94,18 +103,21 @@ class _LastStep:
     """
 
     def __init__(self, kernels: Vectors, start: Array) -> None:
-        self._kernels, self._direction, self.count = kernels, np.zeros_like(start), 0
+        self._kernels = kernels
+        self._direction = np.zeros_like(start)
+        self.count = 0
         self._factor = _FIRST_FACTOR
 
     def add(self, start: Iterate, step: _Step) -> None:
         self.count = int(step.bend > 1e-12 * step.square)
         if self.count:
             self._factor *= (step.length * -step.expected / step.bend) ** 0.5
-            past = (step.expected + step.bend) / step.bend  # how far the step went beyond the best
+            past = (step.expected + step.bend) / step.bend  # This share of the step overshot.
             along = self._factor * (step.overlap - past * step.turn) / step.bend - past
-            terms = self._factor * (past - 1), step.end.gradient, -self._factor * past
+            of_end, of_start = self._factor * (past - 1), -self._factor * past
+            of_last = along * step.length
             self._kernels.combine_three(
-                along * step.length, self._direction, *terms, start.gradient
+                of_last, self._direction, of_end, step.end.gradient, of_start, start.gradient
             )
 
     def descent(self, here: Iterate) -> tuple[float, Array]:
@@ -117,23 +129,27 @@ class _LastStep:
 
 def _search(try_step: Callable[[float], _Step], loss: float, noise: float) -> _Step | None:
     """Return a step to a lower point, at which the slope has flattened if possible."""
-    best, size, low, high = None, 1.0, 0.0, np.inf
-    for _ in range(_TRIALS):
+    best = None
+    size = 1.0
+    has_overshot = False
+    for _ in range(_MOST_TRIALS):
         step = try_step(size)
-        expected, bend, change = step.expected, step.bend, step.end.loss - loss
-        if abs(change) <= noise * abs(loss):  # rounding hides it, but the gradients know
+        expected, bend = step.expected, step.bend
+        change = step.end.loss - loss
+        if abs(change) <= noise * abs(loss):  # Rounding hides it, so use the gradients.
             change = expected + bend / 2
-        if expected < 0 and change <= _DECREASE * expected:
-            best, low = step, size
-            if bend >= -_FLATTENING * expected or high < np.inf:
+        if expected < 0 and change <= _SUFFICIENT_DECREASE * expected:
+            best = step
+            if bend >= -_FLATTENING * expected or has_overshot:
                 break
-            size = 3 * low
+            size *= 3
         elif best is not None:
             break
-        else:  # to the bottom of the parabola through what is known, within limits
+        else:  # Backtrack to the minimum of the interpolating parabola, within limits.
             bottom = -expected / (2 * (change - expected)) if change > expected else 0.0
-            high, size = size, size * min(max(bottom, 0.1), 0.5)
-            del step  # before the next trial makes its own
+            size *= min(max(bottom, 0.1), 0.5)
+            has_overshot = True
+            del step  # Free its vectors before the next trial makes its own.
     return best
 
 
@@ -160,10 +176,13 @@ def lbfgs(
 
     def visit(point: Array, origin: Iterate | None) -> tuple[Iterate, list[float]]:
         loss, gradient = function(point)
-        there = point, gradient, np.empty_like(gradient) if len(l1) else gradient
-        behind = (origin.point, origin.gradient, origin.slope) if origin else there
-        residual, penalty, *products = kernels.measure(float(l2), scales, l1, *there, *behind)
-        return Iterate(point, loss + penalty, loss, *there[1:], residual), products
+        slope = np.empty_like(gradient) if len(l1) else gradient
+        there = Iterate(point, loss, loss, gradient, slope, residual=0.0)
+        last = origin or there
+        residual, penalty, *products = kernels.measure(
+            float(l2), scales, l1, point, gradient, slope, last.point, last.gradient, last.slope
+        )
+        return there._replace(loss=loss + penalty, residual=residual), products
 
     def try_step(here: Iterate, factor: float, direction: Array, size: float) -> _Step:
         point = np.empty_like(here.point)
@@ -174,7 +193,8 @@ def lbfgs(
     here = visit(start, None)[0]
     yield here
     while here.residual > 0:
-        step = _search(partial(try_step, here, *curvature.descent(here)), here.loss, noise)
+        factor, direction = curvature.descent(here)
+        step = _search(partial(try_step, here, factor, direction), here.loss, noise)
         if step is None:
             if not curvature.count:
                 return

@@ -12,8 +12,8 @@ from ..runtime.blocking import Gradients
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 
-AVERAGED = 0.3  # of a fit's steps
-_DIVERGED = 1e4  # sigmoid of a tenth of this is 0 or 1 in float64
+AVERAGED = 0.3  # A fit's result is the mean over this last share of its steps.
+_DIVERGED = 1e4  # The sigmoid of a tenth of this is 0 or 1 in float64.
 
 
 class BatchObjective(Protocol):
@@ -58,7 +58,7 @@ class Schedule:
         return self.n_epochs * self.passes * n_batches if self.falling else None
 
     def rates(self, progress: Array) -> Array:
-        """Return the rate at each fraction of the run."""
+        """Return the learning rate at each fraction of the run."""
         return float(self.rate) * np.minimum(1, (1 - self.falling * progress) / (1 - self.held))
 
 
@@ -87,5 +87,5 @@ def run_epochs(
 
 
 def late_share(start: int, stop: int, total: int, late: float = AVERAGED) -> float:
-    """Return the share of some steps in a running mean of the late ones. Until then it is 1."""
+    """Return some steps' weight in a running mean of the ``late`` ones, or 1 before those."""
     return (stop - start) / max(stop - start, stop - (1 - late) * total)

@@ -21,14 +21,16 @@ class Vectors:
     """The kernels of `quasi_newton`, for vectors of one size. Sums are added in a fixed order."""
 
     def __init__(self, size: int, engine: Threads) -> None:
-        self.size, self.device, self._run = size, engine.device, engine.run
+        self.size = size
+        self.device = engine.device
+        self._run = engine.run
         kernels = engine.device.quasi_newton
         starts = [0] if engine.device.is_gpu else [each.start for each in cut(size, _PIECES)]
-        self._pieces = list(map(slice, starts, [*starts[1:], None]))  # the last has any padding
-        self.combine = self._shared(kernels.combine, lambda _: None)
-        self.combine_three = self._shared(kernels.combine_three, lambda _: None)
-        self.advance = self._shared(kernels.advance, lambda _: None)
-        self.remember = self._shared(kernels.remember, lambda _: None)
+        self._pieces = list(map(slice, starts, [*starts[1:], None]))  # The last has any padding.
+        self.combine = self._shared(kernels.combine)
+        self.combine_three = self._shared(kernels.combine_three)
+        self.advance = self._shared(kernels.advance)
+        self.remember = self._shared(kernels.remember)
         self.measure = self._shared(kernels.measure, _join_measures)
 
     def two_loops(self, history: Array) -> Callable[[list[int], list[float]], None]:
@@ -42,7 +44,9 @@ class Vectors:
             return kernels.TwoLoops(history)
         return partial(_two_loops, self._shared(kernels.add_and_dot, sum), history)
 
-    def _shared(self, kernel: Callable[..., Any], join: Callable[..., Any]) -> Callable[..., Any]:
+    def _shared(
+        self, kernel: Callable[..., Any], join: Callable[..., Any] = lambda _: None
+    ) -> Callable[..., Any]:
         """Return a kernel that takes its arrays in pieces, and joins the results."""
 
         def call(*arguments: Any) -> Any:
@@ -64,16 +68,19 @@ def _join_measures(parts: list[tuple[float, ...]]) -> tuple[float, ...]:
 
 
 def _two_loops(
-    add_and_dot: Callable[..., float], history: Array, rows: list[int], agreements: list[float]
+    add_and_dot: Callable[..., float], history: Array, rows: list[int], curvatures: list[float]
 ) -> None:
-    """Make each pass over the vector do one correction, and measure the next."""
-    pairs = [(history[k], history[len(history) // 2 + k], agreements[k]) for k in rows]
-    vector, amounts, amount, (_, term, agreement) = history[-1], [], 0.0, pairs[-1]
-    scale = agreement / add_and_dot(term, 1.0, 0.0, term, term)
-    for step, change, agreement in reversed(pairs):
-        amounts.append(add_and_dot(vector, 1.0, amount, term, step) / agreement)
+    """Run the two-loop recursion. Each pass applies one correction, and measures the next."""
+    pairs = [(history[k], history[len(history) // 2 + k], curvatures[k]) for k in rows]
+    vector = history[-1]
+    amounts, amount = [], 0.0
+    _, term, curvature = pairs[-1]
+    scale = curvature / add_and_dot(term, 1.0, 0.0, term, term)
+    for step, change, curvature in reversed(pairs):
+        amounts.append(add_and_dot(vector, 1.0, amount, term, step) / curvature)
         amount, term = -amounts[-1], change
-    for step, change, agreement in pairs:
-        overlap = add_and_dot(vector, scale, amount, term, change) / agreement
-        scale, amount, term = 1.0, amounts.pop() - overlap, step
+    for step, change, curvature in pairs:
+        overlap = add_and_dot(vector, scale, amount, term, change) / curvature
+        amount, term = amounts.pop() - overlap, step
+        scale = 1.0
     add_and_dot(vector, 1.0, amount, term, term)

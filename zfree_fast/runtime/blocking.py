@@ -6,27 +6,27 @@ from ..kernels.device import Device
 from ..kernels.layout import Array
 from .rows import slices
 
-Gradients = tuple[Array, ...]  # laid out as the model finds best; its `Family` reads them
+Gradients = tuple[Array, ...]  # The model chooses their layout, and its `Family` reads them.
 Sums = tuple[float, Gradients]
 
-CALL_WORK = 1 << 31  # multiplications in one call of a kernel, so that Ctrl-C is answered
+CALL_WORK = 1 << 31  # A kernel's call with more multiplications would hold up Ctrl-C.
 
 
 class Blocking(NamedTuple):
     """How many rows suit one call."""
 
-    least: int  # fewer cost more to hand to a thread than to compute
-    most: int  # more spill out of cache, or hold up Ctrl-C
+    least: int  # Fewer cost more to hand to a thread than to compute.
+    most: int  # More spill out of cache, or hold up Ctrl-C.
     multiple: int
 
     def on(self, device: Device, row_cells: int, row_work: int) -> "Blocking":
-        """Return this for the CPU. A GPU wants as many rows as memory and Ctrl-C allow."""
+        """Return the sizes for a device. A GPU wants as many rows as memory and Ctrl-C allow."""
         most = max(64, min((1 << 27) // row_cells, (1 << 37) // row_work))
         return Blocking(most, most, multiple=64) if device.is_gpu else self
 
     def with_companions(self, count: int) -> "Blocking":
-        """Return this for rows that each bring ``count`` more."""
-        least, most = (max(1, rows // (count + 1)) for rows in self[:2])
+        """Return the sizes for rows that each bring ``count`` more."""
+        least, most = (max(1, rows // (count + 1)) for rows in (self.least, self.most))
         return Blocking(least, most, self.multiple)
 
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class _Thread(threading.local):
-    abandoned = threading.Event()  # never set, for a thread that follows none
+    abandoned = threading.Event()  # This default is never set.
 
 
 _this_thread = _Thread()

@@ -11,7 +11,7 @@ def progress(
     verbose: int, name: str, total: int | None, unit: str, shown: str = "loss"
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the loss, or whatever is ``shown``, after each iteration."""
-    if not verbose:  # even a disabled bar would start a thread
+    if not verbose:  # Even a disabled bar would start a thread.
         yield lambda _loss: None
         return
     with tqdm(desc=name, total=total, unit=unit) as bar:
@@ -21,4 +21,4 @@ def progress(
             bar.update()
 
         yield report
-        bar.total = bar.n  # converged early
+        bar.total = bar.n  # A fit that converged early still fills its bar.

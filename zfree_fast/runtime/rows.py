@@ -14,12 +14,13 @@ from .shards import Shards, on_cluster
 
 T = TypeVar("T")
 
-_SCAN_CELLS = 1 << 17  # a block that stays in cache while NumPy passes over it several times
+_SCAN_CELLS = 1 << 17  # Such a block stays in cache while NumPy passes over it several times.
 _CHUNK_CELLS = 1 << 18
 _CARD_CELLS = 1 << 25
-_MERGED_CELLS = 1 << 22  # `Rows.merged` gives up past either of these
+# `Rows.merged` gives up if the distinct rows pass either of these limits.
+_MERGED_CELLS = 1 << 22
 _MERGED_ROWS = 1 << 16
-HELD_BYTES = 1 << 28  # past which `Rows.held` decodes on each pass
+HELD_BYTES = 1 << 28  # `Rows.held` leaves larger tables to be decoded on each pass.
 
 
 def dense(table: Any, index: slice | Array) -> Array:
@@ -116,20 +117,18 @@ class OnEitherDevice(partial[Array]):
 
 @dataclass(frozen=True)
 class Rows:
-    """A checked table with its weights.
+    """A checked table, which is never modified here, with its weights.
 
     If the table is `Shards`, `take` fetches rows from Dask's workers. So any pass over all of them
     goes through `reduce` or `map`, which give a function each worker's own `Rows`.
     """
 
-    table: (
-        Any  # an array, a CSR matrix, `Generated`, `Picked`, `OnCard` or `Shards`; never modified
-    )
+    table: Any  # an array, a CSR matrix, `Generated`, `Picked`, `OnCard` or `Shards`
     weights: Array | None = None
     decode: Callable[[Array], Array] | None = None  # from stored values to the model's
     columns: Array | None = None  # the ones that the model sees
     first: int = 0  # the first row's number, in a part of a larger table
-    epoch: int = 0  # if set, the rows that these are several completions of
+    epoch: int = 0  # for a stack of imputations, the number of original rows
 
     def __len__(self) -> int:
         return int(self.table.shape[0])
@@ -167,22 +166,22 @@ class Rows:
         """Combine ``function(rows, *their columns)`` over the parts. ``columns`` are from `map`."""
         if not self.is_sharded:
             return function(self, *columns)
-        return self.table.reduce(self._on_part(function), [*columns, *self._sent], combine)
+        return self.table.reduce(self._on_part(function), [*columns, *self._weight_shards], combine)
 
     def map(self, function: Callable[..., Any], *columns: Any) -> Any:
-        """Return the same calls' results as one column or table, which stays with the rows."""
+        """Return ``function(rows, *their columns)`` of each part, joined and left with the rows."""
         if not self.is_sharded:
             return function(self, *columns)
-        return self.table.map(self._on_part(function), [*columns, *self._sent])
+        return self.table.map(self._on_part(function), [*columns, *self._weight_shards])
 
     def view(self, function: Callable[["Rows"], Any]) -> Any:
-        """Do `map` for a table that holds on to its rows, and so is kept only if they are."""
+        """Map each part to a table that refers to it, and so is kept only if the part is."""
         if not self.is_sharded:
             return function(self)
-        return self.table.map(self._on_part(function), self._sent, view=True)
+        return self.table.map(self._on_part(function), self._weight_shards, view=True)
 
     def gather(self, function: Callable[["Rows"], Array]) -> Array:
-        """Return a function's value for each row, here."""
+        """Return a function's value for each row, in this process."""
         parts = self.reduce(lambda own: [function(own)])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -192,7 +191,7 @@ class Rows:
         return self.table.spread(table.part, table.shape[0]) if spreads else table
 
     @cached_property
-    def _sent(self) -> list[Shards]:
+    def _weight_shards(self) -> list[Shards]:
         return [] if self.weights is None else [self.table.split(self.weights)]
 
     def _on_part(self, function: Callable[..., T]) -> Callable[..., T]:
@@ -216,7 +215,7 @@ class Rows:
         return block if self.decode is None else self.decode(block)
 
     def take_on(self, device: Device, index: slice | Array) -> Array:
-        """Do `take` on a device, without leaving it if the table is there."""
+        """Return some rows' values on a device, without leaving it if the table is there."""
         if not (device.is_gpu and self._stays_on_card):
             return device.put(self.take(index))
         block = self.table.there(index)
@@ -259,7 +258,8 @@ class Rows:
             for index in self.table.pieces():
                 block = self.take_on(device, index).astype(np.float64)
                 shares = device.put(self.shares(index, 1.0))
-                on, off = on + device.get(shares @ block), off + device.get(shares @ (1 - block))
+                on += device.get(shares @ block)
+                off += device.get(shares @ (1 - block))
             return on, off
         for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
             # One dtype and layout, so that the container cannot change the rounding.
@@ -335,7 +335,7 @@ class Rows:
         Systematic resampling gives each row its expected count to within one. Unlike a weighted
         gradient, it keeps a heavy row from making one huge step.
         """
-        phase = rng.uniform(0.001, 0.999)  # clear of the ends, where rounding could move a draw
+        phase = rng.uniform(0.001, 0.999)  # At 0 or 1, rounding could move a draw.
         if self.weights is None:
             return rng.permutation(len(self))[:count]
         length, cumulative = self.n_counted, np.cumsum(self.weights)

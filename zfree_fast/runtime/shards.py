@@ -18,8 +18,8 @@ from .memory import available_bytes
 
 T = TypeVar("T")
 
-_FAN_IN = 8
-_ENOUGH_BLOCKS = 64  # past this many, small blocks are joined, since each costs a task a pass
+_FAN_IN = 8  # One task of a reduction combines this many results.
+_ENOUGH_BLOCKS = 64  # Past this many, small blocks are joined, since each costs a task a pass.
 _BLOCK_BYTES = 1 << 26
 
 
@@ -73,7 +73,7 @@ class Shards:
     def map(
         self, function: Callable[..., Any], others: Sequence["Shards"] = (), view: bool = False
     ) -> "Shards":
-        """Return the same calls' results, left where they are. A ``view`` refers to its part."""
+        """Apply a function to each part where it lies. A ``view`` is kept only if its part is."""
         return _collect(self._tasks(function, others), keep=self.kept or not view)
 
     def split(self, values: Array) -> "Shards":
@@ -87,7 +87,7 @@ class Shards:
         return _collect(_dealt((partial(make, slice(*each)),) for each in pairwise(ends)))
 
     def _tasks(self, function: Callable[..., Any], others: Sequence["Shards"]) -> Iterator[Any]:
-        shared = _literal([function])  # one copy, with the parameters in it, for all the tasks
+        shared = _literal([function])  # The tasks share one copy of the function and its data.
         parts = zip(self.places, self.parts, *(each.parts for each in others), strict=True)
         return _dealt((_call, shared, place.start, *own) for place, *own in parts)
 
@@ -99,11 +99,11 @@ def read_shards(X: Any, read: Callable[[Any], Any]) -> Shards:
     else:
         X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
         rows = min(X.shape[0] / _ENOUGH_BLOCKS, _BLOCK_BYTES / (X.shape[1] * X.dtype.itemsize))
-        if rows > 2 * X.chunksize[0]:  # never true of unknown sizes, which are NaN
+        if rows > 2 * X.chunksize[0]:  # This is false for unknown sizes, which are NaN.
             X = X.rechunk({0: int(rows) + 1})
         blocks, size = X.to_delayed().ravel(), X.nbytes
     tasks = _dealt((read, block) for block in blocks)
-    if on_cluster():  # workers can spill to disk, but this process must read a large table again
+    if on_cluster():  # Workers can spill to disk, but this process must read a large table again.
         return _collect(tasks)
     if math.isnan(size):
         size = 8 * len(blocks) * math.prod(_compute(_task(_describe, blocks[0]))[0][0])
