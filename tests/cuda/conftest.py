@@ -14,11 +14,13 @@ from .paths import as_if_large
 EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
 FEW_CHAINS = {  # for the simulator's sake
     "continuous.gaussian_rbm.fit._CHAINS": (4, 4),
-    "ising.fit._SML_CHAINS": (4, 4),
+    "ising.fit._SML_MIXING_CHAINS": 4,
+    "ising.fit._SML_STUCK_CHAINS": 4,
     "mcmc.tempering.PROBES": 4,
     "mcmc.tempering._PROBE_SWEEPS": 1,
     "potts.fit._CHAINS": (4, 4),
-    "rbm.sml._CHAINS": (4, 4),
+    "rbm.sml._MIXING_CHAINS": 4,
+    "rbm.sml._STUCK_CHAINS": 4,
 }
 settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)
 settings.load_profile("cuda")

@@ -132,15 +132,15 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
         "mcmc.tempering.N_TEMPERATURES": 2,
         "mcmc.correction._MOST_ANNEALINGS": 1,
         "mcmc.correction._MOST_REWEIGHTINGS": 1,
-        "rbm.sml._TUNING": Sizes(2, 1),
+        "rbm.sml._TUNING_SIZES": Sizes(2, 1),
         "rbm.sml._UNLEARNING_ROWS": 2,
         "rbm.spurious_modes.SEARCH_CHAINS": 2,
         "rbm.spurious_modes._BETAS": np.ones(1),
         "rbm.spurious_modes._LEAD": -100,
         "rbm.sml._TUNING_SWEEPS": 2,
-        "rbm.sml._TRAPPED": 2,
-        "rbm.damping._STIFF": 0,
-        "rbm.damping._LEVEL": 1,
+        "rbm.sml._TRAPPED_SWAPS": 2,
+        "rbm.damping._STIFF_VARIANCE": 0,
+        "rbm.damping._VARIANCE_BUDGET": 1,
     }.items():
         monkeypatch.setattr(f"zfree_fast.{name}", value)
     X = (rng.random((20, 8)) < 0.05) ^ (np.arange(20) % 2 == 0)[:, None]
@@ -154,7 +154,7 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
 @pytest.mark.parametrize("most", [0, 1 << 30], ids=["on the card", "on the host"])
 def test_scouts_search_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
     for name, value in (
-        ("_QUICKER_ON_HOST", most),
+        ("_MOST_HOST_WEIGHTS", most),
         ("SEARCH_CHAINS", 2),
         ("_LEAD", -100),
         ("_BETAS", np.ones(1)),

@@ -57,7 +57,7 @@ def test_the_sandwich_agrees_with_resamples(X, graph, recode):
 def test_the_likelihoods_hessian_may_come_from_draws(X, monkeypatch):
     model = Ising(method="sml", n_iter=5, random_state=0).fit(X)
     exact = flat(*model.standard_errors(X))
-    monkeypatch.setattr("zfree_fast.ising.standard_errors._MOST_LISTED", 0)
+    monkeypatch.setattr("zfree_fast.ising.standard_errors._MOST_ENUMERATED_BITS", 0)
     np.testing.assert_allclose(flat(*model.standard_errors(X)), exact, rtol=0.05)
 
 

@@ -146,7 +146,7 @@ def test_a_fitted_network_is_an_ising_model(bits):
 def test_rare_columns_are_left_out_by_name(bits):
     once = np.arange(500) == 7
     frame = pd.DataFrame(bits, columns=list("abcdef")).assign(none=0, once=once, most=~once)
-    with pytest.warns(UserWarning, match="one minority answer.*'none', 'once', 'most'") as caught:
+    with pytest.warns(UserWarning, match="one minority value.*'none', 'once', 'most'") as caught:
         model = IsingLasso().fit(frame)
     assert [each.filename for each in caught] == [__file__]
     rest = IsingLasso().fit(bits)

@@ -16,14 +16,16 @@ from ..runtime.rows import slices
 from ..runtime.threads import Threads
 from .model import Embeddings, copy_table, stack, unstack
 
-_GROUP_ROWS = 128  # share one draw of negatives
-_SOFTMAX_GROUPS = 8  # at most, since each holds a gradient for every item
-_MANY = 32  # own negatives, which repay more parts of the items, though each one reads every draw
-_CALL_WORK = 1 << 30  # candidates x width in one kernel call, so that Ctrl-C is answered
-_THREAD_WORK = 1 << 18  # the same in one step, below which a second thread only adds waits
-_AVERAGINGS = 32  # the most times in an epoch that the average takes in the table
-_LOOK_COST = 400  # step work between looks, for each number in the table, so that they stay cheap
-_RECENCY = 4  # the average gives the first share s of a run the weight s ** _RECENCY
+_GROUP_ROWS = 128  # At most so many rows share one draw of negatives.
+_MOST_SOFTMAX_GROUPS = 8  # Each group holds a gradient for every item.
+# With so many negatives for each row, it pays to cut the items finer, though each part of them
+# reads every draw.
+_MANY_NEGATIVES = 32
+_CALL_WORK = 1 << 30  # This limits candidates x width in a kernel call, so that Ctrl-C works.
+_THREAD_WORK = 1 << 18  # With less work than this in a step, a further thread only adds waits.
+_MOST_AVERAGINGS = 32  # The average is updated at most so many times in an epoch.
+_AVERAGING_COST = 400  # Its updates are at least this much work apart, for each number in it.
+_RECENCY = 4  # The average gives the first share s of a run the weight s ** _RECENCY.
 
 
 class Negatives(NamedTuple):
@@ -31,7 +33,7 @@ class Negatives(NamedTuple):
 
     options: NceOptions
     sharing: int
-    table: Array  # an alias table
+    table: Array  # This is the noise distribution's alias table.
     log_q: Array
 
 
@@ -45,29 +47,27 @@ class AdagradSteps:
         self, start: Embeddings, pairs: Pairs, noise: Negatives, batch_size: int, engine: Threads
     ) -> None:
         self._pairs, self._engine, self.batch_size = pairs, engine, batch_size
-        (self._n_items, self._width), device = start.items.shape, engine.device
+        self._n_items, self._width = start.items.shape
+        device = engine.device
         self._noise = noise._replace(table=device.put(noise.table))
-        self._kept = None  # on a GPU that has room, a copy of the pairs
+        self._kept = None  # A GPU that has room keeps a copy of the pairs.
         if device.can_keep(pairs.contexts.nbytes + pairs.targets.nbytes):
             self._kept = Pairs(*map(device.put, pairs))
         table = stack([start.items, start.contexts, start.columns])
         table[: self._n_items, BIAS], table[: self._n_items, LOG_Q] = start.bias, noise.log_q
-        table[:, SQUARES] = table[:, BIAS_SQUARES] = 1  # so that a tiny gradient makes a tiny step
+        table[:, SQUARES] = table[:, BIAS_SQUARES] = 1  # A tiny gradient then makes a tiny step.
         self.table = device.put(table)
         self.average, self._n_seen = copy_table(self.table, device), 0
         height = min(_GROUP_ROWS, max(PANEL // 2, -(-batch_size // 2)))
         if noise.sharing == ALL:
-            height = max(height, -(-batch_size // _SOFTMAX_GROUPS))
-        n_groups, n_columns, count = (
-            -(-batch_size // height),
-            len(start.columns),
-            noise.options.n_negatives,
-        )
-        self._step_work = batch_size * (count + 4 * n_columns) * table.shape[1]
-        n_parts = (2 if count < _MANY else 4) * (noise.sharing == OWN)
+            height = max(height, -(-batch_size // _MOST_SOFTMAX_GROUPS))
+        n_groups = -(-batch_size // height)
+        n_columns, n_negatives = len(start.columns), noise.options.n_negatives
+        self._step_work = batch_size * (n_negatives + 4 * n_columns) * table.shape[1]
+        n_parts = (2 if n_negatives < _MANY_NEGATIVES else 4) * (noise.sharing == OWN)
         self._n_tasks = max(n_groups, n_parts)
         n_owners = min(engine.n_threads, self._n_tasks, max(1, self._step_work // _THREAD_WORK))
-        self.shape = Shape(n_groups, height, n_owners, n_columns, count, n_parts)
+        self.shape = Shape(n_groups, height, n_owners, n_columns, n_negatives, n_parts)
         self._state = device.bilinear.new_state(self.table, self.shape)
 
     @property
@@ -91,14 +91,14 @@ class AdagradSteps:
         noise, entries = self._noise, counts.astype(np.float64)
         whole, rest = divmod(n_rows, self.batch_size)
         n_groups = whole * self.shape.n_groups + -(-rest // self.shape.height)
-        entries[-self.shape.n_columns :] = np.inf  # the columns' weights are free
+        entries[-self.shape.n_columns :] = np.inf  # The columns' weights are not penalised.
         each = 1 if noise.sharing == ALL else noise.options.n_negatives * np.exp(noise.log_q)
         entries[: self._n_items] += each * (n_rows if noise.sharing == OWN else n_groups)
         self.table[:, DECAY] = self._engine.device.put(l2 / np.maximum(entries, 1))
 
     def loss(self, order: Array, weights: Array, key: int) -> float:
         """Return the mean loss of ``average`` on some rows."""
-        return self._sweep(self.average, order, weights, 0, key)
+        return self._sweep(self.average, order, weights, rate=0, key=key)
 
     def epoch(self, order: Array, weights: Array, rate: float, key: int) -> float:
         """Step through some rows, and return their mean loss, each from before its step."""
@@ -111,7 +111,7 @@ class AdagradSteps:
         away. Now they fall as 1 / n, the weight that a new row has among n.
         """
         self.average = average
-        average[:, DECAY] = 0  # the rows so far have borne the whole penalty
+        average[:, DECAY] = 0  # The rows so far have borne the whole penalty.
         for column in SQUARES, BIAS_SQUARES:
             average[:, column] = np.minimum(average[:, column], 1e15) ** 2
 
@@ -124,27 +124,19 @@ class AdagradSteps:
         return copy_table(self.average, self._engine.device)
 
     def _sweep(self, table: Array, order: Array, weights: Array, rate: float, key: int) -> float:
-        size, device, noise = self.batch_size, self._engine.device, self._noise
+        size, noise = self.batch_size, self._noise
+        device = self._engine.device
         visit = Visit(order, weights[order], np.empty(len(order)))
-        n_steps, call_steps = (
-            -(-len(order) // size),
-            max(1, _CALL_WORK * device.speed // self._step_work),
-        )
-        affordable = -(-_LOOK_COST * table.size // self._step_work)
-        between_averagings = (
-            max(-(-n_steps // _AVERAGINGS), affordable) if table is self.table else n_steps
-        )
+        n_steps = -(-len(order) // size)
+        call_steps = max(1, _CALL_WORK * device.speed // self._step_work)
+        between_averagings = n_steps
+        if table is self.table:
+            affordable = -(-_AVERAGING_COST * table.size // self._step_work)
+            between_averagings = max(-(-n_steps // _MOST_AVERAGINGS), affordable)
+        plan = Plan(noise.options, noise.sharing, noise.table, size, float(rate), key, first_step=0)
         for stretch in slices(len(order), size * between_averagings):
             for rows in slices(stretch.stop, size * call_steps, stretch.start):
-                plan = Plan(
-                    noise.options,
-                    noise.sharing,
-                    noise.table,
-                    size,
-                    float(rate),
-                    key,
-                    rows.start // size,
-                )
+                plan = plan._replace(first_step=rows.start // size)
                 self._call(table, plan, Visit(*(each[rows] for each in visit)))
             if table is self.table:
                 length = stretch.stop - stretch.start
@@ -154,12 +146,11 @@ class AdagradSteps:
         return float(np.average(visit.losses, weights=visit.weights))
 
     def _call(self, table: Array, plan: Plan, visit: Visit) -> None:
-        device, pairs, order = self._engine.device, self._kept or self._pairs, visit.order
+        device = self._engine.device
+        pairs, order = self._kept or self._pairs, visit.order
         if device.is_gpu and self._kept is None:
-            pairs, order = (
-                Pairs(*(device.put(each[order]) for each in pairs)),
-                np.arange(len(order)),
-            )
+            pairs = Pairs(*(device.put(each[order]) for each in pairs))
+            order = np.arange(len(order))
         state, board = self._state._replace(table=table), new_board(self._n_tasks)
         with device.filling(visit.losses) as losses:
             visit = Visit(device.put(order), device.put(visit.weights), losses)
@@ -172,6 +163,5 @@ class AdagradSteps:
 
     def parameters(self) -> Embeddings:
         """Return a copy of the averaged parameters."""
-        return unstack(
-            self._engine.device.get(self.average), self._width, self._n_items, self.shape.n_columns
-        )
+        average = self._engine.device.get(self.average)
+        return unstack(average, self._width, self._n_items, self.shape.n_columns)

@@ -7,8 +7,8 @@ import numpy as np
 from ..kernels.layout import Array
 from .ids import Ids, joined
 
-_CHANCE = 4  # standard deviations of a chi-square that luck may explain
-_SLIGHT = 0.05  # of the way from equal frequencies to none in common
+_CHANCE_DEVIATIONS = 4  # Chance may explain so many standard deviations of a chi-square.
+_MOST_DISAGREEMENT = 0.05  # Columns that disagree by more than this get separate groups.
 
 
 def _disagreement(first: Array, second: Array) -> float:
@@ -20,11 +20,13 @@ def _disagreement(first: Array, second: Array) -> float:
     sizes, both = (first.sum(), second.sum()), first + second
     if not min(sizes):
         return 0.0
-    first, both, share = first[both > 0], both[both > 0], sizes[0] / sum(sizes)
+    first, both = first[both > 0], both[both > 0]
+    share = sizes[0] / sum(sizes)
     spread = share * (1 - share)
     statistic = ((first - share * both) ** 2 / both).sum() / spread
     variance = np.maximum(2 + (1 / spread - 6) / both, 0).sum()
-    return float(statistic - len(both) - _CHANCE * variance**0.5) / (4 * spread * sum(sizes))
+    excess = statistic - len(both) - _CHANCE_DEVIATIONS * variance**0.5
+    return float(excess) / (4 * spread * sum(sizes))
 
 
 def find_groups(ids: Ids, weights: Array) -> Array:
@@ -32,12 +34,12 @@ def find_groups(ids: Ids, weights: Array) -> Array:
     pooled: list[Array] = []
     groups = np.empty(ids.codes.shape[1], np.int64)
     places = ids.codes
-    if ids.written.dtype == object:  # "7" and "7.0" may be one id
+    if ids.written.dtype == object:  # "7" and "7.0" may be one id.
         places = ids.places_in(ids.vocabulary())
     for column, codes in enumerate(places.T):
         counts = np.bincount(codes + 1, weights, len(ids.distinct) + 1)[1:]
         gaps = [_disagreement(each, counts) for each in pooled]
-        groups[column] = np.argmin([*gaps, _SLIGHT])
+        groups[column] = np.argmin([*gaps, _MOST_DISAGREEMENT])
         pooled += [np.zeros(len(counts))] * int(groups[column] == len(pooled))
         pooled[groups[column]] += counts
     return groups
@@ -57,8 +59,8 @@ class Vocabulary(NamedTuple):
     """Sorted context ids, with one entry for each group of columns that has the id."""
 
     ids: Array
-    owners: Array  # each entry's group
-    groups: Array  # each column's
+    owners: Array  # This is each entry's group.
+    groups: Array  # This is each column's group.
 
     def _columns(self, ids: Ids) -> list[tuple[int, Array, Ids]]:
         masks = [(group, self.groups == group) for group in np.unique(self.groups).tolist()]
@@ -75,7 +77,7 @@ class Vocabulary(NamedTuple):
         return places
 
     def extended(self, ids: Ids, padding: Any) -> tuple[Self, Array]:
-        """Return this with a table's new ids, and where each old entry has gone."""
+        """Return the vocabulary with a table's new ids, and where each old entry has gone."""
         if len(self.ids):
             ids = ids._replace(codes=np.where(self.places(ids) < 0, ids.codes, -1))
         found = [(group, own.vocabulary(padding)) for group, _, own in self._columns(ids)]

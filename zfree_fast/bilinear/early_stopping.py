@@ -12,17 +12,17 @@ from ..messages import warn
 from ..optim.minibatch import check_finite
 from .adagrad import AdagradSteps
 
-_LEAST_HELD = 20  # expected held-out counts; fewer say too little to stop on
-_GAIN = 1e-3  # nats a row that count as progress
-_PATIENT_STEPS = 200  # small starting weights take about this long to begin moving
+_FEWEST_HELD_OUT = 20  # Fewer expected held-out rows say too little to stop on.
+_LEAST_GAIN = 1e-3  # An epoch makes progress if it gains so many nats a row.
+_LEAST_PATIENCE_STEPS = 200  # Small starting weights take about this long to begin moving.
 
 
 class Stopping(NamedTuple):
     """When to stop."""
 
     n_epochs: int
-    fraction: float  # of the data to hold out; zero runs every epoch
-    patience: int  # epochs without progress
+    fraction: float  # This share of the data is held out. With zero, every epoch runs.
+    patience: int  # Training stops after so many epochs without progress.
 
 
 class History(NamedTuple):
@@ -32,14 +32,14 @@ class History(NamedTuple):
     end: float
     training: list[float]
     validation: list[float]
-    cut_short: bool  # the held-out loss was still falling
+    cut_short: bool  # The held-out loss was still falling at the last epoch.
 
 
 def hold_out(weights: Array, fraction: float, rng: np.random.Generator) -> Array:
     """Return the share of each row to hold out, as if a row of weight w were w repeats."""
     repeats = np.clip(np.rint(weights), 1, 1 << 40).astype(np.int64)
     shares = rng.binomial(repeats, fraction) / repeats
-    useful = fraction * repeats.sum(dtype=float) >= _LEAST_HELD and shares.min() < 1
+    useful = fraction * repeats.sum(dtype=float) >= _FEWEST_HELD_OUT and shares.min() < 1
     return shares * useful
 
 
@@ -56,35 +56,38 @@ def descend(
     With held-out rows, this goes back to the best epoch and then takes one pass over them, so that
     an id that is only there is learned too.
     """
-    (rate, l2), held = settings, hold_out(weights, stopping.fraction, rng)
-    shares, fixed_key = weights / weights.mean(), new_key(rng)
+    rate, l2 = settings
+    held = hold_out(weights, stopping.fraction, rng)
+    fixed_key = new_key(rng)  # Every evaluation draws the same negatives.
+    shares = weights / weights.mean()
     training_weights, held_weights = ((shares * x).astype(np.float32) for x in (1 - held, held))
-    rows, held_rows = (
-        np.flatnonzero(training_weights),
-        rng.permutation(np.flatnonzero(held_weights)),
-    )
+    rows = np.flatnonzero(training_weights)
+    held_rows = rng.permutation(np.flatnonzero(held_weights))
     steps.penalise(l2 / weights.mean(), steps.count_ids(rows), len(rows))
-    sample = rng.permutation(rows)[:1000], training_weights
-    start = steps.loss(*((held_rows, held_weights) if len(held_rows) else sample), fixed_key)
+    sample = rng.permutation(rows)[:1000]
+    if len(held_rows):
+        start = steps.loss(held_rows, held_weights, fixed_key)
+    else:
+        start = steps.loss(sample, training_weights, fixed_key)
     training: list[float] = []
     validation: list[float] = []
-    patience = max(stopping.patience, -(-_PATIENT_STEPS * steps.batch_size // len(rows)))
+    patience = max(stopping.patience, -(-_LEAST_PATIENCE_STEPS * steps.batch_size // len(rows)))
     best, idle = None, 0
     while len(training) < stopping.n_epochs and idle < patience:
         training.append(steps.epoch(rng.permutation(rows), training_weights, rate, new_key(rng)))
-        check_finite(training[-1], len(training), rate)  # a loss that large needs such parameters
+        check_finite(training[-1], len(training), rate)  # Only huge parameters give a huge loss.
         if len(held_rows):
             loss = steps.loss(held_rows, held_weights, fixed_key)
             least = min(validation, default=np.inf)
             best = steps.snapshot() if loss < least else best
-            idle = 0 if loss < least - _GAIN else idle + 1
+            idle = 0 if loss < least - _LEAST_GAIN else idle + 1
             validation.append(loss)
         report((validation or training)[-1])
     steps.settle(steps.average if best is None else best)
     if best is not None:
         steps.finish(held_rows, held_weights, rate, new_key(rng))
     check_finite(steps.largest(), len(training), rate)
-    end = min(validation) if validation else steps.loss(*sample, fixed_key)
+    end = min(validation) if validation else steps.loss(sample, training_weights, fixed_key)
     return History(start, end, training, validation, cut_short=bool(validation) and not idle)
 
 
@@ -92,7 +95,7 @@ def check_history(history: History, learning_rate: float) -> None:
     """Warn if sparse Adagrad made the loss worse, or ran out of epochs while it was helping."""
     if history.end > 1.05 * history.start + 0.3:
         warn(
-            f"The fit ended worse than the items' own rates: its loss rose from "
+            f"The fit ended worse than the items' frequencies: its loss rose from "
             f"{history.start:.4g} to {history.end:.4g}. "
             f"Lower learning_rate (now {learning_rate:g}).",
             ConvergenceWarning,

@@ -48,7 +48,8 @@ class Ranker:
     """The best items for blocks of queries. The arguments and results are on the host."""
 
     def __init__(self, items: Array, bias: Array, device: Device) -> None:
-        self._table, self._device = [device.read_only(x, np.float32) for x in (items, bias)], device
+        self._items, self._bias = (device.read_only(x, np.float32) for x in (items, bias))
+        self._device = device
         most = int(np.clip(2 * CALL_WORK // items.size, PANEL, 512))
         blocking = Blocking(max(PANEL, min(most, (1 << 22) // items.size)), most, PANEL)
         self.blocking = blocking.on(device, 6 * len(bias), items.size)
@@ -58,9 +59,11 @@ class Ranker:
     ) -> tuple[Array, Array]:
         """Return each row's best items that a CSR matrix leaves, and their scores or log p."""
         device = self._device
-        lists = (device.put(each.astype(np.int64)) for each in (excluded.indptr, excluded.indices))
+        indptr, indices = (
+            device.put(x.astype(np.int64)) for x in (excluded.indptr, excluded.indices)
+        )
         found = device.ranking.best_items(
-            *self._table, device.put(queries), (*lists,), k, normalise
+            self._items, self._bias, device.put(queries), (indptr, indices), k, normalise
         )
         items, scores, normalisers = map(device.get, found)
         if not (np.isfinite(scores).all() and np.isfinite(normalisers).all()):
@@ -71,7 +74,8 @@ class Ranker:
 def queries_of(parameters: Embeddings, block: Array, device: Device = CPU) -> Array:
     """Return the padded queries of some context ids, in which -1 is padding."""
     ids = np.ascontiguousarray(block).reshape(-1)
-    table = stack([parameters.contexts[ids[ids >= 0]], parameters.columns])  # only those in use
+    # The table holds only the contexts that the block uses.
+    table = stack([parameters.contexts[ids[ids >= 0]], parameters.columns])
     rows = np.where(ids >= 0, np.cumsum(ids >= 0) - 1, -1).astype(np.int32)
     contexts, order = device.put(rows.reshape(block.shape)), device.xp.arange(len(block))
     queries = device.zeros(len(block), table.shape[1] - LANES, np.float32)
@@ -91,7 +95,7 @@ class Bilinear:
         self._items = device.products.transposed(device.pad(parameters.items, np.float32))[:width]
         self._bias = device.pad(parameters.bias, np.float32)
         self._bias[n_items:] = -np.inf
-        most = int(np.clip((1 << 18) // n_items, 8, 2048))  # a megabyte of scores, if it can be
+        most = int(np.clip((1 << 18) // n_items, 8, 2048))  # Aim for a megabyte of scores.
         blocking = Blocking(max(4, min(most, (1 << 22) // self._items.size)), most, 4)
         self.blocking = blocking.on(device, 4 * len(self._bias), self._items.size)
 

@@ -11,17 +11,18 @@ from ..runtime.blocking import Gradients, Sums
 from .graphs import CompleteGraph, Graph
 from .model import DenseIsing, GraphIsing, IsingModel
 
-_SURELY_OFF = -100.0  # log-odds
+_SURELY_OFF = -100.0  # A bit with these log-odds is never on.
 
 
 class IsingFamily:
     """A `Family` with centred inputs: a point is (couplings, fields + couplings @ means), scaled.
 
-    ``means`` are the columns' rates, strictly between 0 and 1. The scales start at 1.
+    ``means`` are the columns' marginals, strictly between 0 and 1. The scales start at 1.
     """
 
     def __init__(self, graph: Graph, means: Array) -> None:
-        self.graph, self.means, xp = graph, graph.device.put(means), graph.device.xp
+        xp = graph.device.xp
+        self.graph, self.means = graph, graph.device.put(means)
         self.scales, self._field_scales = xp.ones(len(graph.edges)), xp.ones(len(means))
 
     @property
@@ -40,17 +41,16 @@ class IsingFamily:
     def precondition(self, joint: Array, l2: float, power: int) -> None:
         """Scale by the loss's curvature, as estimated from each pair's own 2 x 2 table.
 
-        ``joint`` is each pair's rate of being on together. A conditional with variance v has
+        ``joint`` holds the edges' pairwise marginals. A conditional with variance v has
         curvature about v ** power: 1 for pseudolikelihood, 2 for ratio matching.
         """
         curvature, ends = np.full_like(self.scales, l2), self.means[self.graph.ends.T]
         for own, other in ends, ends[::-1]:
             floor = (own * (1 - own)) ** power / 4  # an empty cell has no curvature at the optimum
             for share, both, lever in (other, joint, 1 - other), (1 - other, own - joint, other):
-                rate = np.clip(both / share, 0, 1)
-                curvature += (
-                    power * share * lever**2 * np.maximum((rate * (1 - rate)) ** power, floor)
-                )
+                conditional = np.clip(both / share, 0, 1)
+                variance = conditional * (1 - conditional)
+                curvature += power * share * lever**2 * np.maximum(variance**power, floor)
         self.scales = curvature**-0.5
         self._field_scales = (power * (self.means * (1 - self.means)) ** power) ** -0.5
 
@@ -60,15 +60,16 @@ class IsingFamily:
         return np.concatenate([np.zeros_like(self.scales), fields / self._field_scales])
 
     def point(self, couplings: Array, fields: Array) -> Array:
-        """Undo `parameters`."""
+        """Return the point with these couplings and fields."""
         centred = fields + self.graph.times(couplings, self.means)
         return np.concatenate([couplings / self.scales, centred / self._field_scales])
 
     def parameters(self, point: Array) -> tuple[Array, Array]:
         """Return each edge's coupling, and the fields."""
-        graph, out = self.graph, (np.empty_like(self.scales), np.empty_like(self.means))
-        graph.device.ising.uncentre(graph.incidence, self._centring, point, *out)
-        return out
+        graph = self.graph
+        couplings, fields = np.empty_like(self.scales), np.empty_like(self.means)
+        graph.device.ising.uncentre(graph.incidence, self._centring, point, couplings, fields)
+        return couplings, fields
 
     def model(self, point: Array, dtype: DTypeLike) -> IsingModel:
         """Return the model at a point."""

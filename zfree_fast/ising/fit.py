@@ -1,4 +1,4 @@
-"""Fitting an Ising model: the method asked for, and then SML if the fit has to be sound."""
+"""Fitting an Ising model: the method asked for, and then SML if the moments must match."""
 
 from copy import copy
 from dataclasses import replace
@@ -33,13 +33,16 @@ from .graphs import Graph
 from .model import IsingModel
 from .sml import Likelihood
 
-_AUTO_STEPS = 2000
-_AUTO_RATE = 0.1
-_SML_STEPS = 100  # in an epoch
-_SML_EPOCHS = 20, 4  # from independent bits, and from pseudolikelihood's fit
-_SML_CHAINS = 512, 256  # while they mix, and once they do not
-_FEW_ROWS = 150  # to cluster, where the fit itself has no use for the clusters
-_POLISHING = 0.5  # of the usual rate
+_AUTO_STEPS = 2000  # A mini-batch fit takes this many steps by default.
+_AUTO_LEARNING_RATE = 0.1  # It is divided by the square root of the graph's mean degree.
+_SML_EPOCH_STEPS = 100
+_SML_EPOCHS = 20
+_SML_MIXING_CHAINS = 512
+_SML_STUCK_CHAINS = 256  # Chains that do not mix are tempered, so each one costs more.
+# SML takes fewer and shorter steps when it only polishes a pseudolikelihood fit.
+_POLISHING_EPOCHS = 4
+_POLISHING_RATE_FACTOR = 0.5
+_FEW_ROWS = 150  # Only so many rows are clustered if the fit itself has no use for the clusters.
 
 
 _Parameters = tuple[Array, Array]  # The couplings and the fields of the varying columns.
@@ -60,7 +63,7 @@ class _Varying(NamedTuple):
     data: BinaryData
     rows: Rows
     family: IsingFamily
-    joint: Array  # each edge's rate of being on together
+    joint: Array  # These are the edges' pairwise marginals.
     penalty: Penalty
 
 
@@ -73,9 +76,8 @@ def ising_problem(
     def run(solver: str, job: Job) -> Fit[IsingSolution]:
         rows = given.merged() if solver == "lbfgs" else given
         data = BinaryData(table, given, levels, rows.means(), subsets)
-        return _fit(
-            data, rows, graph, Penalty(l2 / rows.total_weight, l1 / rows.total_weight), solver, job
-        )
+        penalty = Penalty(l2 / rows.total_weight, l1 / rows.total_weight)
+        return _fit(data, rows, graph, penalty, solver, job)
 
     names = ["moments"] if job.is_tempered else ["lbfgs", "minibatch"]
     solvers = {name: partial(run, name) for name in names}
@@ -85,7 +87,7 @@ def ising_problem(
 def _fit(
     data: BinaryData, rows: Rows, graph: Graph, penalty: Penalty, solver: str, job: Job
 ) -> Fit[IsingSolution]:
-    table, sample, get = data.table, some_rows(rows), job.device.get
+    sample = some_rows(rows)
     centres = cluster(sample if job.matches_moments else sample[:: 1 + len(sample) // _FEW_ROWS])
     marginals, varying = data.marginals, data.varying
     # Half a count is added to each side, in a form that holds for any total.
@@ -94,60 +96,65 @@ def _fit(
     fit = Fit((couplings, fields), job.method, "lbfgs" if solver == "lbfgs" else "minibatch", [0.0])
     if not varying.all():
         rows = replace(rows, columns=np.flatnonzero(varying))
-        warn_constant(table, np.flatnonzero(~varying))
+        warn_constant(data.table, np.flatnonzero(~varying))
     if varying.any():
         family = IsingFamily(graph.within(varying, job.device), marginals[varying])
         solved = varying[graph.edges].all(axis=1)
         joint = family.pair_marginals(partial(PSEUDOLIKELIHOOD.mean, rows=rows, engine=job.engine))
-        check_copies(table, graph.edges[solved], marginals, get(joint))
+        check_copies(data.table, graph.edges[solved], marginals, job.device.get(joint))
         part = _Varying(data, rows, family, joint, penalty)
         fit = _descend(part, solver, job)
         if job.matches_moments:
             fit = _sml(fit, part, sample[:, varying], centres[:, varying], job)
-        couplings[solved], fields[varying] = map(get, fit.parameters)
+        couplings[solved], fields[varying] = map(job.device.get, fit.parameters)
     return fit.with_parameters(IsingSolution(couplings, fields, marginals, centres))
 
 
 def _descend(part: _Varying, solver: str, job: Job) -> Fit[_Parameters]:
-    """Run a method that reads the rows. SML on the moments begins where those methods do."""
-    (data, rows, family, joint, penalty), objective = part, objective_for(part.data, job)
+    """Minimise the method's loss on the rows. For SML on the moments, return independent bits."""
+    data, rows, family, joint, penalty = part
+    objective = objective_for(data, job)
     if solver == "lbfgs":
         family = copy(family)
         family.precondition(joint, penalty.l2, objective.power)
         fit = by_lbfgs(objective, rows, Descent(family, family.start(), penalty), job)
     elif solver == "minibatch":
-        descent, usual = Descent(family, family.start(), penalty), (_rate(family), _AUTO_STEPS)
-        fit = by_rmsprop(objective, data, rows, descent, usual, job)
+        descent = Descent(family, family.start(), penalty)
+        fit = by_rmsprop(objective, data, rows, descent, (_learning_rate(family), _AUTO_STEPS), job)
     else:
         fit = Fit(family.start(), job.method, "minibatch", [])
     return fit.with_parameters(family.parameters(fit.parameters))
 
 
-def _rate(family: IsingFamily, pace: float = 1.0) -> float:
-    return pace * _AUTO_RATE / max(1, 2 * len(family.scales) / len(family.means)) ** 0.5
+def _learning_rate(family: IsingFamily, factor: float = 1.0) -> float:
+    mean_degree = 2 * len(family.scales) / len(family.means)
+    return factor * _AUTO_LEARNING_RATE / max(1, mean_degree) ** 0.5
 
 
 def _sml(
     start: Fit[_Parameters], part: _Varying, sample: Array, centres: Array, job: Job
 ) -> Fit[_Parameters]:
-    """Run SML on the rows' moments, unless it is ``"auto"``'s and the start is sound."""
-    (_, rows, family, joint, penalty), auto, engine = part, job.auto, job.engine
+    """Run SML on the rows' moments. ``"auto"`` keeps a start that already matches them."""
+    _, rows, family, joint, penalty = part
     point = family.point(*start.parameters)
-    free = (start.parameters[0] != 0) | (not (auto and penalty.l1))
-    likelihood = Likelihood(family, joint, free, centres, rows.total_weight, penalty, engine)
-    rng = job.repeatable_stream() if auto else job.stream()
-    states = likelihood.misfits(point, rng) if auto else rng.permutation(sample)
+    free = (start.parameters[0] != 0) | (not (job.auto and penalty.l1))
+    likelihood = Likelihood(family, joint, free, centres, rows.total_weight, penalty, job.engine)
+    rng = job.repeatable_stream() if job.auto else job.stream()
+    states = likelihood.misfits(point, rng) if job.auto else rng.permutation(sample)
     if states is None:
         return start
-    wanted = job.chains(_SML_CHAINS, rows.width)
-    schedule = job.schedule(_rate(family, _POLISHING if auto else 1.0), _SML_EPOCHS[auto])
-    batches = -(-round(rows.total_weight) // job.batch_size)
-    length = _SML_STEPS if isinstance(job.n_iter, str) else max(1, batches)
-    epochs = likelihood.ascend(point, states, wanted, job.n_gibbs_steps, schedule, length, rng)
+    wanted = job.chains((_SML_MIXING_CHAINS, _SML_STUCK_CHAINS), rows.width)
+    if job.auto:
+        schedule = job.schedule(_learning_rate(family, _POLISHING_RATE_FACTOR), _POLISHING_EPOCHS)
+    else:
+        schedule = job.schedule(_learning_rate(family), _SML_EPOCHS)
+    n_batches = -(-round(rows.total_weight) // job.batch_size)
+    n_steps = _SML_EPOCH_STEPS if isinstance(job.n_iter, str) else max(1, n_batches)
+    epochs = likelihood.ascend(point, states, wanted, job.n_gibbs_steps, schedule, n_steps, rng)
 
     def loss(point: Array) -> float:
         model = family.model(point, np.float32)
-        return float(PSEUDOLIKELIHOOD.losses(model, Rows(sample), engine).mean())
+        return float(PSEUDOLIKELIHOOD.losses(model, Rows(sample), job.engine).mean())
 
     point, losses = watch(epochs, point, loss, schedule, replace(job, method="sml", name="SML"))
     point = likelihood.corrected(point, rng) if losses else point
@@ -159,12 +166,12 @@ def warn_constant(table: Table, columns: Array) -> None:
     names = table.listing(columns)
     warn(
         f"Some columns of X are constant: {names}. They get no couplings, and a field from their "
-        "rate with half a count added to each side. Drop them to silence this warning."
+        "mean with half a count added to each side. Drop them to silence this warning."
     )
 
 
 def check_copies(table: Table, edges: Array, means: Array, joint: Array) -> None:
-    """Warn of pairs that always agree or always differ, given their rates of being on together."""
+    """Warn of pairs that always agree or always differ, given their pairwise marginals."""
     first, second = means[edges.T]
     differ = first + second - 2 * joint
     copies = edges[np.minimum(differ, 1 - differ) < 1e-6]
@@ -179,21 +186,22 @@ def check_copies(table: Table, edges: Array, means: Array, joint: Array) -> None
 def ising_imputation_model(
     graph: Graph, l2: float, engine: Threads, data: IncompleteRows
 ) -> ImputationModel:
-    """Return an Ising model's pseudolikelihood."""
-    answered, total = data.weights @ ~data.missing, data.weights.sum()
-    marginals = (data.weights @ (data.values.astype(bool) & ~data.missing) + 0.5) / (answered + 1)
+    """Return an imputation model that takes a few steps on pseudolikelihood at each call."""
+    n_observed = data.weights @ ~data.missing
+    marginals = (data.weights @ (data.values.astype(bool) & ~data.missing) + 0.5) / (n_observed + 1)
     family = IsingFamily(graph.within(np.ones(len(marginals), bool), engine.device), marginals)
-    penalty, points = Penalty(max(l2, LEAST_IMPUTATION_L2) / total), list[Array]()
+    penalty = Penalty(max(l2, LEAST_IMPUTATION_L2) / data.weights.sum())
+    point: Array | None = None
 
     def step(rows: Rows, _missing: Array) -> IsingModel:
+        nonlocal point
         mean = partial(PSEUDOLIKELIHOOD.mean, rows=rows.kept_on(engine.device), engine=engine)
-        if not points:
+        if point is None:
             family.precondition(family.pair_marginals(mean), penalty.l2, PSEUDOLIKELIHOOD.power)
-            points.append(family.start())
-        descent = Descent(family, points.pop(), penalty)
-        points.append(
-            minimise(mean, descent, engine, IMPUTATION_STEPS, IMPUTATION_TOL, lambda _: None).point
-        )
-        return family.model(points[0], np.float32)
+            point = family.start()
+        descent = Descent(family, point, penalty)
+        end = minimise(mean, descent, engine, IMPUTATION_STEPS, IMPUTATION_TOL, lambda _: None)
+        point = end.point
+        return family.model(point, np.float32)
 
     return step

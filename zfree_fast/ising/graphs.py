@@ -54,13 +54,13 @@ class Graph:
         return out
 
     def to_sparse(self, values: Array) -> Any:
-        """Return that matrix as CSR, storing every edge."""
+        """Return the symmetric CSR matrix with ``values`` on the edges, including any zeros."""
         indptr, neighbours, edge = self.adjacency
         shape = self.n_sites, self.n_sites
         return sparse.csr_array((values[edge], neighbours, indptr), shape=shape, copy=True)
 
     def to_dense(self, values: Array, dtype: DTypeLike) -> Array:
-        """Return that matrix with padded rows."""
+        """Return the symmetric matrix with ``values`` on the edges, with its rows padded."""
         matrix = self.device.zeros(self.n_sites, self.n_sites, dtype)
         self.device.ising.spread(self.ends, values, matrix)
         return matrix

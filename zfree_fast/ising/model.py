@@ -36,8 +36,8 @@ class IsingModel(Energy, ABC):
     def __init__(
         self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int, device: Device
     ) -> None:
-        self.width, self.dtype, self.fields = len(fields), dtype, device.pad(fields, dtype)
-        self.device = device
+        self.width, self.dtype, self.device = len(fields), dtype, device
+        self.fields = device.pad(fields, dtype)
         self.row_work = row_work + 32 * len(self.fields)
         blocking = Blocking(least=max(64, (1 << 22) // self.row_work), most=most, multiple=64)
         self.blocking = blocking.on(device, 4 * len(self.fields), self.row_work)
@@ -83,11 +83,11 @@ class IsingModel(Energy, ABC):
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the chains after ``n_steps`` sweeps over the sites in order."""
-        turned = self.device.products.transposed
-        spins = turned(self.device.pad(block, self.dtype))[: self.width]
+        transposed = self.device.products.transposed
+        spins = transposed(self.device.pad(block, self.dtype))[: self.width]
         for steps in short_calls(n_steps, self.row_work, spins.shape[1], self.device):
             self._sweep(spins, key, (steps.start, steps.stop), first)
-        return turned(spins)[: len(block), : self.width]
+        return transposed(spins)[: len(block), : self.width]
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
@@ -99,16 +99,19 @@ class IsingModel(Energy, ABC):
         return Chains(*(each.T[:count] for each in chains))
 
     def mean_field(self, marginals: Array) -> Array:
-        """Return the fields of independent bits with each row's rates."""
+        """Return the fields of independent bits with each row's marginals."""
         return logit(marginals)
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
-        """Step ladders by levels by padded sites in place, and count their first pair's swaps."""
+        """Step (replicas, temperatures, padded sites) in place. Count the swaps into the model."""
         device, transposed = self.device, self.device.products.transposed
         spins = transposed(states.reshape(len(states), -1))
-        swaps, fields = device.xp.zeros(spins.shape[1], self.dtype), self.fields[: self.width]
-        by_level = spins.reshape(*states.shape[1:], -1)
-        device.exchange.ising_exchange(self._adjacency(), fields, by_level, temperatures, swaps)
+        swaps = device.xp.zeros(spins.shape[1], self.dtype)
+        fields = self.fields[: self.width]
+        by_temperature = spins.reshape(*states.shape[1:], -1)
+        device.exchange.ising_exchange(
+            self._adjacency(), fields, by_temperature, temperatures, swaps
+        )
         states[:] = transposed(spins)[: len(states)].reshape(states.shape)
         return swaps[: len(states)]
 
@@ -118,7 +121,7 @@ class IsingModel(Energy, ABC):
 
     @property
     def states(self) -> Bits:
-        """What its rows can be."""
+        """The space of the model's states."""
         return Bits(self.width)
 
     def enumeration(self, engine: Threads, /) -> BitEnumeration:
@@ -140,10 +143,8 @@ class IsingModel(Energy, ABC):
         states = self.device.pad(block, self.dtype)
         slopes = self._local_fields(states)
         losses, by_field = self.device.links.link_losses(link, self.width, states, slopes, weights)
-        return self.device.sums.weighted_sum(losses, weights), (
-            self._pair_sums(states, slopes),
-            by_field,
-        )
+        by_coupling = self._pair_sums(states, slopes)
+        return self.device.sums.weighted_sum(losses, weights), (by_coupling, by_field)
 
     def subset_losses(self, subsets: Subsets, block: Array) -> Array:
         """Return each row's sum of -log p(a subset's bits | the rest)."""
@@ -157,15 +158,17 @@ class IsingModel(Energy, ABC):
         slopes = self.device.products.transposed(slopes)[: len(block)]
         by_coupling, sums = self._pair_sums(states, slopes), self.device.sums
         for places, by_inner in inner:
-            sums.add_at(
-                by_coupling.reshape(-1), places.ravel(), by_inner.astype(self.dtype).ravel()
-            )
+            by_place = by_inner.astype(self.dtype).ravel()
+            sums.add_at(by_coupling.reshape(-1), places.ravel(), by_place)
         return sums.weighted_sum(losses, weights), (by_coupling, sums.column_sums(slopes))
 
     def _conditionals(
         self, subsets: Subsets, states: Array, weights: Array
     ) -> tuple[Array, Array, list[tuple[Array, Array]]]:
-        """Return the losses, their slopes as sites by rows, and the subsets' own pairs' parts."""
+        """Return the losses, their slopes as sites by rows, and the gradients within subsets.
+
+        Each of those gradients comes with its couplings' places in `_flat_couplings`.
+        """
         device, transposed = self.device, self.device.products.transposed
         places = [self._places(sites[:, :, None], sites[:, None, :]) for sites in subsets]
         flat = self._flat_couplings()
@@ -175,15 +178,19 @@ class IsingModel(Energy, ABC):
         spins = transposed(states).astype(dtype, copy=False)
         fields = transposed(self._local_fields(states)).astype(dtype, copy=False)
         losses, slopes = device.xp.zeros(spins.shape[1], dtype), device.zeros_like(spins)
-        data = spins, fields, device.pad(weights, dtype)
+        weights = device.pad(weights, dtype)
         by_inner = [device.xp.zeros(each.shape, dtype) for each in inner]
         for sites, couplings, out in zip(subsets, inner, by_inner, strict=True):
-            arguments = sites, couplings.astype(dtype, copy=False), *data
+            couplings = couplings.astype(dtype, copy=False)
             if device.is_gpu or reach > ising_subsets.reach_limit(dtype):
-                subsets_direct.ising_conditionals(*arguments, device, losses, (slopes, out))
+                subsets_direct.ising_conditionals(
+                    sites, couplings, spins, fields, weights, device, losses, (slopes, out)
+                )
             else:
                 work = ising_subsets.new_work(sites.shape[1], dtype)
-                ising_subsets.conditionals(*arguments, work, losses, (slopes, out))
+                ising_subsets.conditionals(
+                    sites, couplings, spins, fields, weights, work, losses, (slopes, out)
+                )
         parts = list(zip(places, by_inner, strict=True))
         return losses[: len(states)], slopes.astype(self.dtype, copy=False), parts
 
@@ -202,7 +209,7 @@ class IsingModel(Energy, ABC):
         return self
 
     def visible_means(self, block: Array) -> Array:
-        """Return the same bits."""
+        """Return the block unchanged, since every unit is visible."""
         return block
 
 
@@ -217,7 +224,7 @@ class DenseIsing(IsingModel):
         self.couplings = couplings
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
-        """Do the same in one kernel: the steps are too short to return to Python between them."""
+        """Return the weighted sum of `flip_losses`, and its gradient, from one fused kernel."""
         parameters = self.couplings, self.fields
         losses, gradients = self.device.ising.complete_flips(link, parameters, block, weights)
         return self.device.sums.weighted_sum(losses, weights), gradients
@@ -246,12 +253,13 @@ class DenseIsing(IsingModel):
 
 
 class GraphIsing(IsingModel):
-    """Couplings and their gradient as one value an edge, and a last one for every other pair."""
+    """Couplings and their gradient as one value for each edge, and a last for unlinked pairs."""
 
     def __init__(self, graph: Graph, couplings: Array, fields: Array) -> None:
         most = max(64, min(2048, (1 << 16) // graph.n_sites))
         super().__init__(fields, couplings.dtype, 2 * len(couplings), most, graph.device)
-        self.graph, self._by_edge, self._csr = graph, couplings, graph.with_values(couplings)
+        self.graph, self._by_edge = graph, couplings
+        self._csr = graph.with_values(couplings)
 
     def _flat_couplings(self) -> Array:
         return np.concatenate([self._by_edge, self.device.xp.zeros(1, self.dtype)])
@@ -264,18 +272,13 @@ class GraphIsing(IsingModel):
 
     def _pair_sums(self, states: Array, slopes: Array) -> Array:
         out = self.device.xp.zeros(len(self._by_edge) + 1, self.dtype)
-        self.device.ising.edge_sums(
-            self.graph.ends,
-            self.device.products.transposed(states),
-            self.device.products.transposed(slopes),
-            out,
-        )
+        transposed = self.device.products.transposed
+        self.device.ising.edge_sums(self.graph.ends, transposed(states), transposed(slopes), out)
         return out
 
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
-        self.device.ising.graph_sweeps(
-            self._csr, self.fields[: self.width], spins, key, steps, first
-        )
+        fields = self.fields[: self.width]
+        self.device.ising.graph_sweeps(self._csr, fields, spins, key, steps, first)
 
     def _adjacency(self) -> Adjacency:
         return self._csr

@@ -15,10 +15,10 @@ from ..kernels.layout import Array
 from ..runtime.rows import Rows, slices
 from .graphs import Graph
 
-Gradients = Callable[[Array], Array]  # from rows of bits to a row of derivatives for each
+Gradients = Callable[[Array], Array]  # It maps each row of bits to a row of derivatives.
 
-_CELLS = 1 << 22  # of the rows' gradients at one time
-MATRICES = 4  # of parameters by parameters, at the peak
+_BLOCK_CELLS = 1 << 22  # At most so many entries of the rows' gradients are held at once.
+PEAK_MATRICES = 4  # At most so many matrices of the Hessian's size are held at once.
 
 
 class StandardErrors(NamedTuple):
@@ -29,7 +29,7 @@ class StandardErrors(NamedTuple):
 
 
 def _blocks(rows: Rows, size: int) -> Iterator[tuple[Array, Array]]:
-    for index in slices(len(rows), max(1, _CELLS // size)):
+    for index in slices(len(rows), max(1, _BLOCK_CELLS // size)):
         yield rows.take(index).astype(np.float64), rows.shares(index, 1.0)
 
 
@@ -37,11 +37,13 @@ def of_bit_flips(
     graph: Graph, couplings: Array, fields: Array, rows: Rows, *, is_ratio: bool
 ) -> tuple[Array, Gradients]:
     """Return the Hessian and the gradients of pseudolikelihood, or else of ratio matching."""
-    (first, second), matrix = graph.edges.T, graph.to_sparse(couplings)
-    (starts, neighbours, edges), size = graph.adjacency, len(couplings) + len(fields)
+    first, second = graph.edges.T
+    starts, neighbours, edges = graph.adjacency
+    matrix = graph.to_sparse(couplings)
+    size = len(couplings) + len(fields)
 
     def derivatives(bits: Array) -> tuple[Array, Array]:
-        """Return the first two by each bit's log-odds."""
+        """Return the loss's first and second derivatives by each bit's log-odds."""
         signs = 1 - 2 * bits
         wrong = expit(signs * (bits @ matrix + fields))
         slopes = 2 * wrong**2 * (1 - wrong) if is_ratio else wrong
@@ -53,15 +55,17 @@ def of_bit_flips(
 
     hessian = np.zeros((size, size))
     for bits, weights in _blocks(rows, len(fields)):
-        curvatures, inputs = weights * derivatives(bits)[1].T, np.vstack([bits.T, 1 + 0 * weights])
+        curvatures = weights * derivatives(bits)[1].T
+        inputs = np.vstack([bits.T, np.ones_like(weights)])
         for site, own in enumerate(map(slice, starts, starts[1:])):
-            some, places = inputs[[*neighbours[own], -1]], [*edges[own], len(couplings) + site]
+            some = inputs[[*neighbours[own], -1]]
+            places = [*edges[own], len(couplings) + site]
             hessian[np.ix_(places, places)] += some * curvatures[site] @ some.T
     return hessian, gradients
 
 
 def of_likelihood(graph: Graph, draws: Rows, n_rows: float) -> tuple[Array, Gradients]:
-    """Return the same for the likelihood, whose Hessian is the covariance of a model's draws."""
+    """Return the likelihood's Hessian, from the covariance of a model's draws, and gradients."""
 
     def statistics(bits: Array) -> Array:
         return np.hstack([bits[:, graph.edges[:, 0]] * bits[:, graph.edges[:, 1]], bits])

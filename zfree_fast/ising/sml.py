@@ -1,4 +1,4 @@
-"""An Ising model's likelihood, which needs only the data's rates and their pairs' rates."""
+"""An Ising model's likelihood, which needs only the data's single and pairwise marginals."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,16 +22,16 @@ from ..runtime.threads import Threads
 from .family import IsingFamily
 from .model import IsingModel
 
-_SPREAD = 0.1  # how far SML's fields are likely to be out
-_STARTS = 1024
+_FIELD_ERROR = 0.1  # SML's fields are likely to be out by about this much.
+_STARTS = 1024  # A poor fit hands so many of its draws to SML, to start the chains.
 
 
 @dataclass(frozen=True)
 class Likelihood:
     """The penalised likelihood of rows of some total ``weight``, at an unscaled family's points.
 
-    ``joint`` is each edge's rate of being on together, and ``free`` marks the couplings that may
-    move. Both are on the device. ``centres`` are the rates of the rows' clusters.
+    ``joint`` holds the edges' pairwise marginals, and ``free`` marks the couplings that may move.
+    Both are on the device. ``centres`` are the marginals of the rows' clusters.
     """
 
     family: IsingFamily
@@ -47,7 +47,7 @@ class Likelihood:
         return self.engine.device.get(self.family.means)
 
     def misfits(self, point: Array, rng: np.random.Generator) -> Array | None:
-        """Return some draws if their rates or pair rates show a poor fit, and otherwise None."""
+        """Return some draws if their single or pairwise marginals show a poor fit, or else None."""
         model, device = self.family.model(point, np.float32), self.engine.device
         pairs = partial(self._misses_pairs, point)
         sample = misfit(model, self._marginals, self.centres, self.weight, self.engine, rng, pairs)
@@ -66,8 +66,10 @@ class Likelihood:
         rng: np.random.Generator,
     ) -> Iterator[Array]:
         """Run SML with chains from some states. After each epoch, yield the late steps' mean."""
-        family, device, total = self.family, self.engine.device, schedule.n_epochs * epoch_steps
-        steps, mean = RMSprop(point, family.scales, self.penalty, device, self.free), point.copy()
+        family, device = self.family, self.engine.device
+        total = schedule.n_epochs * epoch_steps
+        steps = RMSprop(point, family.scales, self.penalty, device, self.free)
+        mean = point.copy()
         data = family.pull_back((np.append(-self.joint, device.xp.zeros(1)), -family.means))
         replicas = AdaptiveReplicas(starts, self._marginals, wanted, self.engine)
 
@@ -89,21 +91,24 @@ class Likelihood:
             yield np.where(steps.point == 0, 0, mean)
 
     def corrected(self, point: Array, rng: np.random.Generator) -> Array:
-        """Return the point with the same couplings whose draws have the data's rates."""
+        """Return the point with the same couplings whose draws have the data's marginals."""
         model, device = self.family.model(point, np.float32), self.engine.device
         work = usual_work(model, careful=True)
-        arguments = self._marginals, self.centres, _SPREAD, work, self.engine, rng
+        shift = matching_shift(
+            model, self._marginals, self.centres, _FIELD_ERROR, work, self.engine, rng
+        )
         couplings, fields = self.family.parameters(point)
-        return self.family.point(couplings, fields + device.put(matching_shift(model, *arguments)))
+        return self.family.point(couplings, fields + device.put(shift))
 
     def _misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
-        """Return whether a free pair's rate misses the data's by more than the penalty's pull."""
+        """Return whether a free pair's marginal misses the data's by more than can be explained."""
         model, device = self.family.model(point, np.float32), self.engine.device
         own = -self.family.by_edge(self._sums(model, sample.states, device.put(sample.shares))[0])
         by_edge = self.joint, own, self.family.parameters(point)[0]
         data, own, couplings = (device.get(each[self.free]) for each in by_edge)
         middle = np.clip((data + own) / 2, 0, 1)
-        variances, pull = middle * (1 - middle), self.penalty.l2 * abs(couplings) + self.penalty.l1
+        variances = middle * (1 - middle)
+        pull = self.penalty.l2 * abs(couplings) + self.penalty.l1
         slack = sampling_slack(variances, self.weight) + pull
         return bool(Gaps(data, own, variances).beyond_monte_carlo_error(sample.count, slack).any())
 

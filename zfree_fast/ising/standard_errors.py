@@ -12,14 +12,15 @@ from ..runtime.rows import Rows, to_bits
 from . import sandwich
 from .graphs import Graph
 
-_MOST_LISTED = 16  # bits, whose states are all weighed
-_DRAWS_EACH = 50  # for a parameter. A covariance's inverse is too large by one over this.
+_MOST_ENUMERATED_BITS = 16  # A wider model is sampled.
+_DRAWS_PER_PARAMETER = 50  # The inverse of a sample covariance is too large by one part in this.
 _FEWEST_DRAWS = 50_000
 
 
 def _draws(model: Distribution, size: int) -> Rows:
-    if model.width > _MOST_LISTED:
-        return Rows(model.sampler(np.random.default_rng(0))(max(_FEWEST_DRAWS, _DRAWS_EACH * size)))
+    if model.width > _MOST_ENUMERATED_BITS:
+        n_draws = max(_FEWEST_DRAWS, _DRAWS_PER_PARAMETER * size)
+        return Rows(model.sampler(np.random.default_rng(0))(n_draws))
     states = to_bits(np.arange(1 << model.width), model.width)
     return Rows(states, softmax(-model.engine.energies(model.exact, Rows(states))))
 
@@ -37,18 +38,22 @@ def _recoding(graph: Graph, is_spin: bool) -> sparse.csr_array:
 def require_room(graph: Graph) -> None:
     """Refuse a model whose Hessian would not fit."""
     size = len(graph.edges) + graph.n_sites
-    work, advice = f"The sandwich of {size:,} parameters", "Use bootstrap, or a sparser graph."
-    require_memory(8 * sandwich.MATRICES * size**2, work, advice)
+    n_bytes = 8 * sandwich.PEAK_MATRICES * size**2
+    advice = "Use bootstrap, or a sparser graph."
+    require_memory(n_bytes, f"The sandwich of {size:,} parameters", advice)
 
 
 def sandwich_errors(
     model: Distribution, graph: Graph, rows: Rows, method: str, l2: float, *, is_spin: bool
 ) -> tuple[Array, Array]:
     """Return the errors of the edges' couplings and of the fields: NaN for a constant column."""
-    varying = ((marginals := rows.means()) > 0) & (marginals < 1)
-    solved, among = varying[graph.edges].all(axis=1), graph.within(varying, CPU)
+    marginals = rows.means()
+    varying = (marginals > 0) & (marginals < 1)
+    solved = varying[graph.edges].all(axis=1)
+    among = graph.within(varying, CPU)
+    count = len(among.edges)
     couplings, fields = model.terms
-    errors, count = np.full(len(graph.edges) + len(varying), np.nan), len(among.edges)
+    errors = np.full(len(graph.edges) + len(varying), np.nan)
     if varying.any():
         own = Rows(rows.table, rows.weights, rows.decode, np.flatnonzero(varying))
         if method == "sml":
@@ -57,8 +62,13 @@ def sandwich_errors(
             hessian, gradients = sandwich.of_likelihood(among, draws, rows.total_weight)
         else:
             values = couplings[*graph.edges[solved].T] if count else np.empty(0)
-            parts = among, values.astype(float), fields[varying], own
-            hessian, gradients = sandwich.of_bit_flips(*parts, is_ratio=method == "ratio_matching")
+            hessian, gradients = sandwich.of_bit_flips(
+                among,
+                values.astype(float),
+                fields[varying],
+                own,
+                is_ratio=method == "ratio_matching",
+            )
         hessian[np.diag_indices(count)] += l2
         try:
             found = sandwich.sandwich(hessian, gradients, own, _recoding(among, is_spin))

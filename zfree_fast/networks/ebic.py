@@ -1,9 +1,9 @@
-"""What the extended BIC charges for each slope or edge, when some answers may be missing.
+"""What the extended BIC charges for each slope or edge, when some values may be missing.
 
-A drawn answer is no evidence. So each pair of columns counts only the rows that answer both: its
-sampling noise is that much greater, and its penalty and its price rise to match. Holes in the other
-columns add some noise too. Discounting by the square root of the answered share is a rule of thumb,
-with which false edges were no commoner than without holes in simulations.
+An imputed value is no evidence. So each pair of columns counts only the rows that observe both: its
+sampling noise is that much greater, and its penalty and its price rise to match. Missing values in
+the other columns add some noise too. Discounting by the square root of the observed share is a rule
+of thumb, with which false edges were no commoner than with complete rows in simulations.
 """
 
 from typing import NamedTuple
@@ -15,31 +15,31 @@ from ..inputs.tables import Table
 from ..kernels.layout import Array
 from ..messages import warn
 
-_FEWEST = 1e-6  # of the rows, which stands in for none
+_LEAST_SHARE = 1e-6  # A pair that is never observed counts as having this share of the rows.
 
 
 class Evidence(NamedTuple):
-    """For each column, the rows behind its best-known pair, and each pair's noise beside that."""
+    """The rows that observe each column's best-known pair, and each pair's penalty factor."""
 
     n_rows: Array
     penalty_factor: Array
 
     @classmethod
     def of(cls, pair_counts: Array, n_rows: float) -> "Evidence":
-        """Return the evidence, given the weight of the rows that answer each pair, and of all."""
-        counts = np.maximum(pair_counts, _FEWEST * pair_counts.max())
+        """Return the evidence, given the weight of the rows that observe each pair, and of all."""
+        counts = np.maximum(pair_counts, _LEAST_SHARE * pair_counts.max())
         counts *= (pair_counts.diagonal().mean() / n_rows) ** 0.5
         best = counts.max(axis=1, where=~np.eye(len(counts), dtype=bool), initial=counts.min())
         return cls(best, np.sqrt(best[:, None] / counts))
 
     @classmethod
     def complete(cls, n_rows: float, width: int) -> "Evidence":
-        """Return the evidence of rows with no holes."""
+        """Return the evidence of rows with no missing values."""
         return cls(np.full(width, n_rows), np.ones((width, width)))
 
 
 def price(n_rows: Array | float, n_predictors: float, gamma: float) -> Array:
-    """Return a slope's price, beside twice the mean loss of a row."""
+    """Return what EBIC charges for a slope, on the scale of twice a row's mean loss."""
     return (np.log(np.maximum(n_rows, 2)) + 2 * gamma * np.log(max(1, n_predictors))) / n_rows
 
 

@@ -1,7 +1,7 @@
-"""The fields that give a small Ising model some rates exactly.
+"""The fields that give a small Ising model some marginals exactly.
 
 Its states' weights form a table, with half of the bits along each side. A change of fields only
-scales the rows and the columns, so the new rates take two products of that table with a vector.
+scales the rows and the columns, so the new marginals take two products of the table with a vector.
 """
 
 from itertools import islice
@@ -15,9 +15,11 @@ from ..runtime.rows import to_bits
 from ..runtime.threads import Threads
 
 MOST_BITS = 22
-_TABLES, _ITERATIONS, _TOL = 20, 200, 1e-3  # the last is in standard deviations of a bit
-_DEPTH = 40  # in nats: lighter states are raised to it, so that no product leaves float32's range
-_REACH = 10  # the summed change of fields within which that is sure not to matter
+_MOST_TABLES = 20
+_MOST_ITERATIONS = 200  # L-BFGS takes at most so many on each table.
+_TOLERANCE = 1e-3  # This is the error allowed in a marginal, in standard deviations of its bit.
+_LOG_WEIGHT_RANGE = 40  # Lighter states are raised to it, so that products stay within float32.
+_SAFE_SHIFT = 10  # That floor cannot matter while the fields move by less than this in all.
 
 
 def exact_fields(couplings: Array, start: Array, marginals: Array, sample: Array) -> Array:
@@ -28,19 +30,18 @@ def exact_fields(couplings: Array, start: Array, marginals: Array, sample: Array
     half, centred = len(marginals) // 2, sample - marginals
     sides = [to_bits(np.arange(1 << n), n).astype(float) for n in (half, len(marginals) - half)]
     covariance = np.einsum("ni,nj->ij", centred, centred) / len(sample)
-    axes = np.linalg.inv(
-        np.linalg.cholesky(0.9 * covariance + np.diag(0.1 * marginals * (1 - marginals)))
-    )
-    for _ in range(_TABLES):
+    curvature = 0.9 * covariance + np.diag(0.1 * marginals * (1 - marginals))
+    axes = np.linalg.inv(np.linalg.cholesky(curvature))
+    for _ in range(_MOST_TABLES):
         shift = _best_shift(_weights(couplings, start, *sides), sides, marginals, axes)
         start = start + shift
-        if abs(shift).sum() < _REACH:
+        if abs(shift).sum() < _SAFE_SHIFT:
             break
     return start
 
 
 def _best_shift(table: Array, sides: list[Array], marginals: Array, axes: Array) -> Array:
-    """Return the change of fields that gives a table some rates, searching along some axes."""
+    """Return the change of fields that gives a table some marginals, searching along some axes."""
     half = sides[0].shape[1]
 
     def function(point: Array) -> tuple[float, Array]:
@@ -55,14 +56,14 @@ def _best_shift(table: Array, sides: list[Array], marginals: Array, axes: Array)
 
     kernels = Vectors(len(marginals), Threads(1))
     iterates = lbfgs(function, np.zeros(len(marginals)), np.empty(0), 1e-6, kernels)
-    for here in islice(iterates, _ITERATIONS):
-        if here.residual < _TOL:
+    for here in islice(iterates, _MOST_ITERATIONS):
+        if here.residual < _TOLERANCE:
             break
     return _times(axes.T, here.point)
 
 
 def _weights(couplings: Array, fields: Array, first: Array, second: Array) -> Array:
-    """Return each state's weight beside the greatest, by its first bits and then its others."""
+    """Return each state's weight over the greatest, indexed by the two halves of its bits."""
     half, logs = first.shape[1], np.empty((len(first), len(second)), np.float32)
     upper = np.triu(couplings, 1) + np.diag(fields)
     logs[0] = _quadratic(second, upper[half:, half:])
@@ -71,7 +72,7 @@ def _weights(couplings: Array, fields: Array, first: Array, second: Array) -> Ar
         np.add(logs[: 1 << bit], pull, out=logs[1 << bit : 2 << bit])
     own = _quadratic(first, upper[:half, :half])
     logs += (own - (own + logs.max(axis=1)).max()).astype(np.float32)[:, None]
-    return np.exp(np.maximum(logs, -_DEPTH, out=logs), out=logs)
+    return np.exp(np.maximum(logs, -_LOG_WEIGHT_RANGE, out=logs), out=logs)
 
 
 def _quadratic(states: Array, matrix: Array) -> Array:

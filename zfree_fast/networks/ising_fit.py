@@ -21,11 +21,14 @@ from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 from .ebic import check_paths
 from .exact_fields import MOST_BITS, exact_fields
-from .nodewise import TIGHT, Regressions, regress, telling_cells
+from .nodewise import TIGHT, Regressions, informative_cells, regress
 
 _IMPUTATION_L2 = 1.0
-_SPREAD = 1.0  # how far the fields are likely to be out before their refit
-_REFIT_WORK, _REFIT_ROWS = 100, (500, 5000)  # sweeps of one chain for each row, within limits
+_FIELD_ERROR = 1.0  # The regressions' fields are likely to be out by about this much.
+# Refitting the fields costs so many sweeps of one chain for each row, within these limits on rows.
+_REFIT_SWEEPS = 100
+_FEWEST_REFIT_ROWS = 500
+_MOST_REFIT_ROWS = 5000
 
 
 def regressions(
@@ -37,15 +40,16 @@ def regressions(
     report: Callable[[float], None] = lambda _: None,
     tolerance: float = TIGHT,
 ) -> tuple[Rows, Regressions]:
-    """Return the rows, with any holes filled, and each column's regression on the others."""
+    """Return the rows, with missing values imputed, and each column's regression on the others."""
 
-    def run(rows: Rows, drawn: Any = False, **options: Any) -> Regressions:
-        telling = telling_cells(rows, min_sum, drawn) if min_sum else None
-        return regress(rows, gamma, engine, telling=telling, tolerance=tolerance, **options)
+    def run(rows: Rows, imputed: Any = False, **options: Any) -> Regressions:
+        informative = informative_cells(rows, min_sum, imputed) if min_sum else None
+        return regress(rows, gamma, engine, informative=informative, tolerance=tolerance, **options)
 
-    def unselected(rows: Rows, drawn: Array) -> IsingModel:
-        """Return a pilot of the whole population, which is what the holes were drawn from."""
-        couplings = (fits := run(rows, drawn)).couplings("or")
+    def unselected(rows: Rows, imputed: Array) -> IsingModel:
+        """Return an imputation model of the whole population, before selection on the sum."""
+        fits = run(rows, imputed)
+        couplings = fits.couplings("or")
         return from_matrix(couplings, fits.fields(couplings), dtype=np.float32)
 
     if isinstance(data, Rows):
@@ -54,9 +58,9 @@ def regressions(
     imputation_model = (
         unselected if min_sum else ising_imputation_model(graph, _IMPUTATION_L2, engine, data)
     )
-    rows, drawn = completed(data, by_gibbs(imputation_model, engine, rng), rng)
+    rows, imputed = completed(data, by_gibbs(imputation_model, engine, rng), rng)
     rows = rows if min_sum else rows.merged()
-    return rows, run(rows, drawn, report=report, pair_counts=data.pair_counts())
+    return rows, run(rows, imputed, report=report, pair_counts=data.pair_counts())
 
 
 def require_sums(observed: Observed, rows: Rows, min_sum: int) -> None:
@@ -81,9 +85,10 @@ def refitted_fields(
 ) -> tuple[Array, Array]:
     """Return the fields of greatest likelihood for some couplings, and the rows' clusters.
 
-    Rows that were selected on their sum lack the model's rates, so the regressions' fields stand.
+    Rows selected on their sum lack the model's marginals, so the regressions' fields stand.
     """
-    marginals, linked, sample = fits.marginals, couplings.any(axis=0), some_rows(rows)
+    marginals, linked = fits.marginals, couplings.any(axis=0)
+    sample = some_rows(rows)
     centres = cluster(sample)
     fields = fits.fields(couplings)
     if are_selected:
@@ -94,9 +99,11 @@ def refitted_fields(
         fields[linked] = exact_fields(among, fields[linked], marginals[linked], sample[:, linked])
     elif linked.any():
         model = from_matrix(sparse.csr_array(among), fields[linked], dtype=np.float32)
-        work = _REFIT_WORK * model.row_work * np.clip(rows.total_weight, *_REFIT_ROWS)
-        target = marginals[linked], centres[:, linked], _SPREAD
-        fields[linked] += matching_shift(model, *target, work, engine, stream())
+        n_rows = np.clip(rows.total_weight, _FEWEST_REFIT_ROWS, _MOST_REFIT_ROWS)
+        work = _REFIT_SWEEPS * model.row_work * n_rows
+        fields[linked] += matching_shift(
+            model, marginals[linked], centres[:, linked], _FIELD_ERROR, work, engine, stream()
+        )
     return fields, centres
 
 
@@ -104,9 +111,9 @@ def check_regressions(table: Table, rows: Rows, fits: Regressions) -> None:
     """Warn of columns that are left out, that are copies, or whose paths did not converge."""
     if fits.rare.any():
         warn(
-            "Some columns of X are constant, or have only one minority answer (a sample_weight of "
-            f"1 is one answer): {table.listing(np.flatnonzero(fits.rare))}. They get no edges, and "
-            "a field from their rate with half a count added to each side. Drop them to silence "
+            "Some columns of X are constant, or have only one minority value (a sample_weight of "
+            f"1 is one row): {table.listing(np.flatnonzero(fits.rare))}. They get no edges, and "
+            "a field from their mean with half a count added to each side. Drop them to silence "
             "this warning."
         )
     _check_copies(table, rows, fits)
@@ -114,7 +121,7 @@ def check_regressions(table: Table, rows: Rows, fits: Regressions) -> None:
 
 
 def _check_copies(table: Table, rows: Rows, fits: Regressions) -> None:
-    """Warn of copies. A column that has one gives it the steepest slope."""
+    """Warn of copies, checking only each column's steepest slope, which is where one would be."""
     linked = np.flatnonzero(fits.slopes.any(axis=1))
     pairs = np.column_stack([linked, np.abs(fits.slopes[linked]).argmax(axis=1)])
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)

@@ -31,7 +31,7 @@ class Neighbourhoods(NamedTuple):
     """What each column's regression found, in a row for each."""
 
     strengths: Array
-    signs: Array  # 0 where a pair has several slopes
+    signs: Array  # A pair that has several slopes has the sign 0.
     penalties: Array
     constant: Array
     unconverged: Array
@@ -79,7 +79,8 @@ def neighbourhoods(
     """Regress each column on the others. Categories are codes, of which the least has no slope."""
     width, are_categories = len(kinds), np.array(kinds) == CATEGORICAL
     if isinstance(data, IncompleteRows):
-        evidence, rng = Evidence.of(data.pair_counts(), data.weights.sum()), stream()
+        evidence = Evidence.of(data.pair_counts(), data.weights.sum())
+        rng = stream()
         rows = completed(data, by_matching(are_categories, rng), rng)[0]
     else:
         evidence, rows = Evidence.complete(data.total_weight, width), data.counted()
@@ -90,7 +91,8 @@ def neighbourhoods(
     ]
     blocks = [each[1:] if len(each) > 1 else each for each in targets]
     sizes = np.array(list(map(len, blocks)))
-    (design, scales), owners = _design(np.vstack(blocks), shares), np.arange(width).repeat(sizes)
+    design, scales = _design(np.vstack(blocks), shares)
+    owners = np.arange(width).repeat(sizes)
     strengths, signs = np.zeros((2, width, width))
     out = Neighbourhoods(strengths, signs, np.zeros(width), sizes == 0, np.zeros(width, bool))
 
@@ -98,12 +100,17 @@ def neighbourhoods(
         n_rows, n_predictors = evidence.n_rows[node], max(1, int((owners != node).sum()))
         penalty_factor = np.where(owners == node, np.inf, evidence.penalty_factor[node, owners])
         own = blocks[node] if sizes[node] == 1 else targets[node]
-        rule = (
-            float(price(n_rows, n_predictors, gamma)),
-            penalty_ratio(n_rows, n_predictors, N_POINTS),
+        choice = best_point(
+            design,
+            _FAMILIES[kinds[node]],
+            own,
+            penalty_factor,
+            n_cases=n_rows,
+            price=float(price(n_rows, n_predictors, gamma)),
+            ratio=penalty_ratio(n_rows, n_predictors, N_POINTS),
         )
-        choice = best_point(design, _FAMILIES[kinds[node]], own, penalty_factor, n_rows, *rule)
-        slopes = choice.slopes / scales / (2 if len(targets[node]) == 2 else 1)  # each class's half
+        # Two classes share one logistic regression, and each has half of its slopes.
+        slopes = choice.slopes / scales / (2 if len(targets[node]) == 2 else 1)
         least = np.linalg.norm(slopes, axis=1) * (np.log(n_predictors) / n_rows) ** 0.5
         slopes[abs(slopes) < least[:, None]] = 0
         out.strengths[node] = np.bincount(owners, abs(slopes).mean(axis=0) / sizes[owners], width)
@@ -112,7 +119,6 @@ def neighbourhoods(
         out.penalties[node], out.unconverged[node] = choice.penalty, not choice.converged
         report(choice.penalty)
 
-    engine.run(
-        [partial(regress, node) for node in np.argsort(-sizes, kind="stable") if sizes[node]]
-    )
+    widest_first = np.argsort(-sizes, kind="stable")
+    engine.run([partial(regress, node) for node in widest_first if sizes[node]])
     return out

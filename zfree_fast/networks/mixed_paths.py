@@ -19,12 +19,13 @@ from ..kernels.solvers.lasso_path import (
 from ..kernels.solvers.regression import LINEAR, POISSON, Regression, settle
 from ..runtime.interrupts import interruptible
 
-_TOLERANCE = 1e-5  # for violations of optimality, over the penalty
+_TOLERANCE = 1e-5  # The optimality conditions may be violated by this share of the penalty.
 _ROUNDING = 1e-12
-_STEPS, _MOST_CALLS = 20, 20  # in a call, and for a point
-_MOST_MEMBERS = 4096
-_CHANCE = 1.5  # a free slope takes 1 off the deviance by chance, and a selected one somewhat more
-_DECISIVE = 10  # a difference in deviance
+_STEPS_PER_CALL = 20
+_MOST_CALLS = 20  # A point that needs more kernel calls counts as unconverged.
+_MOST_MEMBERS = 4096  # This limits the size of the active set.
+_CHANCE_GAIN = 1.5  # A free slope takes 1 off the deviance by chance, and a selected one more.
+_DECISIVE_DEVIANCE = 10  # A smaller difference does not overrule mgm's choice.
 
 
 class Design(NamedTuple):
@@ -35,21 +36,22 @@ class Design(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A point on a path."""
+    """A point on a path, with three scores that are each for one case."""
 
-    slopes: Array  # for each class, without the intercepts
+    slopes: Array  # There is a row for each class, without its intercept.
     penalty: float
     converged: bool
-    by_predictor: float  # EBIC, with a price for each predictor that has any slope
-    by_slope: float  # EBIC, with a price for each slope
-    earned: float  # the deviance without what chance could take off. All three are for one case.
+    by_predictor: float  # This EBIC charges for each predictor that has any slope.
+    by_slope: float  # This EBIC charges for each slope.
+    adjusted: float  # This is the deviance plus what chance alone would have taken off it.
 
 
 def _start(
     design: Design, family: int, targets: Array, penalty_factor: Array
 ) -> tuple[Regression, float]:
     """Return the problem at the best intercepts, and the least loss that any model could have."""
-    (size, n_cases), n_classes = design.rows.shape, len(targets)
+    size, n_cases = design.rows.shape
+    n_classes = len(targets)
 
     def zeros(count: int, length: int) -> Array:
         return layout.zeros(count, length, np.float64)
@@ -58,11 +60,14 @@ def _start(
     weighted[:, : targets.shape[1]] = targets * design.weights[: targets.shape[1]]
     means, values = weighted.sum(axis=1), targets[0]
     if family == LINEAR:
-        slopes[:, size - 1], floor = means, -(values**2) / 2
+        slopes[:, size - 1] = means
+        floor = -(values**2) / 2
     elif family == POISSON:
-        slopes[:, size - 1], floor = np.log(means), values - xlogy(values, values)
+        slopes[:, size - 1] = np.log(means)
+        floor = values - xlogy(values, values)
     else:
-        slopes[:, size - 1], floor = np.log(means / (1 - means * (n_classes == 1))), 0 * values
+        slopes[:, size - 1] = np.log(means / (1 - means * (n_classes == 1)))
+        floor = 0 * values
     most = min(n_classes * size, _MOST_MEMBERS)
     matrices = (layout.empty(most, most, np.float64) for _ in range(2))
     problem = Regression(
@@ -83,8 +88,9 @@ def _start(
 
 
 def _settled(problem: Regression, penalty: float) -> tuple[float, bool]:
+    tolerance = _TOLERANCE * penalty + _ROUNDING
     for _ in interruptible(range(_MOST_CALLS)):
-        loss, converged = settle(problem, penalty, _TOLERANCE * penalty + _ROUNDING, _STEPS)
+        loss, converged = settle(problem, penalty, tolerance, _STEPS_PER_CALL)
         if converged:
             break
     return loss, converged
@@ -92,7 +98,8 @@ def _settled(problem: Regression, penalty: float) -> tuple[float, bool]:
 
 def _is_last(family: int, losses: list[float]) -> bool:
     """Return whether glmnet would end a path here. Each family has its own measure of a gain."""
-    null, loss, explained = losses[0], losses[-1], losses[0] - losses[-1]
+    null, loss = losses[0], losses[-1]
+    explained = null - loss
     if len(losses) < FEWEST_POINTS:
         return False
     if family == POISSON:
@@ -113,8 +120,8 @@ def best_point(
 ) -> Choice:
     """Regress a row of ``targets`` for each class, or one row for two classes.
 
-    A predictor's penalty is in proportion to its ``penalty_factor``, which is infinite to leave it out, and
-    its price to the square of that. Each penalty is ``ratio`` times the one before.
+    A predictor's penalty is in proportion to its ``penalty_factor``, which is infinite to leave it
+    out, and its price to the square of that. Each penalty is ``ratio`` times the one before.
 
     mgm's price for a predictor buys a slope for every class, so that with many classes or few cases
     noise alone repays it. If that choice gains less than chance could, each slope pays instead.
@@ -126,26 +133,30 @@ def best_point(
     def scored(penalty: float, converged: bool) -> Choice:
         counts = np.minimum((slopes != 0).sum(axis=0), problem.model.n_intercepts)
         deviance, size = 2 * losses[-1], costs @ counts
-        earned = deviance + _CHANCE * size / max(n_cases - size, _ROUNDING)
-        ebics = deviance + price * (costs @ (counts > 0)), deviance + price * size
-        return Choice(slopes.copy(), penalty, converged, *ebics, earned)
+        adjusted = deviance + _CHANCE_GAIN * size / max(n_cases - size, _ROUNDING)
+        by_predictor = deviance + price * (costs @ (counts > 0))
+        by_slope = deviance + price * size
+        return Choice(slopes.copy(), penalty, converged, by_predictor, by_slope, adjusted)
 
     pulls = abs(np.einsum("jn,kn->kj", design.rows[:-1], problem.targets)) / penalty_factor
-    penalty, losses = float(pulls.max(initial=0)), [settle(problem, 0.0, 0.0, 0)[0] - floor]
+    penalty = float(pulls.max(initial=0))
+    losses = [settle(problem, 0.0, 0.0, 0)[0] - floor]
     best = strict = scored(penalty, True)
     before = every.copy()
     while penalty > _ROUNDING and not _is_last(family, losses):
-        penalty, guess, before = ratio * penalty, 2 * every - before, every.copy()
+        penalty *= ratio
+        guess = 2 * every - before  # The warm start extrapolates the last two points.
+        before = every.copy()
         every[:] = np.where(guess * every > 0, guess, every)
         loss, converged = _settled(problem, penalty)
         losses.append(loss - floor)
         point = scored(penalty, converged)
         best = min(best, point, key=attrgetter("by_predictor"))
         strict = min(strict, point, key=attrgetter("by_slope"))
-        excess = max(point.by_predictor - best.by_predictor, point.earned - strict.earned)
+        excess = max(point.by_predictor - best.by_predictor, point.adjusted - strict.adjusted)
         if is_left_behind(excess, max(losses[-2] - losses[-1], 0.0), price):
             break
-    best = strict if n_cases * (best.earned - strict.earned) > _DECISIVE else best
-    if len(targets) > 1:  # of the equally good shifts of a predictor's slopes, glmnet takes this
+    best = strict if n_cases * (best.adjusted - strict.adjusted) > _DECISIVE_DEVIANCE else best
+    if len(targets) > 1:  # Of the equally good shifts of a predictor's slopes, glmnet takes this.
         best.slopes[:] -= np.median(best.slopes, axis=0)
     return best

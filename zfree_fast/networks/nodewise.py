@@ -16,11 +16,13 @@ from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 from .ebic import Evidence, penalty_ratio, price
 
-TIGHT, RESAMPLED = 1e-6, 1e-4  # violations of optimality, over the penalty
-_ONE_ROW = 1 + 1e-6  # the margin is for rounding
-_PACKED_CELLS = 1 << 20  # decoded at once
-_TASK_CELLS = 1 << 14  # of the table, times the columns in a task: enough to repay a hand-over
-_CALL_WORK = 1 << 29  # cells that a kernel call may read, so that Ctrl-C is answered
+# The optimality conditions may be violated by this share of the penalty, in a fit and a resample.
+TIGHT = 1e-6
+RESAMPLED = 1e-4
+_ONE_ROW = 1 + 1e-6  # The margin allows for rounding.
+_PACKED_CELLS = 1 << 20  # At most so many cells are decoded at once.
+_TASK_CELLS = 1 << 14  # A task's regressions read at least so many cells, to repay the hand-over.
+_CALL_WORK = 1 << 29  # A kernel call reads at most so many cells, so that Ctrl-C works.
 
 
 class Regressions(NamedTuple):
@@ -30,9 +32,9 @@ class Regressions(NamedTuple):
     intercepts: Array
     penalties: Array
     marginals: Array
-    rare: Array  # whether a column was left out
-    unconverged: Array  # whether its path has a point that did not converge
-    n_points: int  # on the longest path
+    rare: Array  # This marks the columns that were left out.
+    unconverged: Array  # This marks those with a point on their path that did not converge.
+    n_points: int  # This is the length of the longest path.
 
     def couplings(self, rule: str) -> Array:
         """Average each pair's two slopes: always, or for ``"and"`` only if neither is zero."""
@@ -40,7 +42,7 @@ class Regressions(NamedTuple):
         return means if rule == "or" else np.where(chosen & chosen.T, means, 0)
 
     def fields(self, couplings: Array) -> Array:
-        """Return those that give each column its regression's log-odds, at the others' rates."""
+        """Return fields that give each column its regression's log-odds, at the others' means."""
         return self.intercepts + np.einsum("ij,j->i", self.slopes - couplings, self.marginals)
 
 
@@ -66,7 +68,7 @@ def _walk_paths(
     engine: Threads,
     report: Callable[[float], None],
 ) -> Choices:
-    """Walk some runs of columns' paths, each on its own weights. The others have no slopes."""
+    """Walk the paths of each task's columns, on its weights. Any other column has no slopes."""
     width = len(terms.prices)
     out = Choices(
         slopes=np.zeros((width, width + 1)),
@@ -77,7 +79,8 @@ def _walk_paths(
     )
 
     def task(nodes: slice, weighted: Callable[[], Columns]) -> None:
-        walk = new_walk(columns := weighted(), nodes.start)
+        columns = weighted()
+        walk = new_walk(columns, nodes.start)
         turns = max(1, _CALL_WORK // (len(columns.weights) * len(columns.marginals) * ROWS_A_TURN))
         for _ in interruptible(itertools.count()):
             advance(columns, walk, nodes.stop, terms, turns, out)
@@ -86,26 +89,27 @@ def _walk_paths(
         for score in out.scores[nodes]:
             report(score / 2)
 
-    engine.run([partial(task, *each) for each in tasks])
+    engine.run([partial(task, nodes, weighted) for nodes, weighted in tasks])
     return out
 
 
-def telling_cells(rows: Rows, min_sum: int, drawn: Array | bool = False) -> Array:
+def informative_cells(rows: Rows, min_sum: int, imputed: Array | bool = False) -> Array:
     """Return a mask of the cells that could have been off, in rows that were selected on their sum.
 
-    If the other answers fall short, the cell must be on, and says nothing of its item.
+    If the other observed values fall short, the cell must be on, and says nothing of its item.
     """
-    observed = rows.take(slice(None)).astype(bool) & np.logical_not(drawn)
+    observed = rows.take(slice(None)).astype(bool) & np.logical_not(imputed)
     return observed.sum(axis=1, keepdims=True) - observed >= min_sum
 
 
 class _Selected:
-    """Each regression's own rows: those in which its cell is one of the `telling_cells`."""
+    """Each regression's own rows: those in which its cell is one of the `informative_cells`."""
 
-    def __init__(self, rows: Rows, kept: Array, flipped: Array, telling: Array) -> None:
-        counted = np.flatnonzero(weights := rows.shares(slice(0, len(rows)), 1.0))
+    def __init__(self, rows: Rows, kept: Array, flipped: Array, informative: Array) -> None:
+        weights = rows.shares(slice(0, len(rows)), 1.0)
+        counted = np.flatnonzero(weights)
         bits = rows.take(counted).astype(bool)
-        self._weights = (weights[:, None] * telling)[np.ix_(counted, kept)].T
+        self._weights = (weights[:, None] * informative)[np.ix_(counted, kept)].T
         self.n_rows = self._weights.sum(axis=1)
         on, off = (self._weights @ (bits[:, kept] == side) for side in (~flipped, flipped))
         self.minority = np.minimum(on, off).diagonal()
@@ -126,18 +130,18 @@ def regress(
     report: Callable[[float], None] = lambda _: None,
     *,
     pair_counts: Array | None = None,
-    telling: Array | None = None,
+    informative: Array | None = None,
     tolerance: float = TIGHT,
 ) -> Regressions:
-    """Regress each column on the others, leaving out those with at most one minority answer.
+    """Regress each column on the others, leaving out those with at most one minority value.
 
     ``report`` is called with each column's loss. If the rows are completions, ``pair_counts`` is
-    the weight of those that answered each pair. Only the ``telling`` cells are predicted.
+    the weight of those that observe each pair. Only the ``informative`` cells are predicted.
     """
     marginals, n_rows = rows.means(), rows.total_weight
     minority = np.minimum(marginals, 1 - marginals)
-    answered = n_rows if pair_counts is None else pair_counts.diagonal()
-    rare = minority * answered <= _ONE_ROW
+    n_observed = n_rows if pair_counts is None else pair_counts.diagonal()
+    rare = minority * n_observed <= _ONE_ROW
     kept = np.flatnonzero(~rare)
     # Sums over the minority's rows do not cancel, however rare it is.
     flipped, width = marginals[kept] > 0.5, len(kept)
@@ -149,7 +153,7 @@ def regress(
     tasks: list[tuple[slice, Callable[[], Columns]]] = [
         (x, lambda: columns) for x in slices(width, size)
     ]
-    if selected := None if telling is None else _Selected(rows, kept, flipped, telling):
+    if selected := None if informative is None else _Selected(rows, kept, flipped, informative):
         counts = np.maximum(counts * selected.n_rows / n_rows, 1)
         nodes = np.flatnonzero(selected.minority > _ONE_ROW).tolist()
         tasks = [(slice(k, k + 1), partial(selected.columns, columns, k)) for k in nodes]
@@ -161,17 +165,11 @@ def regress(
 
     signs = np.where(flipped, -1.0, 1.0)
     slopes, penalties = np.zeros((rows.width, rows.width)), np.zeros(rows.width)
-    slopes[np.ix_(kept, kept)] = signs[:, None] * best.slopes[:, :-1] * signs + 0.0  # no -0.0
+    # Adding zero turns -0.0 into 0.0.
+    slopes[np.ix_(kept, kept)] = signs[:, None] * best.slopes[:, :-1] * signs + 0.0
     intercepts = np.log(marginals * n_rows + 0.5) - np.log((1 - marginals) * n_rows + 0.5)
     intercepts[kept] = signs * best.slopes.sum(axis=1, where=np.append(flipped, True))
     penalties[kept] = best.penalties
     unconverged = np.isin(np.arange(rows.width), kept[best.unconverged])
-    return Regressions(
-        slopes,
-        intercepts,
-        penalties,
-        marginals,
-        rare,
-        unconverged,
-        int(best.lengths.max(initial=1)),
-    )
+    n_points = int(best.lengths.max(initial=1))
+    return Regressions(slopes, intercepts, penalties, marginals, rare, unconverged, n_points)

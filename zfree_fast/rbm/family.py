@@ -9,18 +9,19 @@ from ..runtime.blocking import Gradients
 from .model import RBM, pad_layers
 
 _HIDDEN_MEAN = 0.5
-_HIDDEN_VARIANCE = 1 / 16  # of a hidden unit's mean across rows: a typical fitted value
+_HIDDEN_VARIANCE = 1 / 16  # A fitted hidden unit's mean typically varies so much across rows.
 
 
 class RBMFamily:
     """A `Family` with both layers centred, and scaled by each visible unit's variance.
 
-    ``means`` are the columns' rates, strictly between 0 and 1. A conditional with variance v has
-    curvature about v ** power.
+    ``means`` are the columns' marginals, strictly between 0 and 1. A conditional with variance v
+    has curvature about v ** power.
     """
 
     def __init__(self, means: Array, n_hidden: int, l2: float, power: int, device: Device) -> None:
-        self.means, self.n_hidden, self.device = device.put(means), n_hidden, device
+        self.n_hidden, self.device = n_hidden, device
+        self.means = device.put(means)
         curvature = means * (1 - means) / 2 ** (power - 1)
         scales = np.repeat((_HIDDEN_VARIANCE * curvature + l2) ** -0.5, n_hidden)
         hidden_scales = np.full(n_hidden, _HIDDEN_VARIANCE**-0.5)
@@ -34,21 +35,17 @@ class RBMFamily:
         return np.concatenate([weights.ravel(), visible, hidden]) / self._all_scales
 
     def parameters(self, point: Array) -> tuple[Array, Array, Array]:
-        """Invert `point`."""
+        """Return the visible-by-hidden weights and the two biases at a point."""
         values, size = point * self._all_scales, len(self.scales)
         weights = values[:size].reshape(-1, self.n_hidden)
         visible = values[size : -self.n_hidden] - _HIDDEN_MEAN * weights.sum(axis=1)
-        return (
-            weights,
-            visible,
-            values[-self.n_hidden :] - np.einsum("i,ij->j", self.means, weights),
-        )
+        hidden = values[-self.n_hidden :] - np.einsum("i,ij->j", self.means, weights)
+        return weights, visible, hidden
 
     def model(self, point: Array, dtype: DTypeLike) -> RBM:
         """Return the model at a point."""
-        return RBM(
-            pad_layers(*self.parameters(point), dtype, self.device), self.n_hidden, self.device
-        )
+        layers = pad_layers(*self.parameters(point), dtype, self.device)
+        return RBM(layers, self.n_hidden, self.device)
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""

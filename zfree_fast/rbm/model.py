@@ -34,7 +34,7 @@ def pad_layers(
 
 
 def cut_layers(layers: Sequence[Array], n_hidden: int, device: Device) -> Layers:
-    """Undo `pad_layers`, on the host."""
+    """Return the weights and the two biases on the host, without their padding."""
     weights, visible, hidden = map(device.get, layers)
     return weights[:, :n_hidden], visible[: len(weights)], hidden[:n_hidden]
 
@@ -45,17 +45,17 @@ class RBM(Energy):
     chain_group = PANEL
 
     def __init__(self, layers: Layers, n_hidden: int, device: Device) -> None:
-        self.device, dtype = device, working_dtype(layers[0].dtype, *layers)
+        dtype = working_dtype(layers[0].dtype, *layers)
         self.layers = layers if dtype == layers[0].dtype else pad_layers(*layers, dtype, device)
         self.weights, self.visible_bias, self.hidden_bias = self.layers
-        self.width, self.n_hidden, self.dtype = len(self.weights), n_hidden, dtype
-        self.row_work = self.weights.size + 32 * (len(self.visible_bias) + len(self.hidden_bias))
+        self.width, self.n_hidden = len(self.weights), n_hidden
+        self.device, self.dtype = device, dtype
+        n_units = len(self.visible_bias) + len(self.hidden_bias)
+        self.row_work = self.weights.size + 32 * n_units
         most = min(max((1 << 25) // self.weights.size, 128), 1024)
         most = min(most, max(32, (1 << 29) // self.weights.size))
         blocking = Blocking(max(16, (1 << 22) // self.weights.size), most, multiple=4)
-        self.blocking = blocking.on(
-            device, 3 * (len(self.visible_bias) + len(self.hidden_bias)), 8 * self.weights.size
-        )
+        self.blocking = blocking.on(device, row_cells=3 * n_units, row_work=8 * self.weights.size)
         self._limit = weight_limit(dtype)
         self._extreme = dtype == np.float64 and largest(self.weights) > self._limit
         self._cached_growth: Array | None = None
@@ -101,8 +101,16 @@ class RBM(Energy):
             )
         else:
             odds, terms = self.device.empty_like(states), self.device.rbm_flips.empty_terms(fields)
-            shared = self.n_hidden, self._limit, self._growth()
-            self.device.rbm_flips.flip_odds(*shared, self.visible_bias, states, fields, terms, odds)
+            self.device.rbm_flips.flip_odds(
+                self.n_hidden,
+                self._limit,
+                self._growth(),
+                self.visible_bias,
+                states,
+                fields,
+                terms,
+                odds,
+            )
         return odds
 
     def _through_fields(self, states: Array, by_field: Array, by_weight: Array) -> Array:
@@ -124,7 +132,8 @@ class RBM(Energy):
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return the free energies, and their gradient as a function of weights, to call once."""
-        (states, fields), sums = self._fields(block), self.device.xp.empty(len(block))
+        states, fields = self._fields(block)
+        sums = self.device.xp.empty(len(block))
         self.device.rbm.softplus_sums(fields, self.n_hidden, sums)
         self.device.products.add_row_dots(states, self.visible_bias, sums)
         return -sums, partial(self._backward, states, fields)
@@ -146,9 +155,11 @@ class RBM(Energy):
         if n_steps == 1:
             kernels.gibbs_step(self.layers, self.n_hidden, states, key, first)
         else:
-            shared = self._network(), self.n_hidden
+            network = self._network()
             for steps in short_calls(n_steps, self.weights.size, len(block), self.device):
-                kernels.gibbs_steps(*shared, states, key, (steps.start, steps.stop), first)
+                kernels.gibbs_steps(
+                    network, self.n_hidden, states, key, (steps.start, steps.stop), first
+                )
         return states[:, : self.width]
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
@@ -160,24 +171,23 @@ class RBM(Energy):
         bases = np.concatenate([device.pad(each, self.dtype) for each in by_layer], axis=1)
         path = path._replace(bases=bases)
         device.tempering.rbm_path(self._network(), self.n_hidden, chains, path)
-        return Chains(
-            states[:, : self.width], free, chains.sums[:, : self.width], chains.log_weights
-        )
+        visible = np.s_[:, : self.width]
+        return Chains(states[visible], free, chains.sums[visible], chains.log_weights)
 
     def mean_field(self, marginals: Array) -> Array:
-        """Return the biases of independent units with each row's rates, and their mean fields."""
+        """Return the biases of independent bits with each row's marginals, then hidden fields."""
         hidden = self.device.get(self._fields(marginals)[1])[:, : self.n_hidden]
         return np.hstack([logit(marginals), hidden])
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
-        """Step ladders by levels by padded hidden units in place, and count their first swaps."""
+        """Step (replicas, temperatures, hidden units) in place. Count the swaps into the model."""
         device, hidden = self.device, states.reshape(-1, states.shape[2])
-        if hidden.dtype != self.dtype:  # the weights are extreme
-            base, betas, hidden = (each.astype(self.dtype) for each in (*temperatures[:2], hidden))
-            swaps = self.exchange(
-                hidden.reshape(states.shape), Temperatures(base, betas, *temperatures[2:])
-            )
-            states[:] = hidden.reshape(states.shape)
+        if hidden.dtype != self.dtype:  # Extreme weights have raised the model's precision.
+            base = temperatures.base.astype(self.dtype)
+            betas = temperatures.betas.astype(self.dtype)
+            precise = states.astype(self.dtype, order="C")
+            swaps = self.exchange(precise, temperatures._replace(base=base, betas=betas))
+            states[:] = precise
             return swaps
         swaps = device.xp.zeros(len(states), self.dtype)
         work = device.zeros(len(hidden), self.width, self.dtype)
@@ -199,7 +209,7 @@ class RBM(Energy):
 
     @property
     def states(self) -> Bits:
-        """What its rows can be."""
+        """The space of the model's states."""
         return Bits(self.width, self.n_hidden)
 
     def enumeration(self, engine: Threads, /) -> BitEnumeration:
@@ -212,9 +222,8 @@ class RBM(Energy):
 
     def flip_losses(self, link: int, block: Array) -> Array:
         """Return each row's sum of ``link`` over its flips, which take a grey value v to 1 - v."""
-        return self.device.links.link_losses(link, self.width, *self._states_and_odds(block), None)[
-            0
-        ]
+        states, odds = self._states_and_odds(block)
+        return self.device.links.link_losses(link, self.width, states, odds, None)[0]
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses` over binary rows, and its gradient."""
@@ -231,9 +240,9 @@ class RBM(Energy):
             )
         else:
             by_weight = self.device.empty_like(self.weights)
-            shared = self.n_hidden, self._limit, self._growth()
+            by_site = self.device.products.transposed(slopes)
             self.device.rbm_flips.flip_gradients(
-                *shared, fields, self.device.products.transposed(slopes), by_weight, by_field
+                self.n_hidden, self._limit, self._growth(), fields, by_site, by_weight, by_field
             )
         by_hidden = self._through_fields(states, by_field, by_weight)
         return self.device.sums.weighted_sum(losses, weights), (by_weight, by_visible, by_hidden)
@@ -241,15 +250,15 @@ class RBM(Energy):
     def subset_losses(self, subsets: Subsets, block: Array) -> Array:
         """Return each row's sum of -log p(a subset's bits | the rest)."""
         model = self._precise_for(subsets)
-        return model._conditionals(subsets, *model._fields(block), self.device.xp.empty(0))[0]
+        states, fields = model._fields(block)
+        return model._conditionals(subsets, states, fields, self.device.xp.empty(0))[0]
 
     def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `subset_losses`, and its gradient."""
         model = self._precise_for(subsets)
         states, fields = model._fields(block)
-        losses, (by_weight, by_visible, by_field) = model._conditionals(
-            subsets, states, fields, weights
-        )
+        losses, gradients = model._conditionals(subsets, states, fields, weights)
+        by_weight, by_visible, by_field = gradients
         by_field = self.device.products.transposed(by_field)[: len(block)]
         by_hidden = model._through_fields(states, by_field, by_weight)
         return self.device.sums.weighted_sum(losses, weights), (by_weight, by_visible, by_hidden)
@@ -275,12 +284,15 @@ class RBM(Energy):
         direct = device.is_gpu or (self.dtype == np.float64 and not self._can_factorise(subsets))
         for sites in subsets:
             if direct:
-                arguments = sites, self.layers, (spins, fields[: self.n_hidden]), shares[:n_rows]
-                subsets_direct.rbm_conditionals(*arguments, device, losses, gradients)
+                data = spins, fields[: self.n_hidden]
+                subsets_direct.rbm_conditionals(
+                    sites, self.layers, data, shares[:n_rows], device, losses, gradients
+                )
             else:
                 work = rbm_subsets.new_work(sites.shape[1], self.n_hidden, n_rows, self.dtype)
-                arguments = sites, self.layers, (spins, fields), shares
-                rbm_subsets.conditionals(*arguments, work, losses, gradients)
+                rbm_subsets.conditionals(
+                    sites, self.layers, (spins, fields), shares, work, losses, gradients
+                )
         return losses[: len(states)], gradients
 
     def tilted(self, shift: Array) -> "RBM":
@@ -298,8 +310,8 @@ class RBM(Energy):
 
     def transposed(self) -> "RBM":
         """Return the model with its layers exchanged."""
-        biases = self.hidden_bias[: self.n_hidden], self.visible_bias[: self.width]
-        return RBM.from_components(self.weights[:, : self.n_hidden], *biases, self.device)
+        visible, hidden = self.hidden_bias[: self.n_hidden], self.visible_bias[: self.width]
+        return RBM.from_components(self.weights[:, : self.n_hidden], visible, hidden, self.device)
 
     def visible_means(self, block: Array) -> Array:
         """Return each visible unit's probability of being on, given states of `narrowest`."""

@@ -1,4 +1,7 @@
-"""What an RBM remembers of the rows that it has seen, none of which it keeps."""
+"""What an RBM remembers of the rows that it has seen, none of which it keeps.
+
+At ever longer intervals, a stream has a review, which updates its clusters and corrects its biases.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,9 +14,9 @@ from ..kernels.maths.philox import new_key
 from ..runtime.rows import Rows
 from .model import RBM
 
-_FIRST_GAP = 16  # steps between the first reviews
-_NEAR = 0.25  # the squared distance within which two clusters are one mode
-_STAND_INS = 192  # chains from the earlier clusters, and from the new rows
+_FIRST_GAP = 16  # The first reviews are so many steps apart.
+_SAME_MODE_DISTANCE = 0.25  # Two clusters within this squared distance count as one mode.
+_REVIEW_CHAINS = 192  # So many chains start at the earlier clusters, and as many at the new rows.
 
 
 class Seen(NamedTuple):
@@ -23,19 +26,19 @@ class Seen(NamedTuple):
     n_rows: int
     visible_means: Array
     hidden_means: Array
-    chains: Array | None = None  # self-contrastive estimation's, which are visible states
+    chains: Array | None = None  # Self-contrastive estimation keeps these visible states.
 
     def marginals(self) -> Array:
         """Return the visible means with half a count added to each side."""
         return (self.visible_means * self.n_rows + 0.5) / (self.n_rows + 1)
 
     def adding(self, rows: Rows) -> "Seen":
-        """Return the same with some more rows."""
-        weight, old = self.weight + rows.total_weight, self.visible_means
+        """Return the totals and the means with some more rows counted."""
+        weight = self.weight + rows.total_weight
+        n_rows = self.n_rows + rows.n_counted
+        old = self.visible_means
         means = old + rows.total_weight / weight * (rows.means() - old)
-        return self._replace(
-            weight=weight, n_rows=self.n_rows + rows.n_counted, visible_means=means
-        )
+        return self._replace(weight=weight, n_rows=n_rows, visible_means=means)
 
 
 def is_due(before: float, after: float, frequency: int) -> bool:
@@ -49,11 +52,10 @@ def is_due(before: float, after: float, frequency: int) -> bool:
 
 def followed(centres: Array, rows: Rows, model: RBM, rng: np.random.Generator) -> Array:
     """Return the clusters of some new rows, and of where the model takes them and the old ones."""
-    new, shape = some_rows(rows), (_STAND_INS, rows.width)
+    new, shape = some_rows(rows), (_REVIEW_CHAINS, rows.width)
     marginals = np.vstack([np.resize(centres, shape), np.resize(new, shape)])
-    moved = model.gibbs(
-        model.device.put(rng.random(marginals.shape) < marginals), new_key(rng), 2, 0
-    )
+    starts = model.device.put(rng.random(marginals.shape) < marginals)
+    moved = model.gibbs(starts, new_key(rng), n_steps=2, first=0)
     return cluster(np.vstack([model.device.get(moved), new]))
 
 
@@ -64,5 +66,5 @@ def steadying_shift(before: RBM, after: RBM, centres: Array) -> Array:
     """
     device, points = after.device, centres - centres.mean(axis=0)
     rises = device.get(after.energy(device.put(centres)) - before.energy(device.put(centres)))
-    gram = np.einsum("ai,bi->ab", points, points) + _NEAR * np.eye(len(points))
+    gram = np.einsum("ai,bi->ab", points, points) + _SAME_MODE_DISTANCE * np.eye(len(points))
     return np.einsum("a,ai->i", np.linalg.solve(gram, rises - rises.mean()), points)

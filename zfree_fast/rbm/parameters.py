@@ -11,15 +11,16 @@ from ..kernels.layout import Array
 def read_rbm(components: Any, visible: Any, hidden: Any) -> tuple[Array, Array, Array]:
     """Return an RBM's parameters as float32 if all are, else as float64."""
     weights = finite(components, "components", 2)
-    biases = finite(visible, "intercept_visible", 1), finite(hidden, "intercept_hidden", 1)
-    if weights.shape != (len(biases[1]), len(biases[0])) or not weights.size:
+    visible = finite(visible, "intercept_visible", 1)
+    hidden = finite(hidden, "intercept_hidden", 1)
+    if weights.shape != (len(hidden), len(visible)) or not weights.size:
         raise ValueError(
-            f"components has shape {weights.shape}, but the intercepts are for {len(biases[1])} "
-            f"hidden and {len(biases[0])} visible units. It must be (n_components, n_features), "
+            f"components has shape {weights.shape}, but the intercepts are for {len(hidden)} "
+            f"hidden and {len(visible)} visible units. It must be (n_components, n_features), "
             "with at least one of each."
         )
-    dtype = precision(weights, *biases)
-    weights, visible, hidden = (each.astype(dtype, copy=False) for each in (weights, *biases))
+    dtype = precision(weights, visible, hidden)
+    weights, visible, hidden = (x.astype(dtype, copy=False) for x in (weights, visible, hidden))
     return weights, visible, hidden
 
 

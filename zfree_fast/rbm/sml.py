@@ -19,48 +19,66 @@ from .model import RBM, cut_layers
 from .spurious_modes import SEARCH_CHAINS, ModeSearch
 from .steps import FusedSteps
 
-_DAMPING, _SCOUTING, _AVERAGING = 4, 8, 32  # the most steps between each
-_UNLEARNING_ROWS, _UNLEARNING_PACE = 32, 2  # of a step against all of the scouts
-_GAPS = (0.11, 4), (0.03, 64), (0.0, 256)  # steps between exchanges, from each rate of swaps up
-_TRAPPED = 0.08  # the rate of swaps below which a fit has to be fine-tuned
-_FORGETTING = 0.2  # of that rate, at each exchange
-_CHAINS = 16, 24  # the fewest that "auto" runs while they mix, and once they do not
-_STARTS = 256
-_PATIENCE = 2000  # steps of a stream before its rate starts to fall as one over their square root
-_RECENCY = 6  # a stream's average gives step t a weight of about t ** (this - 1)
-_TUNING = Sizes(128, 1)  # each step of fine-tuning takes as many rows as it has chains
-_TUNING_SWEEPS, _TUNING_PACE, _TUNING_AVERAGED = 8, 0.1, 0.7
+# Each of these is the most steps between two runs of its task.
+_DAMPING_INTERVAL = 4
+_SEARCH_INTERVAL = 8
+_AVERAGING_INTERVAL = 32
+
+# "auto" runs at least so many chains while they mix, and once they are stuck.
+_MIXING_CHAINS = 16
+_STUCK_CHAINS = 24
+_STARTS = 256  # The chains start from at most so many rows.
+
+# These are thresholds for the share of swaps that are accepted, which is a moving average.
+_FREQUENT_SWAPS = 0.11
+_TRAPPED_SWAPS = 0.08  # Below this, a fit has to be fine-tuned.
+_RARE_SWAPS = 0.03
+_SWAPS_FORGETTING = 0.2  # The latest exchange has this weight in that average.
+# Each pair is a least share of accepted swaps, and the steps between exchanges that it earns.
+_EXCHANGE_INTERVALS = (_FREQUENT_SWAPS, 4), (_RARE_SWAPS, 64), (0.0, 256)
+
+_UNLEARNING_ROWS = 32  # A step against spurious modes takes a batch of this size.
+_UNLEARNING_RATE_FACTOR = 2  # It scales the learning rate if every search chain finds such a mode.
+
+_DECAY_STEPS = 2000  # After about so many steps, a stream's learning rate falls as 1 / sqrt(t).
+_RECENCY = 6  # A stream's average gives step t a weight of about t ** (_RECENCY - 1).
+
+_TUNING_SIZES = Sizes(128, 1)  # Each step of fine-tuning takes as many rows as it has chains.
+_TUNING_SWEEPS = 8
+_TUNING_RATE_FACTOR = 0.1
+_TUNING_AVERAGED = 0.7  # This last share of its steps is averaged.
 
 
 class Progress(NamedTuple):
     """Where SML stopped, on the host."""
 
     steps: int
-    stuck: bool  # whether the chains have ever failed to mix
-    swaps: float  # lately accepted into the model, for each chain and offer
-    hidden: Array  # bits: ladders by levels by units
-    lead: Layers | None = None  # of a stream's latest parameters over their average
-    scouts: Array | None = None  # the visible bits of those that a stream keeps
+    stuck: bool  # This is set for good once the chains fail to mix.
+    swaps: float  # This share of the recent swaps into the model was accepted.
+    hidden: Array  # The chains' bits have the shape (replicas, temperatures, hidden units).
+    lead: Layers | None = None  # These are a stream's latest parameters minus their average.
+    scouts: Array | None = None  # A stream's search for spurious modes keeps these visible bits.
 
     @classmethod
     def start(cls, model: RBM, rows: Rows, rng: np.random.Generator) -> "Progress":
         """Return the start of a fit, with chains at some of its rows."""
         block = model.device.put(rows.take(rows.shuffled(rng, _STARTS)))
         means = model.device.get(model.hidden_means(block))
-        return cls(0, False, _GAPS[0][0], (rng.random(means.shape) < means)[:, None])
+        hidden = rng.random(means.shape) < means
+        return cls(steps=0, stuck=False, swaps=_FREQUENT_SWAPS, hidden=hidden[:, None])
 
     @property
     def is_tempering(self) -> bool:
         """Whether the chains depend on exchanges, as they do for a few distant modes."""
-        return self.stuck and self.swaps >= _GAPS[1][0]
+        return self.stuck and self.swaps >= _RARE_SWAPS
 
     @property
     def is_trapped(self) -> bool:
-        """Whether they are stuck, and exchanges help little, as among very many modes."""
-        return self.stuck and self.swaps < _TRAPPED
+        """Whether the chains are stuck, and exchanges help little, as among very many modes."""
+        return self.stuck and self.swaps < _TRAPPED_SWAPS
 
     def shifted(self, shift: Array) -> "Progress":
-        """Return the same latest parameters, for an average with other visible biases."""
+        """Return the progress after a shift of the average's visible biases, but not the latest."""
         if self.lead is None:
             return self
         weights, visible, hidden = self.lead
@@ -68,16 +86,16 @@ class Progress(NamedTuple):
 
 
 def wanted_chains(job: Job) -> Wanted:
-    """Resolve an RBM's arguments."""
-    mixing, stuck = (max(job.batch_size, fewest) for fewest in _CHAINS)
+    """Return the numbers of chains and temperatures that an RBM's arguments ask for."""
+    mixing, stuck = max(job.batch_size, _MIXING_CHAINS), max(job.batch_size, _STUCK_CHAINS)
     return Wanted.read(job.n_chains, job.n_temperatures, (mixing, stuck))
 
 
 class TemperedSteps:
     """`Steps` that move the layers of ``fused``, and keep their running ``mean``.
 
-    ``marginals`` and ``centres`` are the data's, in all and by cluster. ``total`` is the steps in the
-    whole fit, or None for a stream, which has no known end.
+    ``marginals`` and ``centres`` are the data's, in all and by cluster. ``total`` is the steps in
+    the whole fit, or None for a stream, which has no known end.
     """
 
     def __init__(
@@ -88,11 +106,12 @@ class TemperedSteps:
         centres: Array,
         wanted: Wanted,
         total: int | None,
-        scouts: ModeSearch | None,
+        search: ModeSearch | None,
     ) -> None:
-        self._fused, self._wanted, self._total, self._search = fused, wanted, total, scouts
-        self._steps, self._stuck, self._swaps = start[:3]
-        self._centres, self._late = centres, AVERAGED
+        self._fused, self._search = fused, search
+        self._wanted, self._total, self._centres = wanted, total, centres
+        self._steps, self._stuck, self._swaps = start.steps, start.stuck, start.swaps
+        self._averaged = AVERAGED
         self.batch_size, self._device = fused.batch_size, fused.engine.device
         self.mean = [layer.copy() for layer in fused.layers]
         for layer, lead in zip(fused.layers, start.lead or (), strict=False):
@@ -105,14 +124,14 @@ class TemperedSteps:
         """Take a step for each batch of the rows in ``order``."""
         rng, size = np.random.default_rng(key), self.batch_size
         if self._total is None:
-            rates = rates / np.sqrt(1 + (self._steps + np.arange(len(rates))) / _PATIENCE)
-        longest = _SCOUTING if self._search else _AVERAGING
-        longest = _DAMPING if self._damper.is_needed else longest
+            rates = rates / np.sqrt(1 + (self._steps + np.arange(len(rates))) / _DECAY_STEPS)
+        longest = _SEARCH_INTERVAL if self._search else _AVERAGING_INTERVAL
+        longest = _DAMPING_INTERVAL if self._damper.is_needed else longest
         while len(rates):
-            gap, start = min(self._gap(), longest), self._steps
+            gap, start = min(self._exchange_interval(), longest), self._steps
             if start % gap == 0:
                 self._tend_chains(rows, order[:PROBES], rng)
-            if self._search and start % _SCOUTING == 0:
+            if self._search and start % _SEARCH_INTERVAL == 0:
                 found = self._search.search(self._fused.model(), self._fused.chains, rng)
                 self._unlearn(found, rows, order, rates[0], new_key(rng))
             count = min(len(rates), gap - start % gap)
@@ -120,7 +139,8 @@ class TemperedSteps:
             if self._damper.is_needed:
                 self._fused.raise_hidden(self._damper.damp())
             self._replicas.states[:, 0] = self._fused.chains
-            order, rates, self._steps = order[count * size :], rates[count:], start + count
+            order, rates = order[count * size :], rates[count:]
+            self._steps = start + count
             if share := self._share(start):
                 for mean, layer in zip(self.mean, self._fused.layers, strict=True):
                     self._device.adaptive.blend(mean.ravel(), layer.ravel(), share)
@@ -131,16 +151,19 @@ class TemperedSteps:
         Chains that exchanges cannot help are kept moving by the steps themselves, which wear down
         any mode that they crowd. They then match the data without being draws from the model.
         """
-        size, sweeps = _TUNING.chains, _TUNING_SWEEPS
-        n_steps = self._steps * self.batch_size // (size * sweeps)
-        layers, gibbs = self.model().layers, Contrastive(sweeps, persistent=True)
-        fused = replace(self._fused, layers=layers, batch_size=size, objective=gibbs)
+        size = _TUNING_SIZES.chains
+        n_steps = self._steps * self.batch_size // (size * _TUNING_SWEEPS)
+        gibbs = Contrastive(_TUNING_SWEEPS, persistent=True)
+        fused = replace(self._fused, layers=self.model().layers, batch_size=size, objective=gibbs)
         typical = Rows(typical_rows(rows, self._centres, size, rng))
         start = Progress.start(fused.model(), typical, rng)._replace(stuck=True)
-        plan = Wanted(_TUNING, _TUNING), n_steps, self._search
-        steps = TemperedSteps(fused, start, self._replicas.marginals, self._centres, *plan)
-        steps._late, order = _TUNING_AVERAGED, np.resize(rows.shuffled(rng), n_steps * size)
-        steps.epoch(rows, order, np.full(n_steps, _TUNING_PACE * rate), new_key(rng))
+        wanted = Wanted(mixing=_TUNING_SIZES, stuck=_TUNING_SIZES)
+        steps = TemperedSteps(
+            fused, start, self._replicas.marginals, self._centres, wanted, n_steps, self._search
+        )
+        steps._averaged = _TUNING_AVERAGED
+        order = np.resize(rows.shuffled(rng), n_steps * size)
+        steps.epoch(rows, order, np.full(n_steps, _TUNING_RATE_FACTOR * rate), new_key(rng))
         return steps.model()
 
     def largest(self) -> float:
@@ -154,49 +177,50 @@ class TemperedSteps:
 
     def progress(self) -> Progress:
         """Return what a later run continues from. A whole fit has come to rest, with no lead."""
-        units, lead, scouts = self._fused.n_hidden, None, None
-        hidden = self._device.get(self._replicas.states[..., :units] > 0.5)
-        if self._total is None:
-            gaps = [
-                latest - mean for latest, mean in zip(self._fused.layers, self.mean, strict=True)
-            ]
-            lead = cut_layers(gaps, units, self._device)
-            scouts = self._search.kept if self._search else None
-        return Progress(self._steps, self._stuck, self._swaps, hidden, lead, scouts)
+        n_hidden = self._fused.n_hidden
+        hidden = self._device.get(self._replicas.states[..., :n_hidden] > 0.5)
+        progress = Progress(self._steps, self._stuck, self._swaps, hidden)
+        if self._total is not None:
+            return progress
+        leads = [latest - mean for latest, mean in zip(self._fused.layers, self.mean, strict=True)]
+        kept = self._search.kept if self._search else None
+        return progress._replace(lead=cut_layers(leads, n_hidden, self._device), scouts=kept)
 
-    def _gap(self) -> int:
+    def _exchange_interval(self) -> int:
         """Return the steps between exchanges. ``"auto"`` spares those that are seldom accepted."""
         swaps = 1 if self._wanted.mixing.n_temperatures > 1 else self._swaps
         tempered = self._replicas.sizes.n_temperatures > 1
-        return next(gap for least, gap in _GAPS if swaps * tempered >= least)
+        return next(gap for least, gap in _EXCHANGE_INTERVALS if swaps * tempered >= least)
 
     def _share(self, start: int) -> float:
         """Return the share in the average of the steps since ``start``."""
         if self._total is None:
             return 1 - (start / self._steps) ** _RECENCY
-        return late_share(start, self._steps, self._total, self._late)
+        return late_share(start, self._steps, self._total, self._averaged)
 
     def _tend_chains(self, rows: Rows, coming: Array, rng: np.random.Generator) -> None:
         """See whether the chains are stuck, at ever longer intervals, and offer exchanges."""
         replicas, steps = self._replicas, self._steps
-        interval = min(max(_AVERAGING, 1 << steps.bit_length() >> 3), 32 * _AVERAGING)
+        interval = max(_AVERAGING_INTERVAL, 1 << steps.bit_length() >> 3)
+        interval = min(interval, 32 * _AVERAGING_INTERVAL)
         if not self._stuck and steps % interval == 0:
             states = self._device.put(rows.take(coming))
             self._stuck = are_stuck(self._fused.model(), states, replicas.marginals, rng)
             self._resize()
-        if replicas.sizes.n_temperatures > 1 and steps % self._gap() == 0:
-            swaps = replicas.step(self._fused.model(), 2, rng, 0)
-            self._swaps += _FORGETTING * (swaps - self._swaps)
+        if replicas.sizes.n_temperatures > 1 and steps % self._exchange_interval() == 0:
+            swaps = replicas.step(self._fused.model(), n_steps=2, rng=rng, first=0)
+            self._swaps += _SWAPS_FORGETTING * (swaps - self._swaps)
             self._fused.chains[:] = replicas.states[:, 0]
 
     def _unlearn(self, found: Array, rows: Rows, coming: Array, rate: float, key: int) -> None:
-        """Take a step against any hidden states that the scouts found, with them as its chains."""
+        """Take a step against any spurious modes, with their hidden states as its chains."""
         if len(found):
-            chains, batch = self._device.pad(found, np.float32), np.resize(coming, _UNLEARNING_ROWS)
+            chains = self._device.pad(found, np.float32)
+            batch = np.resize(coming, _UNLEARNING_ROWS)
             against = replace(self._fused, chains=chains, batch_size=len(batch))
-            pace = _UNLEARNING_PACE * len(found) / SEARCH_CHAINS
-            against.epoch(rows, batch, np.array([pace * rate]), key)
-            self._fused = replace(self._fused)  # which takes up the new hidden biases
+            factor = _UNLEARNING_RATE_FACTOR * len(found) / SEARCH_CHAINS
+            against.epoch(rows, batch, np.array([factor * rate]), key)
+            self._fused = replace(self._fused)  # A new copy takes up the new hidden biases.
 
     def _resize(self) -> None:
         self._replicas.resize(self._wanted.stuck if self._stuck else self._wanted.mixing)

@@ -18,17 +18,21 @@ from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .model import RBM, pad_layers
 
-SEARCH_CHAINS = 16  # that are cooled in each search, and that are kept for the next
+SEARCH_CHAINS = 16  # Each search cools so many new chains, and keeps as many for the next.
 _BETAS = np.linspace(0, 1, 13)[1:]
-_QUICKER_ON_HOST = (
-    1 << 19
-)  # weights, for which one core searches sooner than it can launch 300 kernels
-_PROBES = 64  # rows that stand for the data
-_FAR = 1.5  # times the squared distance from a lonely row to its nearest neighbour
-_NEAR = 1 / 16  # of the bits: a state that differs from some row in fewer is never far
-_MARGIN = 1 / 8  # nats for each bit, by which later steps may yet raise a blend
-_LEAD = 20  # nats over the chains' own modes, which chains that mixed would never allow
-_LEAD_PER_UNIT = 1 / 4  # more for each hidden unit, since a mode is weighed by a bound
+# With up to so many weights, one core ends a search sooner than it could launch its 300 kernels.
+_MOST_HOST_WEIGHTS = 1 << 19
+_PROBES = 64  # So many rows stand for the data.
+
+# A state is far from the data if its squared distance from every row exceeds both of these: a
+# multiple of an outlying row's from its nearest neighbour, and a share of the bits.
+_FAR_FACTOR = 1.5
+_FAR_SHARE = 1 / 16
+# A far mode counts even if it is so many nats a bit lighter than the data's, since it may yet grow.
+_MARGIN_PER_BIT = 1 / 8
+# A near mode counts if it outweighs the chains' own by so many nats, which mixing would not allow.
+_LEAD = 20
+_LEAD_PER_UNIT = 1 / 4  # Each hidden unit adds to that, since a mode's mass is only bounded.
 
 
 class ModeSearch:
@@ -49,40 +53,40 @@ class ModeSearch:
         self._known = CPU.pad(np.vstack([some, centres]), np.float32)
         self._norms = np.einsum("ni,ni->n", self._known, self._known)
         probes = some[:: -(-len(some) // _PROBES)]
-        gaps = np.partition(self._gaps(probes), 1, axis=0)[1]
-        self._far = max(_FAR * np.quantile(gaps, 0.9), _NEAR * rows.width)
+        nearest = np.partition(self._distances(probes), 1, axis=0)[1]
+        self._far = max(_FAR_FACTOR * np.quantile(nearest, 0.9), _FAR_SHARE * rows.width)
         self._probes, self._marginals, self._engine = probes, marginals, engine
         self.kept = probes[:1] > 0.5 if kept is None else kept
 
     def search(self, model: RBM, chains: Array, rng: np.random.Generator) -> Array:
         """Return hidden states in modes that some hidden ``chains`` miss. Often there are none."""
         engine = self._engine
-        if model.device.is_gpu and model.weights.size <= _QUICKER_ON_HOST:
+        if model.device.is_gpu and model.weights.size <= _MOST_HOST_WEIGHTS:
             weights, visible, hidden_bias, chains = model.device.get_all(*model.layers, chains)
             layers = pad_layers(weights, visible, hidden_bias, model.dtype)
             model, engine = RBM(layers, model.n_hidden, CPU), Threads(1)
         device, bases = model.device, starting_fields(model, self._marginals[None])
         fresh = Population(model, bases, np.full(2, SEARCH_CHAINS // 2), engine, rng)
         fresh.run(_BETAS)
-        older = model.gibbs(device.put(self.kept), new_key(rng), 1, 0)
+        older = model.gibbs(device.put(self.kept), new_key(rng), n_steps=1, first=0)
         states = np.concatenate([fresh.states, older])
-        back, chains = model.transposed(), chains[:, : model.n_hidden]
-        visibles = states, device.put(self._probes), back.hidden_means(chains)
-        hidden = [model.hidden_means(each) for each in visibles]
-        masses, of_data, of_chains = (_log_masses(back, each) for each in hidden)
+        transposed = model.transposed()
+        chain_means = transposed.hidden_means(chains[:, : model.n_hidden])
+        hidden = [model.hidden_means(x) for x in (states, device.put(self._probes), chain_means)]
+        masses, data_masses, chain_masses = (_log_masses(transposed, each) for each in hidden)
         on_host = device.get(states)
-        is_far = self._gaps(on_host).min(axis=0) > self._far
+        is_far = self._distances(on_host).min(axis=0) > self._far
         lead = _LEAD + _LEAD_PER_UNIT * model.n_hidden
-        bars = np.median(of_data) - _MARGIN * model.width, np.median(of_chains) + lead
-        leads = masses - np.where(is_far, *bars)
-        best = np.argsort(np.where(is_far | (leads > 0), -leads, np.inf), kind="stable")[
-            :SEARCH_CHAINS
-        ]
+        far_bar = np.median(data_masses) - _MARGIN_PER_BIT * model.width
+        near_bar = np.median(chain_masses) + lead
+        leads = masses - np.where(is_far, far_bar, near_bar)
+        ranking = np.argsort(np.where(is_far | (leads > 0), -leads, np.inf), kind="stable")
+        best = ranking[:SEARCH_CHAINS]
         self.kept = on_host[best] > 0.5
         means = device.get(hidden[0])[best[leads[best] > 0]]
         return rng.random(means.shape) < means
 
-    def _gaps(self, states: Array) -> Array:
+    def _distances(self, states: Array) -> Array:
         """Return the squared distance from each known row to each of some states, on the host."""
         own = np.einsum("ni,ni->n", states, states)
         return scores(self._known, -2 * states, own) + self._norms[:, None]

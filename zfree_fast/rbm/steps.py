@@ -19,10 +19,10 @@ from ..runtime.rows import DeviceRows, Rows, slices
 from ..runtime.threads import Threads
 from .model import RBM
 
-_TRACKING_ROWS = 1000  # lambda is the hidden means' average over about this many recent rows
-_TRACKING_STEPS = 8  # gradient steps between looks at the hidden means
-_CALL_WORK = 1 << 32  # rows x weights x Gibbs steps in one kernel call, so that Ctrl-C is answered
-_READABLE = np.bool_, np.uint8, np.float32, np.float64  # what the fused kernel can read
+_TRACKING_ROWS = 1000  # The hidden offsets average the hidden means of about so many recent rows.
+_TRACKING_INTERVAL = 8  # `GradientSteps` updates those offsets once in so many steps.
+_CALL_WORK = 1 << 32  # This limits rows x weights x Gibbs steps in a call, so that Ctrl-C works.
+_READABLE = np.bool_, np.uint8, np.float32, np.float64  # The fused kernel reads these in place.
 
 
 @dataclass
@@ -31,9 +31,9 @@ class CentredSteps(ABC):
 
     layers: Layers
     n_hidden: int
-    offsets: Offsets  # zeros, unless centred
+    offsets: Offsets  # These are zeros unless the steps are centred.
     centred: bool
-    l2: float  # the penalty that one row bears
+    l2: float  # This is one row's share of the penalty.
     batch_size: int
     engine: Threads
 
@@ -62,8 +62,8 @@ class GradientSteps(CentredSteps):
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        rates, dtype = self._per_row(rates * self.objective.pace), self.layers[0].dtype
-        device = self.engine.device
+        rates = self._per_row(rates * self.objective.pace)
+        device, dtype = self.engine.device, self.layers[0].dtype
         for step, batch in enumerate(map(device.put, rows.batches(order, self.batch_size))):
             sums = self.objective.batch_gradient(self.model(), batch, key + step, self.engine)
             by_weight, by_visible, by_hidden = (each.astype(dtype, copy=False) for each in sums)
@@ -71,9 +71,9 @@ class GradientSteps(CentredSteps):
             device.centring.centred_step(
                 self.layers, gradients, self.offsets, rates[step], len(batch) * self.l2
             )
-            if self.centred and step % _TRACKING_STEPS == 0:
+            if self.centred and step % _TRACKING_INTERVAL == 0:
                 offsets = self.offsets.hidden[: self.n_hidden]
-                share = min(0.5, _TRACKING_STEPS * len(batch) / _TRACKING_ROWS)
+                share = min(0.5, _TRACKING_INTERVAL * len(batch) / _TRACKING_ROWS)
                 offsets += share * (self.model().hidden_means(batch).mean(axis=0) - offsets)
 
 
@@ -89,9 +89,10 @@ class FusedSteps(CentredSteps):
     paired: bool = True
 
     def __post_init__(self) -> None:
-        self._parts, new_state = self._count_parts(), self.engine.device.rbm_contrastive.new_state
-        sizes = self.batch_size, self._parts
-        self._state = new_state(self.layers, self.n_hidden, self.offsets, self.chains, *sizes)
+        self._parts = self._count_parts()
+        self._state = self.engine.device.rbm_contrastive.new_state(
+            self.layers, self.n_hidden, self.offsets, self.chains, self.batch_size, self._parts
+        )
 
     def with_chains(self, chains: Array) -> "FusedSteps":
         """Return steps that move the same layers, with other chains."""
@@ -104,12 +105,13 @@ class FusedSteps(CentredSteps):
         self._join_shares()
 
     def _join_shares(self) -> None:
+        """Sum the hidden biases, of which each part of the visible layer holds a share."""
         if self._parts > 1:
             self._state.hidden_biases.sum(axis=0, out=self.layers[2])
 
     @property
     def _height(self) -> int:
-        """The mean of a step's rows and its chains."""
+        """The mean of the batch size and the number of chains."""
         return (self.batch_size + len(self.chains)) // 2
 
     def _count_parts(self) -> int:
@@ -120,14 +122,15 @@ class FusedSteps(CentredSteps):
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        state, size, sweeps = self._state, self.batch_size, self.objective.n_gibbs_steps
+        state, size = self._state, self.batch_size
+        sweeps = self.objective.n_gibbs_steps
         device, parts = self.engine.device, self._parts
         in_place = isinstance(rows, DeviceRows) or (_is_readable(rows) and not device.is_gpu)
         step_work = max(state.weights.size, 1 << 14) * sweeps * self._height
         most = max(1, _CALL_WORK * device.speed // step_work)
-        for steps in slices(
-            len(rates), most if in_place else min(most, rows.batches_at_once(size))
-        ):
+        if not in_place:
+            most = min(most, rows.batches_at_once(size))
+        for steps in slices(len(rates), most):
             table, visits = rows.table, order[steps.start * size : steps.stop * size]
             if not in_place:
                 table, visits = _readable(rows.take(visits)), np.arange(len(visits))
