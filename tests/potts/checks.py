@@ -61,7 +61,7 @@ def check_family(rng, counts, n_rows, device=CPU, gaps=0):
     X = with_gaps(rng, X, gaps)
     rows = Rows(X, rng.random(n_rows))
     with Threads(device=device) as engine:
-        family = PottsFamily(sites, sites.rates(rows), 9, (0.5, 0.1), np.float64, engine.run)
+        family = PottsFamily(sites, sites.marginals(rows), 9, (0.5, 0.1), np.float64, engine.run)
         points = rng.normal(0, 0.3, (2, len(family.start())))
         models = [family.model(device.put(point), np.float64) for point in points]
         spoiled = family.model(device.put(points[0]), np.float64)

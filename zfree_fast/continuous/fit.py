@@ -26,11 +26,15 @@ from .moments import Frame, Moments, read_noise_std
 from .noise import in_frame, real_source
 
 AUTO_STEPS = 3000
-PROJECTION_BYTES = 150  # for each parameter of a `ProjectionModel`, at a fit's peak
+# At a fit's peak, each parameter of a `ProjectionModel` takes this many bytes.
+PROJECTION_BYTES = 150
 _AUTO_RATE = 0.05
-_NOISE_SHARE = 0.05  # of each column's standard deviation: the default noise_std
-_LBFGS_WORK = 1 << 30  # the most rows x features x components for which "auto" is L-BFGS
-_COLLAPSED = -1e4  # a fitted model's Hyvarinen loss is about -1/2 over each direction's variance
+# The default noise_std is this share of each column's standard deviation.
+_NOISE_SHARE = 0.05
+# The solver "auto" is L-BFGS while rows x features x components is at most this.
+_LBFGS_WORK = 1 << 30
+# A good fit's Hyvarinen loss is only about -1 / (2 * variance) for each direction.
+_COLLAPSED_LOSS = -1e4
 
 
 def noise_levels(noise_std: Any, moments: Moments, names: list[Any] | None) -> Array:
@@ -61,7 +65,7 @@ class RealData:
     def of(
         cls, table: Table, rows: Rows, moments: Moments, noise_std: Any, *, singular: bool
     ) -> Self:
-        """Do `read`, given the table's rows of positive weight and their moments."""
+        """Return a table's data, standardised, given its rows of positive weight and moments."""
         # The warning comes first, since it explains the errors.
         if len(rows) > 2 and not moments.constant.all() and moments.looks_binary():
             warn(
@@ -74,7 +78,7 @@ class RealData:
         return cls(table, rows, moments, noise_std, moments.standardised(), singular)
 
     def whitened(self, *, with_noise: bool = False) -> Self:
-        """Return the same data in a frame where they are uncorrelated."""
+        """Return the data in a frame where they are uncorrelated."""
         if not with_noise:
             self.require_rank()
         return replace(self, frame=self.moments.whitened(self.noise_std if with_noise else None))
@@ -101,7 +105,8 @@ class RealData:
 
     def nce(self, job: Job) -> Nce:
         """Return NCE against the job's noise, in the frame."""
-        rng, gaussian = job.stream(), self.moments.whitened() if job.noise is None else None
+        rng = job.stream()
+        gaussian = self.moments.whitened() if job.noise is None else None
         source = real_source(job.noise, gaussian, self.rows, self.table.names, rng)
         noise = in_frame(source, self.frame, job.device, rng)
         return Nce(noise, job.n_negatives, self.rows, job.device.xp.zeros(self.rows.width))
@@ -110,9 +115,8 @@ class RealData:
         """Return the loss to show after each epoch, and its rows, given a sample of the data."""
         if isinstance(objective, Denoising):
             values = values + objective.spread(rng.standard_normal(values.shape))
-        return objective if isinstance(objective, ExactLikelihood) else ScoreMatching(), Rows(
-            values
-        )
+        shown = objective if isinstance(objective, ExactLikelihood) else ScoreMatching()
+        return shown, Rows(values)
 
     def in_own_units(
         self, fit: Fit[Array], family: Family[Energy], public: RealDistribution
@@ -120,7 +124,8 @@ class RealData:
         """Put NCE's log Z on the scale of the public energy."""
         if fit.log_partition is None:
             return fit
-        some, inner = self.rows.take(slice(1000)), family.model(fit.parameters, np.float64)
+        some = self.rows.take(slice(1000))
+        inner = family.model(fit.parameters, np.float64)
         own = public.engine.energies(inner, Rows(self.frame.inward(some)))
         shift = self.frame.log_volume + float(np.mean(own - public.energy(Table(some, None))))
         return fit._replace(log_partition=fit.log_partition + shift)
@@ -130,7 +135,8 @@ def require_parameters(table: Table, count: int | None, each_bytes: int, job: Jo
     """Refuse ``count`` parameters for each column, by default a square, if they would not fit."""
     n_rows, width = table.values.shape
     count = int(count or width)
-    n_bytes = max(each_bytes * count * width, 24 * width**2 * (n_rows > width))  # correlations
+    correlation_bytes = 24 * width**2 if n_rows > width else 0
+    n_bytes = max(each_bytes * count * width, correlation_bytes)
     job.require_memory(n_bytes, f"{count:,} x {width:,} parameters", "Use a smaller model.")
 
 
@@ -146,7 +152,7 @@ def projections_problem(data: RealData, descent: Descent, n_projections: int) ->
         objective = objective_for(data, job)
         with np.errstate(over="ignore", invalid="ignore"):  # the line search backs away
             fit = by_lbfgs(objective, data.inner, descent, job)
-        if fit.residual > max(job.tol, 1) and min(fit.losses) < _COLLAPSED:
+        if fit.residual > max(job.tol, 1) and min(fit.losses) < _COLLAPSED_LOSS:
             raise ValueError(
                 "The fit diverged: the model is collapsing onto repeated values, or onto a few "
                 f"rows. Use method={DENOISING!r} with a larger noise_std, or raise l2."

@@ -52,11 +52,11 @@ class Frame:
         return moves if self.axes is None else moves @ self.axes / self.spreads
 
     def inward(self, block: Array) -> Array:
-        """Return z."""
+        """Return the coordinates z of some rows x."""
         return self.steps(as_float64(block) - self.location)
 
     def outward(self, block: Array) -> Array:
-        """Return x."""
+        """Return the rows x at some coordinates z."""
         turned = block if self.axes is None else block * self.spreads @ self.axes.T
         return turned * self.scales + self.location
 
@@ -87,6 +87,7 @@ def _together(first: Array | None, second: Array | None) -> Array | None:
 
 
 def _two_values(rows: Rows) -> Array | None:
+    """Return each column's least and greatest value, or None if any column has a third."""
     ends: Array | None = rows.take(slice(1))
     for index in rows.chunks():
         if (ends := _together(ends, rows.take(index))) is None:
@@ -112,7 +113,8 @@ class Moments:
 
     def _average(self, term: Callable[[Array, Array], Array]) -> Array:
         """Add up a function of centred blocks, and of their rows' shares of the weight."""
-        mean, count, total = self.mean, len(self._rows), self._rows.total_weight
+        mean = self.mean
+        count, total = len(self._rows), self._rows.total_weight
 
         def part(own: Rows) -> Any:
             return sum(

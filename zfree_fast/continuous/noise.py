@@ -54,7 +54,7 @@ def real_source(
 def in_frame(
     source: Source, frame: Frame, device: Device, rng: np.random.Generator
 ) -> NoiseDistribution:
-    """Return the same noise in a frame's coordinates."""
+    """Return a source's noise distribution in a frame's coordinates."""
 
     def draw(count: int) -> tuple[Array, Array]:
         block = source.draws(count, rng).take(slice(None))

@@ -22,7 +22,8 @@ class Potential(NamedTuple):
     gain: float | Array
 
 
-HIDDEN_UNIT = Potential(LOG_COSH, 0.5)  # softplus(u) - u / 2 - log 2
+# Summing out a binary hidden unit leaves softplus(u), which is this plus u / 2 + log 2.
+HIDDEN_UNIT = Potential(LOG_COSH, 0.5)
 
 
 class ProjectionModel(Energy):
@@ -69,7 +70,8 @@ class ProjectionModel(Energy):
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return `energy`, and `energy_gradient` as a function of the weights."""
-        (rows, work), out = self._inputs(block), self._by_row(block)
+        rows, work = self._inputs(block)
+        out = self._by_row(block)
         slopes = self.device.empty(len(out) // TILE * self.n_projections, TILE, self.dtype)
         self.device.projections.energies(self.projections, rows, work, slopes, out)
         return out[: len(block)].astype(np.float64), partial(self._backward, rows, slopes, work)
@@ -84,15 +86,15 @@ class ProjectionModel(Energy):
     def derivatives(self, block: Array) -> tuple[Array, Array]:
         """Return each row's gradient and Laplacian of log p."""
         scores, laplacians = self._by_row_and_feature(block), self._by_row(block)
-        self.device.projections.derivatives(
-            self.projections, *self._inputs(block), scores, laplacians
-        )
+        rows, work = self._inputs(block)
+        self.device.projections.derivatives(self.projections, rows, work, scores, laplacians)
         constant = self.projections.stiffness.sum()
         return scores[: len(block), : self.width], laplacians[: len(block)] - constant
 
     def score_matching_sums(self, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of |gradient| ** 2 / 2 + Laplacian, and its own gradient."""
-        (rows, work), losses = self._inputs(block), self._by_row(block)
+        rows, work = self._inputs(block)
+        losses = self._by_row(block)
         shares, gradients = self.device.pad(weights, self.dtype), self._new_gradients()
         self.device.projections.add_score_matching(
             self.projections, rows, shares, work, losses, gradients
@@ -131,6 +133,7 @@ class ProjectionModel(Energy):
         for steps in short_calls(n_steps, self.row_work, padded(len(block)), self.device):
             out = self._by_row_and_feature(block)
             run = Run(key, steps.start, steps.stop, first, hops)
-            self.device.projections.gibbs_steps(self.projections, *self._inputs(block), run, out)
+            rows, work = self._inputs(block)
+            self.device.projections.gibbs_steps(self.projections, rows, work, run, out)
             block = out[: len(block), : self.width]
         return block

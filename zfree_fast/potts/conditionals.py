@@ -11,7 +11,8 @@ from ..runtime.threads import Threads
 from .model import PottsModel
 from .sites import Sites, in_turn, site_sums
 
-_FEW_FEATURES = 512  # a gradient this small is cheap to add up, and has few strips to share out
+# A gradient with so few features is cheap to add up, so threads split the rows and not the sites.
+_FEW_FEATURES = 512
 _NARROW = Blocking(least=2048, most=8192, multiple=1024)
 
 
@@ -26,7 +27,7 @@ def most_indexed(sites: Sites) -> int:
 
 
 class SiteLosses:
-    """The same loss, for a sample that shows how another method is doing."""
+    """The pseudolikelihood's loss for each row, which monitors a fit by another method."""
 
     def losses(self, model: PottsModel, rows: Rows, engine: Threads) -> Array:
         """Return each row's loss."""
@@ -51,7 +52,10 @@ class SiteConditionals:
         self._rows, self._engine = rows, engine
 
     def _indexed_mean(self, model: PottsModel) -> Sums:
-        add, out = (self._engine.sum, model.couplings) if len(self._parts) == 1 else (in_turn, None)
+        # With one block, threads split its sites, and the gradient overwrites the couplings.
+        is_single = len(self._parts) == 1
+        add = self._engine.sum if is_single else in_turn
+        out = model.couplings if is_single else None
 
         def part(number: slice) -> Sums:
             index, weights = self._parts[number.start]
@@ -62,7 +66,7 @@ class SiteConditionals:
     def mean(self, model: PottsModel, l2_fields: float = 0.0) -> Sums:
         """Return the mean loss plus ``l2_fields / 2 * sum(fields ** 2)``, and its gradient.
 
-        That may overwrite the model's couplings.
+        The gradient may overwrite the model's couplings.
         """
         if self._parts:
             loss, gradients = self._indexed_mean(model)

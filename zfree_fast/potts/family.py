@@ -14,8 +14,10 @@ from .model import PottsModel
 from .sites import Sites
 
 _TASK_CELLS = 1 << 18
-_PSEUDOCOUNT = 0.1  # about the weight that the usual penalty leaves to a state that never occurs
-_UNEXPLAINED = 0.4  # a guess at a feature's variance given the other sites, over its whole variance
+# This is about the weight that the usual penalty leaves to a state that never occurs.
+_PSEUDOCOUNT = 0.1
+# This is a guess at the share of a feature's variance that is left, given the other sites.
+_UNEXPLAINED = 0.4
 
 
 def point_size(sites: Sites) -> int:
@@ -40,14 +42,14 @@ class PottsFamily:
         dtype: DTypeLike,
         run: Callable[[list[Callable[[], None]]], None],
     ) -> None:
-        """Take each feature's rate in the data, and ``l2`` and ``l2_fields`` per unit of weight."""
-        self._sites, self._run, device = sites, run, sites.device
+        """Take the data's marginals, and ``l2`` and ``l2_fields`` per unit of weight."""
+        self._sites, self._run = sites, run
+        device = sites.device
         self._means = device.pad(means, np.float64)
         smoothed = means + _PSEUDOCOUNT / np.clip(total_weight, 10, 1e6)
         self._marginals = smoothed / sites.sums(smoothed)
-        variances = np.where(
-            sites.sizes[sites.owners] > 1, self._marginals * (1 - self._marginals), 1
-        )
+        varies = sites.sizes[sites.owners] > 1
+        variances = np.where(varies, self._marginals * (1 - self._marginals), 1)
         variances *= np.minimum(sites.sums(smoothed), 1)  # a site may often be absent
         self._field_scales = (_UNEXPLAINED * variances + penalties[1]) ** -0.5
         tiles = device.put(np.column_stack(np.triu_indices(sites.side // LANES)))
@@ -85,8 +87,11 @@ class PottsFamily:
         """Return the model at a point of that dtype."""
         sites, device = self._sites, self._sites.device
         matrix = device.empty(sites.side, sites.side, dtype, LANES)
-        self._by_tiles(lambda *part: device.potts.spread(*part, matrix), point)
-        means, pulls = self._means[: sites.side].astype(dtype), device.xp.empty(sites.side, dtype)
+        self._by_tiles(
+            lambda at, scales, part: device.potts.spread(at, scales, part, matrix), point
+        )
+        means = self._means[: sites.side].astype(dtype)
+        pulls = device.xp.empty(sites.side, dtype)
 
         def pull(rows: slice) -> None:
             pulls[rows] = np.einsum("ij,j->i", matrix[rows], means)
@@ -98,13 +103,12 @@ class PottsFamily:
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
-        (by_coupling, by_field), device = gradients, self._sites.device
-        slopes = self._sites.zero_sum(
-            device.get(by_field[: self._sites.n_features]).astype(np.float64)
-        )
+        by_coupling, by_field = gradients
+        sites, device = self._sites, self._sites.device
+        slopes = sites.zero_sum(device.get(by_field[: sites.n_features]).astype(np.float64))
         pair = by_coupling, device.pad(slopes, by_field.dtype)
         means = self._means.astype(by_field.dtype)
-        out = device.xp.empty(point_size(self._sites), by_field.dtype)
+        out = device.xp.empty(point_size(sites), by_field.dtype)
         self._by_tiles(
             lambda at, scales, part: device.potts.tie(at, scales, pair, means, part), out
         )

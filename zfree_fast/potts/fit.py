@@ -35,15 +35,22 @@ from .sites import Sites
 from .sml import Likelihood, Pace, is_small
 from .steps import BatchSteps, PairSteps
 
-# For each other column of an alignment. Likelihood wants less, but with much less a model learns
-# small subfamilies by heart, and no chain can leave them.
-_L2_OF_PSEUDOLIKELIHOOD, _L2_OF_LIKELIHOOD = 0.4, 0.06
-_CHAINS = 1024, 256  # while they mix, and once they do not
-_SWEEPS, _RATE = 12, 1.0
-_BATCH_STEPS, _FULL_BATCH = 500, 512  # a smaller batch is noisier, and takes shorter steps
-_STARTS, _MONITORED = 8192, 256  # rows
-_FILLING = 16  # sweeps, to draw residues for gaps
-_CHAIN_MATRICES = 6  # in float32: the couplings, their mean, two kinds of rates, and room to draw
+# An alignment's default l2 is one of these times the number of other columns. Likelihood wants
+# less, but with much less a model learns small subfamilies by heart, and no chain can leave them.
+_L2_OF_PSEUDOLIKELIHOOD = 0.4
+_L2_OF_LIKELIHOOD = 0.06
+_MIXING_CHAINS = 1024
+_STUCK_CHAINS = 256
+_SML_SWEEPS = 12
+_LEARNING_RATE = 1.0
+_BATCH_STEPS = 500
+# A batch smaller than this is noisier, and takes shorter steps.
+_FULL_BATCH = 512
+_START_ROWS = 8192
+_MONITORED_ROWS = 256
+_GAP_FILLING_SWEEPS = 16
+# SML's float32 matrices are the couplings, their mean, two sets of marginals, and room to draw.
+_CHAIN_MATRICES = 6
 
 
 class Ridges(NamedTuple):
@@ -67,12 +74,11 @@ class PottsSolution(NamedTuple):
 
 def require_potts_room(sites: Sites, n_rows: int, job: Job, *, is_table: bool) -> None:
     """Refuse a fit whose solver or whose result would not fit."""
-    widest, matrix = int(sites.sizes.argmax()), 4 * sites.side**2
+    widest = int(sites.sizes.argmax())
     n_states = int(sites.sizes[widest])
-    result, solver = (
-        8 * (len(sites) * n_states) ** 2,
-        pseudolikelihood_bytes(sites, n_rows, job.tol),
-    )
+    matrix = 4 * sites.side**2
+    result = 8 * (len(sites) * n_states) ** 2
+    solver = pseudolikelihood_bytes(sites, n_rows, job.tol)
     if job.auto or job.method != job.quick_method:
         solver = max(solver, _CHAIN_MATRICES * matrix)
     work = f"A Potts model of {len(sites)} columns with up to {n_states} states"
@@ -87,13 +93,13 @@ def potts_problem(
     sites: Sites, given: Rows | IncompleteRows, ridges: Ridges, job: Job
 ) -> Problem[PottsSolution]:
     """Return the problem of fitting a Potts model to some rows of codes."""
-    if isinstance(rows := given, IncompleteRows):  # no drawn answer may help to choose l2
-        codes, quick = observed_codes(rows), replace(job, method=job.quick_method)
-        l2 = _penalties(CodedData(sites, codes, sites.marginals(codes)), ridges, job, quick)[0]
-        imputation_model, ridges = (
-            partial(potts_imputation_model, sites, l2, ridges.fields, job),
-            ridges._replace(l2=l2),
-        )
+    if isinstance(rows := given, IncompleteRows):
+        # Only the observed values choose l2, and no imputed one.
+        codes = observed_codes(rows)
+        quick = replace(job, method=job.quick_method)
+        l2, _ = _penalties(CodedData(sites, codes, sites.marginals(codes)), ridges, job, quick)
+        ridges = ridges._replace(l2=l2)
+        imputation_model = partial(potts_imputation_model, sites, l2, ridges.fields, job)
         rows = filled(given, imputation_model, job.engine, job.repeatable_stream)
     data = CodedData(sites, rows, sites.marginals(rows))
     names = ["moments"] if job.is_tempered else ["lbfgs", "minibatch"]
@@ -114,7 +120,7 @@ def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[f
 
 
 class _Fitted(NamedTuple):
-    """How a fit went, its model, and the rates that annealing is to start from."""
+    """How a fit went, its model, and the marginals that annealing is to start from."""
 
     fit: Fit[None]
     model: PottsModel
@@ -122,7 +128,8 @@ class _Fitted(NamedTuple):
 
 
 def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit[PottsSolution]:
-    sites, rows, quick = data.sites, data.rows, replace(job, method=job.quick_method)
+    sites, rows = data.sites, data.rows
+    quick = replace(job, method=job.quick_method)
     l2, first_l2 = _penalties(data, ridges, job, quick)
     first, model = descend(data, first_l2, ridges.fields, quick)
     fit = first.with_parameters(None)
@@ -143,13 +150,11 @@ def _fit(data: CodedData, ridges: Ridges, solver: str, job: Job) -> Fit[PottsSol
 
 def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
     """Return whole rows, which chains need, with residues from a model in place of the gaps."""
-    codes, marginals = (
-        data.rows.take(slice(None)),
-        conditional_marginals(data.sites, data.marginals),
-    )
+    codes = data.rows.take(slice(None))
+    marginals = conditional_marginals(data.sites, data.marginals)
     gaps = codes == ABSENT
     chains = completions(
-        model, marginals, 1, _FILLING, job.engine, job.stream(), (codes * ~gaps, gaps)
+        model, marginals, 1, _GAP_FILLING_SWEEPS, job.engine, job.stream(), (codes * ~gaps, gaps)
     )
     return Rows(job.device.get(chains.states).astype(np.uint16), data.rows.weights)
 
@@ -157,10 +162,12 @@ def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
 def _by_chains(
     data: CodedData, start: _Fitted, penalties: tuple[float, float], solver: str, job: Job
 ) -> _Fitted:
-    """Move on from a model, which this may spoil, unless it is ``"auto"``'s and is sound."""
-    sites, rows, engine, centres = data.sites, data.rows, job.engine, start.centres
+    """Refine a model by chains, which may overwrite it. ``"auto"`` keeps a moment-matched one."""
+    sites, rows = data.sites, data.rows
+    engine, centres = job.engine, start.centres
     couplings, fields = (each.astype(np.float32, copy=False) for each in start.model.pair)
-    model, joint = PottsModel(sites, couplings, fields), pair_marginals(sites, rows, engine)
+    model = PottsModel(sites, couplings, fields)
+    joint = pair_marginals(sites, rows, engine)
     likelihood = Likelihood(joint, data.marginals, centres, rows.total_weight, penalties, engine)
     rng = job.repeatable_stream() if job.auto else job.stream()
     if job.auto and likelihood.matches_moments(model, rng):
@@ -168,8 +175,9 @@ def _by_chains(
     steps = PairSteps(model, joint, penalties, engine)
     if solver == "minibatch":
         return _Fitted(_by_batches(data, steps, job), steps.averaged(), centres)
-    sample = rows.take(rows.shuffled(rng, _STARTS))
-    fit, model = _by_moments(sample, steps, likelihood, rng, job), steps.averaged()
+    sample = rows.take(rows.shuffled(rng, _START_ROWS))
+    fit = _by_moments(sample, steps, likelihood, rng, job)
+    model = steps.averaged()
     if not is_small(sites):
         centres = np.vstack([centres, outlying_centres(model, sample, centres, engine, rng)])
     return _Fitted(fit, replace(likelihood, centres=centres).corrected(model, rng), centres)
@@ -183,26 +191,29 @@ def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit[None]:
     rows, job = data.rows, replace(job, n_gibbs_steps=_sweeps(job, 1))
     size = min(job.batch_size, rows.n_counted)
     n_epochs = max(5, -(-_BATCH_STEPS * size // rows.n_counted))
-    schedule = job.schedule(_RATE * min(1, size / _FULL_BATCH), n_epochs)
-    objective, total = objective_for(data, job), schedule.count_steps(rows, size) or 0
-    batches = BatchSteps(objective, steps, size, total, job.engine)
+    schedule = job.schedule(_LEARNING_RATE * min(1, size / _FULL_BATCH), n_epochs)
+    objective = objective_for(data, job)
+    n_steps = schedule.count_steps(rows, size) or 0
+    batches = BatchSteps(objective, steps, size, n_steps, job.engine)
     return by_epochs(objective, data, rows, batches, schedule, job)
 
 
 def _by_moments(
     sample: Array, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
 ) -> Fit[None]:
-    wanted, losses = job.chains(_CHAINS, sample.shape[1]), []
+    wanted = job.chains((_MIXING_CHAINS, _STUCK_CHAINS), sample.shape[1])
     if isinstance(job.n_temperatures, str) and not is_small(steps.model().sites):
         wanted = wanted._replace(stuck=wanted.mixing)
     n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
-    pace = Pace(job.schedule(_RATE, 0).rate, _sweeps(job, _SWEEPS), n_epochs)
+    pace = Pace(job.schedule(_LEARNING_RATE, 0).rate, _sweeps(job, _SML_SWEEPS), n_epochs)
 
     def loss() -> float:
-        rows = Rows(sample[:_MONITORED])
+        rows = Rows(sample[:_MONITORED_ROWS])
         return float(SiteLosses().losses(steps.model(), rows, job.engine).mean())
 
-    before = np.inf if isinstance(job.learning_rate, str) else loss()  # a rate may be too high
+    # Only a learning rate that the user set is checked against the loss at the start.
+    before = np.inf if isinstance(job.learning_rate, str) else loss()
+    losses = []
     with progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:
         for gap in likelihood.ascend(steps, sample, wanted, pace, rng):
             losses.append(loss())
@@ -212,14 +223,14 @@ def _by_moments(
 
 
 def observed_codes(data: IncompleteRows) -> Rows:
-    """Return rows of codes in which each hole is a site that is left out."""
+    """Return rows of codes in which each missing value is a site that is left out."""
     return Rows(np.where(data.missing, np.uint16(ABSENT), data.values), data.weights)
 
 
 def potts_imputation_model(
     sites: Sites, l2: float, l2_fields: float, job: Job, data: IncompleteRows
 ) -> ImputationModel:
-    """Return a Potts model's pseudolikelihood."""
+    """Return a function that refits the pseudolikelihood to completed rows, from its last fit."""
     marginals = conditional_marginals(sites, sites.marginals(observed_codes(data)))
     points: list[Array | None] = [None]
     job = replace(

@@ -20,7 +20,8 @@ from ..runtime.threads import Threads
 from .pair_marginals import pair_sums
 from .sites import Sites, row_scores
 
-_HUGE = 1e30  # the greatest parameter that chains see, so that their float32 sums are finite
+# Chains see parameters that are clipped to this, so that their float32 sums are finite.
+_HUGE = 1e30
 
 
 class PottsEnumeration:
@@ -60,28 +61,28 @@ class PottsModel:
     n_hidden = 0
 
     def __init__(self, sites: Sites, couplings: Array, fields: Array) -> None:
-        self.sites, self.states, self.couplings, self.fields = sites, sites, couplings, fields
-        self.pair = couplings, fields
-        self.width, self.device, self.dtype = len(sites), sites.device, couplings.dtype
+        self.sites = self.states = sites
+        self.pair = self.couplings, self.fields = couplings, fields
+        self.width = len(sites)
+        self.device, self.dtype = sites.device, couplings.dtype
         self.row_work = (self.width + 48) * (sites.n_features + 2 * self.width)
         most = int(np.clip(4 * CALL_WORK // self.row_work, 256, 1024))
         blocking = Blocking(max(64, (1 << 23) // self.row_work), most, PANEL)
-        self.chain_group = PANEL if sites.n_features < 2048 else 4 * PANEL  # share a read of strips
+        # The chains of a group share each read of the couplings.
+        self.chain_group = PANEL if sites.n_features < 2048 else 4 * PANEL
         self.blocking = blocking.on(self.device, 8 * self.width, self.row_work)
 
     def energy(self, block: Array) -> Array:
         """Return each row's energy. Its logits count each coupling twice, and each field once."""
-        present, logits = (
-            block.astype(np.uint16) != ABSENT,
-            row_scores(self.sites, self.pair, block)[1],
-        )
+        present = block.astype(np.uint16) != ABSENT
+        _, logits = row_scores(self.sites, self.pair, block)
         features = self.device.put(self.sites.starts[:-1]) + block.astype(np.int64) * present
         return -(logits + (self.fields[features] * present).sum(axis=1, dtype=np.float64)) / 2
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return one symmetric matrix, whose diagonal is the gradient by the fields."""
-        out, alone = self.sites.new_matrix(self.dtype), Threads(1, self.device)
-        return (pair_sums(self.sites, block, -weights, alone, out, None),)
+        out = self.sites.new_matrix(self.dtype)
+        return (pair_sums(self.sites, block, -weights, Threads(1, self.device), out, less=None),)
 
     def tilted(self, shift: Array) -> "PottsModel":
         """Return the model with a vector added to the fields."""
@@ -101,18 +102,18 @@ class PottsModel:
         return chains[:, 0]
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
-        """Step ladders in place, and return how often each one's first pair has swapped."""
+        """Step replicas in place, and return how often each set's first pair has swapped."""
         codes = states[:, :, : self.width]
-        return self.device.potts_chains.potts_exchange(self._swept, codes, temperatures)
+        return self.device.potts_chains.potts_exchange(self._kernel_model, codes, temperatures)
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` sites drawn."""
         codes = block.astype(self.sites.dtype)
-        log_weights = self.device.potts_chains.potts_path(self._swept, codes, free, path)
+        log_weights = self.device.potts_chains.potts_path(self._kernel_model, codes, free, path)
         return Chains(codes, free, self.device.xp.zeros(1), log_weights)
 
     @cached_property
-    def _swept(self) -> Model:
+    def _kernel_model(self) -> Model:
         pair = self.pair
         if self.dtype != np.float32:
             couplings, fields = (np.clip(x, -_HUGE, _HUGE).astype(np.float32) for x in pair)
@@ -124,7 +125,7 @@ class PottsModel:
         return PottsEnumeration(self.sites, *map(self.device.get, self.pair))
 
     def mean_field(self, marginals: Array) -> Array:
-        """Return the fields of independent sites with each row's rates."""
+        """Return the fields of independent sites with each row's marginals."""
         return self.sites.independent_fields(marginals)
 
 
@@ -132,5 +133,6 @@ def from_tensors(
     sizes: Array, couplings: Array, fields: Array, device: Device, dtype: DTypeLike | None = None
 ) -> PottsModel:
     """Return the model with checked (L, L, q, q) couplings and (L, q) fields."""
-    sites, dtype = Sites(sizes, device), working_dtype(dtype or np.float64, couplings, fields)
+    sites = Sites(sizes, device)
+    dtype = working_dtype(dtype or np.float64, couplings, fields)
     return PottsModel(sites, *sites.pack(couplings, fields, dtype))

@@ -10,9 +10,10 @@ from ..kernels.layout import Array
 from ..messages import listing, warn
 
 _MUTATION = re.compile(r"([^\d\s])(-?\d+)([^\d\s])")
-_BETWEEN = re.compile(r"[\s,;:/+]+")
+_SEPARATOR = re.compile(r"[\s,;:/+]+")
 _WILD_TYPE = "wt", "wild", "wildtype", "wild-type"
-_NO_RESIDUE = "*-."  # a stop or a deletion, which the model need not have
+# These letters mean a stop or a deletion, for which the model need not have a state.
+_NO_RESIDUE = "*-."
 
 
 class Focus(NamedTuple):
@@ -25,7 +26,7 @@ class Focus(NamedTuple):
 
 def is_mutant(name: str) -> bool:
     """Return whether some text has the form of a mutant's name."""
-    parts = _BETWEEN.split(name.strip())
+    parts = _SEPARATOR.split(name.strip())
     return name.strip().lower() in _WILD_TYPE or all(map(_MUTATION.fullmatch, parts))
 
 
@@ -33,8 +34,9 @@ def _changes(name: Any, focus: Focus, site_at: dict[int, int]) -> list[tuple[int
     """Return a mutant's sites and their new states, or None if the model cannot score it."""
     if not isinstance(name, str) or not is_mutant(name):
         raise ValueError("it is not a name such as 'H24A', 'A1C,D5E' or 'WT'")
-    changes, seen, is_known = [], set(), True
-    for old, number, new in _MUTATION.findall(_BETWEEN.sub(" ", name)):
+    changes, seen = [], set()
+    is_known = True
+    for old, number, new in _MUTATION.findall(_SEPARATOR.sub(" ", name)):
         old, new = (_spelled(letter, focus.alphabet) for letter in (old, new))
         if (position := int(number)) in seen:
             raise ValueError(f"it changes position {position} twice")
@@ -72,8 +74,10 @@ def mutant_scores(names: list[Any], focus: Focus, singles: Array, couplings: Arr
             raise ValueError(f"Mutant {row + 1}, {name!r}, cannot be scored: {error}.") from None
         if changes is not None:
             scores[row] = sum(singles[change] for change in changes)
-            for (i, a), (j, b) in combinations(changes, 2):  # each single took the other as wild
-                pair, old_a, old_b = couplings[i, j], wild[i], wild[j]
+            # Each single mutant's score took the other site to be wild type.
+            for (i, a), (j, b) in combinations(changes, 2):
+                pair = couplings[i, j]
+                old_a, old_b = wild[i], wild[j]
                 scores[row] += pair[a, b] - pair[a, old_b] - pair[old_a, b] + pair[old_a, old_b]
     if len(lost := np.flatnonzero(np.isnan(scores))):
         warn(

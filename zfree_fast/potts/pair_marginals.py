@@ -1,4 +1,4 @@
-"""The rates at which a Potts model's features occur together, and the axes of their correlation."""
+"""The pairwise marginals of a Potts model's features, and the main axes of their correlation."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,10 +12,11 @@ from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 from .sites import Sites
 
-_CHUNK = 4096  # rows in one float32 sum
-_SMALL = 4096  # features, up to which the sums of those are float64
+# One float32 sum has this many rows. Up to this many features, those sums are added in float64.
+_FLOAT32_ROWS = 4096
+_FLOAT64_FEATURES = 4096
 _TASK_CELLS = 1 << 17
-_POWERS = 6
+_POWER_ITERATIONS = 6
 
 
 def site_tasks(sites: Sites, n_rows: int) -> list[tuple[int, int]]:
@@ -51,8 +52,10 @@ def pair_marginals(sites: Sites, rows: Rows, engine: Threads) -> Array:
 
     def totals(own: Rows) -> Array:
         part = sites.new_matrix(np.float32)
-        sums = device.xp.zeros(part.shape, np.float32 if sites.side > _SMALL else np.float64)
-        for at in slices(len(own), _CHUNK):
+        sums = device.xp.zeros(
+            part.shape, np.float32 if sites.side > _FLOAT64_FEATURES else np.float64
+        )
+        for at in slices(len(own), _FLOAT32_ROWS):
             block, shares = device.put(own.take(at)), own.shares(at, mean_weight) / count
             sums += pair_sums(sites, block, shares, engine, part, None)
         return sums
@@ -75,18 +78,19 @@ def _shares(counts: Array, axes: tuple[int, ...]) -> Array:
 
 
 def conditional_marginals(sites: Sites, marginals: Array) -> Array:
-    """Return each feature's rate among the rows in which its site is present."""
+    """Return each feature's marginal among the rows in which its site is present."""
     marginals = np.where(sites.sums(marginals) > 0, marginals, 1)
     return marginals / sites.sums(marginals)
 
 
 def present_marginals(sites: Sites, rows: Rows, engine: Threads) -> tuple[Array, Iterator[Array]]:
-    """Return `conditional_marginals` by site, and each site's (later sites, q, q) rates of pairs.
+    """Return `conditional_marginals` by site, and each site's (later sites, q, q) pair marginals.
 
-    Those are among the rows in which both are present. They are on the host.
+    A pair's are among the rows in which both sites are present. The results are on the host.
     """
-    n_sites, q, get = len(sites), int(sites.sizes[0]), sites.device.get
-    codes, size = np.minimum(rows.take(slice(None)), q), n_sites * (q + 1)
+    n_sites, q = len(sites), int(sites.sizes[0])
+    get, size = sites.device.get, n_sites * (q + 1)
+    codes = np.minimum(rows.take(slice(None)), q)  # An absent site becomes one more state.
     joint = pair_marginals(Sites(sites.sizes + 1, sites.device), Rows(codes, rows.weights), engine)
     by_site = joint[:size, :size].reshape(n_sites, q + 1, n_sites, q + 1)[:, :q, :, :q]
     pairs = (get(by_site[site, :, site + 1 :]).transpose(1, 0, 2) for site in range(n_sites))
@@ -96,7 +100,8 @@ def present_marginals(sites: Sites, rows: Rows, engine: Threads) -> tuple[Array,
 
 def times(rows: Array, matrix: Array, device: Device) -> Array:
     """Return the product of some rows on the host with a float32 matrix on a device."""
-    left, out = device.pad(rows, np.float32), device.empty(len(rows), len(matrix), np.float32)
+    left = device.pad(rows, np.float32)
+    out = device.empty(len(rows), len(matrix), np.float32)
     if len(rows):
         device.products.affine(left, 0, matrix, device.zeros_like(left)[0], out)
     return device.get(out).astype(np.float64)
@@ -108,7 +113,7 @@ def main_axes(apply: Callable[[Array], Array], size: int, count: int) -> tuple[A
     ``apply`` multiplies some rows by it. This is subspace iteration, with the same start each time.
     """
     images = np.random.default_rng(0).normal(size=(min(count, size), size))
-    for _ in range(_POWERS):
+    for _ in range(_POWER_ITERATIONS):
         squares, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", images, images))
         kept = squares > 1e-9 * squares.max()
         axes = np.einsum("ak,ai->ki", mixes[:, kept] / squares[kept] ** 0.5, images)

@@ -21,15 +21,16 @@ def read_potts(couplings: Any, fields: Any) -> tuple[Array, Array]:
     dtype = precision(couplings, fields)
     couplings, fields = couplings.astype(dtype, copy=False), fields.astype(dtype, copy=False)
     device = holding(couplings)
-    sites, step = device.xp.arange(n_sites), max(1, device.scratch_cells // couplings[0].size)
-    if len(
-        loops := np.flatnonzero(finite(couplings[sites, sites], "couplings", 3).any(axis=(1, 2)))
-    ):
+    sites = device.xp.arange(n_sites)
+    loops = np.flatnonzero(finite(couplings[sites, sites], "couplings", 3).any(axis=(1, 2)))
+    if len(loops):
         raise ValueError(
             f"couplings[{int(loops[0])}, {int(loops[0])}] is not zero. A column has no coupling to "
             "itself: move that block's diagonal into fields."
         )
-    for first in range(0, n_sites, step):  # since a copy of them all might not fit
+    # Symmetry is checked in pieces, since a copy of all the couplings might not fit.
+    step = max(1, device.scratch_cells // couplings[0].size)
+    for first in range(0, n_sites, step):
         own = finite(couplings[first : first + step, first:], "couplings", 4)
         mirrored = finite(couplings[first:, first : first + step], "couplings", 4)
         gap = abs(own - mirrored.transpose(1, 0, 3, 2)).max()

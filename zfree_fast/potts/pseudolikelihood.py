@@ -20,7 +20,8 @@ from .family import PottsFamily, point_size
 from .model import PottsModel
 from .sites import Sites
 
-_STREAMED = 8  # gradients in hand, when the rows are too many to index once
+# This many gradients are in memory at once, when the rows are too many to index in advance.
+_STREAMED_GRADIENTS = 8
 
 
 class Iteration(NamedTuple):
@@ -34,7 +35,7 @@ class Iteration(NamedTuple):
     residual: float
 
 
-# Is given the start of `descend`, and each iteration.
+# `descend` calls this at its start and after each iteration.
 LISTENER = ContextVar[Callable[[Iteration], None] | None]("LISTENER", default=None)
 
 
@@ -61,9 +62,11 @@ def descend(
 ) -> tuple[Fit[Array], PottsModel]:
     """Return the fit and its model. ``start`` may be the point of a fit with a nearby ``l2``."""
     sites, total = data.sites, data.rows.total_weight
-    penalties, dtype = (float(l2) / total, float(l2_fields) / total), arithmetics(job.tol)[0]
+    penalties = float(l2) / total, float(l2_fields) / total
+    dtype = arithmetics(job.tol)[0]
     family = PottsFamily(sites, data.marginals, total, penalties, dtype, job.engine.run)
-    objective, field_norms = objective_for(data, job), dict[float, float]()
+    objective = objective_for(data, job)
+    field_norms: dict[float, float] = {}  # The key is the loss, by which `watch` knows a point.
     listener: Any = LISTENER.get()
 
     def mean(model: PottsModel) -> Sums:
@@ -76,9 +79,11 @@ def descend(
             coupling_norm = (2 * (here.loss - here.bare_loss) / penalties[0]) ** 0.5
         else:
             coupling_norm = family.coupling_norm(here.point)
-        norms = field_norms[here.bare_loss], coupling_norm
-        loss = here.bare_loss - penalties[1] / 2 * norms[0] ** 2
-        listener(Iteration(total, total * here.loss, total * loss, *norms, here.residual))
+        field_norm = field_norms[here.bare_loss]
+        loss = total * (here.bare_loss - penalties[1] / 2 * field_norm**2)
+        listener(
+            Iteration(total, total * here.loss, loss, field_norm, coupling_norm, here.residual)
+        )
 
     start = family.start() if start is None else start
     descent = Descent(family, start, Penalty(penalties[0]), _is_lean(sites), listener and watch)
@@ -94,8 +99,10 @@ def _is_lean(sites: Sites) -> bool:
 def pseudolikelihood_bytes(sites: Sites, n_rows: int, tol: float) -> int:
     """Return the memory that `descend` takes."""
     size, itemsize = point_size(sites), np.dtype(arithmetics(tol)[0]).itemsize
-    vectors = (
-        working_bytes(size, itemsize, lean=_is_lean(sites)) + 2 * size * itemsize
-    )  # start, scales
-    matrix, index = itemsize * sites.side**2, 8 * n_rows * len(sites)
-    return vectors + matrix + (index if index <= most_indexed(sites) else _STREAMED * matrix)
+    start_and_scales = 2 * size * itemsize
+    vectors = working_bytes(size, itemsize, lean=_is_lean(sites)) + start_and_scales
+    matrix = itemsize * sites.side**2
+    index = 8 * n_rows * len(sites)
+    return (
+        vectors + matrix + (index if index <= most_indexed(sites) else _STREAMED_GRADIENTS * matrix)
+    )

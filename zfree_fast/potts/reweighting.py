@@ -10,14 +10,18 @@ from ..runtime.blocking import Sums
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
 
-_COMPARED_ROWS = 128  # stay in cache while every earlier row passes them
+# This many rows stay in cache while every earlier row is compared with them.
+_COMPARED_ROWS = 128
 
 
 def identity_weights(codes: Array, identity: float, engine: Threads) -> Array:
     """Return 1 / the number of rows, itself included, that share that much of each row."""
-    (n_rows, width), device = codes.shape, engine.device
-    most = width - math.ceil(round(identity * width, 9))  # 0.07 * 100 is just over 7
-    codes = codes + np.uint16(1) if codes.max() == MISSING else codes  # which wraps round to 0
+    n_rows, width = codes.shape
+    device = engine.device
+    # The rounding is for products such as 0.07 * 100, which is just over 7.
+    most = width - math.ceil(round(identity * width, 9))
+    if codes.max() == MISSING:
+        codes = codes + np.uint16(1)  # MISSING wraps round to 0, so a narrow dtype still serves.
     packed = device.pad(codes, np.min_scalar_type(codes.max()))
 
     def part(rows: slice) -> Sums:

@@ -12,12 +12,17 @@ from .pseudolikelihood import CodedData, descend
 
 _RIDGES = np.logspace(3, -1, 13)
 _FOLDS = 5
-_ENOUGH = 2000  # held-out rows, after which no more folds are fitted
-_MOST_ROWS = 20_000  # a penalty is a prior, so the one that suits these suits more
+# No more folds are fitted once this many rows have been held out.
+_ENOUGH_HELD_OUT = 2000
+# A penalty is a prior, so the one that suits a subsample of this size suits all the rows.
+_MOST_ROWS = 20_000
 _MOST_COPIES = 1e9
-_PAST = 0.01  # nats a row above the least loss, which ends the path
-_WIDE = 4096  # features, past which there is room for only one fold
-_TOL, _ITERATIONS = 1e-2, 100  # for each fit on the path
+# The path ends once the loss is this many nats a row above its least.
+_STOPPING_RISE = 0.01
+# With more features than this, there is room for only one fold.
+_WIDE_FEATURES = 4096
+_PATH_TOL = 1e-2
+_PATH_MAX_ITER = 100
 
 
 def _distinct(rows: Rows) -> tuple[Array, Array]:
@@ -32,11 +37,11 @@ def _distinct(rows: Rows) -> tuple[Array, Array]:
 
 
 def _splits(rows: Rows, n_features: int) -> Iterator[tuple[Rows, Rows]]:
-    """Yield rows to fit and rows to score. A weight counts as so many rows, which may part."""
+    """Yield rows to fit and rows to score. A row of weight n is dealt to the folds as n copies."""
     codes, weights = _distinct(rows)
     copies = np.clip(np.rint(weights), 1, _MOST_COPIES).astype(np.int64)
     dealt = np.random.default_rng(0).multinomial(copies, np.full(_FOLDS, 1 / _FOLDS))
-    wanted = 1 if n_features > _WIDE else _ENOUGH
+    wanted = 1 if n_features > _WIDE_FEATURES else _ENOUGH_HELD_OUT
     for counts in dealt.T:
         if wanted > 0 and counts.any() and (counts < copies).any():
             kept, held = (weights * (share / copies) for share in (copies - counts, counts))
@@ -49,22 +54,25 @@ def _path(data: CodedData, held: Rows, l2_fields: float, job: Job) -> Iterator[f
     point = None
     for l2 in _RIDGES:
         fit, model = descend(data, l2, l2_fields, job, point)
-        point, losses = fit.parameters, job.engine.each(model.site_losses, held, model.blocking)
+        point = fit.parameters
+        losses = job.engine.each(model.site_losses, held, model.blocking)
         del model
         yield float(np.einsum("n,n", losses, np.asarray(held.weights)))
 
 
 def held_out_l2(data: CodedData, l2_fields: float, job: Job) -> float:
-    """Return the best ridge, between the path's points by a parabola."""
-    sites, job = data.sites, replace(job, tol=_TOL, max_iter=_ITERATIONS, verbose=0)
-    splits, losses = list(_splits(data.rows, sites.n_features)), list[float]()
+    """Return the best ridge, interpolated between the path's points by a parabola."""
+    sites = data.sites
+    job = replace(job, tol=_PATH_TOL, max_iter=_PATH_MAX_ITER, verbose=0)
+    splits = list(_splits(data.rows, sites.n_features))
     if not splits:
         return 1.0
     total = sum(held.total_weight for _, held in splits)
     paths = [_path(CodedData(sites, x, sites.marginals(x)), y, l2_fields, job) for x, y in splits]
+    losses = []
     for sums in zip(*paths, strict=True):
         losses.append(sum(sums) / total)
-        if losses[-1] > min(losses) + _PAST:
+        if losses[-1] > min(losses) + _STOPPING_RISE:
             break
     best, shift = int(np.argmin(losses)), 0.0
     if 0 < best < len(losses) - 1:

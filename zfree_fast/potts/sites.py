@@ -19,12 +19,12 @@ from ..kernels.potts.conditionals import Pair
 from ..runtime.blocking import Sums
 from ..runtime.rows import slices
 
-# Adds up a function over some slices, on threads or in turn.
+# An adder sums a function's results over some slices, on threads or in turn.
 Adder = Callable[[Callable[[slice], Sums], list[slice]], Sums]
 
 
 def in_turn(part: Callable[[slice], Sums], pieces: list[slice]) -> Sums:
-    """Be an `Adder` of losses alone, on this thread."""
+    """Add up the pieces' losses on this thread, and drop their gradients."""
     return sum(part(piece)[0] for piece in pieces), ()
 
 
@@ -85,16 +85,19 @@ class Sites(Categories):
 
     def pack(self, couplings: Array, fields: Array, dtype: DTypeLike) -> Pair:
         """Return (L, L, q, q) couplings and (L, q) fields by feature, on the device."""
-        matrix, present, put = self.new_matrix(dtype), self._present(), self.device.put
+        matrix = self.new_matrix(dtype)
+        present, put = self._present(), self.device.put
         for run, rows in self._rows(matrix):
             own = put(couplings[run]).transpose(0, 2, 1, 3).reshape(-1, fields.size)
             rows[:] = own[self._present(run)][:, present]
         return matrix, self.device.pad(put(fields).reshape(-1)[present], dtype)
 
     def unpack(self, pair: Pair, dtype: DTypeLike) -> Pair:
-        """Undo `pack`, with zeros for the states that a site lacks."""
-        xp, n_sites, q = self.device.xp, len(self), int(self.sizes.max())
-        couplings, fields = xp.empty((n_sites, n_sites, q, q), dtype), xp.zeros(n_sites * q, dtype)
+        """Return (L, L, q, q) couplings and (L, q) fields, with zeros for the states not there."""
+        xp = self.device.xp
+        n_sites, q = len(self), int(self.sizes.max())
+        couplings = xp.empty((n_sites, n_sites, q, q), dtype)
+        fields = xp.zeros(n_sites * q, dtype)
         present = self._present()
         fields[present] = pair[1][: self.n_features]
         for run, rows in self._rows(pair[0]):
@@ -107,16 +110,17 @@ class Sites(Categories):
 
     def _rows(self, matrix: Array) -> list[tuple[slice, Array]]:
         """Return runs of sites that are small enough to copy, each with its rows of a matrix."""
-        starts, size = self.starts.tolist(), len(self) * int(self.sizes.max()) ** 2
-        runs = slices(len(self), max(1, self.device.scratch_cells // size))
+        starts = self.starts.tolist()
+        site_cells = len(self) * int(self.sizes.max()) ** 2
+        runs = slices(len(self), max(1, self.device.scratch_cells // site_cells))
         return [(x, matrix[starts[x.start] : starts[x.stop], : self.n_features]) for x in runs]
 
     def _present(self, run: slice = slice(None), *, listed: bool = False) -> Any:
         """Return where some sites' features are in a flattened (L, q) array."""
         present = np.arange(self.sizes.max()) < self.sizes[run, None]
-        return (
-            self.device.put(np.flatnonzero(present)) if listed or not present.all() else slice(None)
-        )
+        if present.all() and not listed:
+            return slice(None)
+        return self.device.put(np.flatnonzero(present))
 
 
 def row_scores(sites: Sites, pair: Pair, block: Array) -> Array:
@@ -139,8 +143,8 @@ def site_sums(
 ) -> Sums:
     """Return the weighted sum of indexed rows' losses, and its gradient.
 
-    A pair's derivative is the sum of its two entries, and entries within a site mean nothing. Those
-    go to ``out``, which may be the couplings themselves.
+    A pair's derivative is the sum of its two entries, and entries within a site mean nothing. The
+    matrix goes to ``out``, which may be the couplings themselves.
     """
     device, dtype = sites.device, pair[0].dtype
     shares = device.pad(weights, dtype)

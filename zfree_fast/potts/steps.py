@@ -3,7 +3,7 @@
 The curvature by the couplings is about the features' covariance, once for each side. So a step is
 the centred gradient with a rough inverse of that covariance on both sides: each feature is scaled,
 and the few axes along which whole subfamilies differ are damped. Those would otherwise limit the
-rate, and they are where the chains lag most.
+learning rate, and they are where the chains lag most.
 """
 
 from functools import partial
@@ -20,28 +20,35 @@ from ..runtime.threads import Threads
 from .model import PottsModel
 from .pair_marginals import main_axes, site_tasks, times
 
-_FLOOR = 0.02  # added to a feature's variance, since one chain can make a rare one's gradient
-_AXES = 16
-_STIFFNESS = 0.7  # the greatest curvature that is left, for each column
-_LEAST_LEVEL = 1.5  # its square root, however few the columns
-_FIELDS = 0.7  # their rate, beside the couplings'
+# This is added to each feature's variance, since a single chain can make a rare one's gradient.
+_VARIANCE_FLOOR = 0.02
+_N_AXES = 16
+# Damping leaves at most this much curvature for each site. The square root of the total is the
+# ceiling on the eigenvalues of the features' correlations.
+_CURVATURE_PER_SITE = 0.7
+_MIN_CEILING = 1.5
+# The fields' learning rate is this share of the couplings'.
+_FIELD_RATE = 0.7
 
 
 class PairSteps:
     """A model that moves in place, and the running mean of its parameters.
 
-    ``joint`` is the data's `pair_marginals`, and ``penalties`` are those of the couplings and of the
-    fields, for each unit of weight.
+    ``joint`` is the data's `pair_marginals`, and ``penalties`` are those of the couplings and of
+    the fields, for each unit of weight.
     """
 
     def __init__(
         self, start: PottsModel, joint: Array, penalties: tuple[float, float], engine: Threads
     ) -> None:
-        self._sites, self._penalties, self._engine = start.sites, penalties, engine
-        self._couplings, self._mean = start.couplings, engine.device.zeros_like(start.couplings)
+        self._sites = start.sites
+        self._penalties, self._engine = penalties, engine
+        self._couplings = start.couplings
+        self._mean = engine.device.zeros_like(start.couplings)
         self._means = means = engine.device.get(joint.diagonal()).astype(np.float64)
-        level = max((_STIFFNESS * start.width) ** 0.5, _LEAST_LEVEL)
-        floor = max(_FLOOR, (2 * penalties[0]) ** 0.5 / level, penalties[1])  # they curve it too
+        ceiling = max((_CURVATURE_PER_SITE * start.width) ** 0.5, _MIN_CEILING)
+        # The penalties add curvature too.
+        floor = max(_VARIANCE_FLOOR, (2 * penalties[0]) ** 0.5 / ceiling, penalties[1])
         variances = np.maximum(means * (1 - means), 0) + floor
         scales = (np.arange(len(means)) < start.sites.n_features) / np.sqrt(variances)
 
@@ -50,18 +57,18 @@ class PairSteps:
             overlaps = np.einsum("ki,i->k", axes, means)[:, None]
             return (self._times(axes, joint) - overlaps * means) * scales
 
-        values, axes = main_axes(correlated, len(means), _AXES)
-        self._level = max(level, values[-1] if len(values) == _AXES else 0)
-        stiff = values > self._level
+        values, axes = main_axes(correlated, len(means), _N_AXES)
+        self._ceiling = max(ceiling, values[-1] if len(values) == _N_AXES else 0)
+        stiff = values > self._ceiling
         self._gains = scales**2
-        self._axes = axes[stiff] * scales * np.sqrt(1 - self._level / values[stiff, None])
+        self._axes = axes[stiff] * scales * np.sqrt(1 - self._ceiling / values[stiff, None])
         self._probes = np.vstack([means, self._axes])
         self._images = self._times(self._probes, self._couplings)
         self._centred = engine.device.get(start.fields)[: len(means)] + self._images[0]
         self._mean_centred = self._centred.copy()
 
     def model(self) -> PottsModel:
-        """Return the present model, which the next step spoils."""
+        """Return the present model, which the next step overwrites."""
         return self._model(self._couplings, self._centred - self._images[0])
 
     def averaged(self) -> PottsModel:
@@ -81,7 +88,8 @@ class PairSteps:
 
         The result has a ``share`` in the running mean. Return the centred gradient's square.
         """
-        (l2, l2_fields), device = self._penalties, self._engine.device
+        l2, l2_fields = self._penalties
+        device = self._engine.device
         means, gains, axes = self._means, self._gains, self._axes
         fields = self._zero_sum(self._centred - self._images[0])
         slopes = device.get(sums.diagonal()) + l2_fields * fields
@@ -90,10 +98,14 @@ class PairSteps:
         along -= on_slopes * means + on_means * slopes
         among = np.einsum("ai,bi->ab", along, axes)
         undone = along * gains - np.einsum("ab,bi->ai", among / 2, axes)
-        pad, numbers = partial(device.pad, dtype=np.float32), (l2, rate / self._level**2, share)
+        pad = partial(device.pad, dtype=np.float32)
         left, right = pad(np.vstack([undone, axes])), pad(np.vstack([axes, undone]))
-        move = Move(pad(slopes), pad(means), pad(gains), left, right, *map(float, numbers))
-        matrices, tasks = (sums, self._couplings, self._mean), site_tasks(self._sites, 0)
+        length = float(rate / self._ceiling**2)
+        move = Move(
+            pad(slopes), pad(means), pad(gains), left, right, float(l2), length, float(share)
+        )
+        matrices = sums, self._couplings, self._mean
+        tasks = site_tasks(self._sites, 0)
 
         def part(k: slice) -> Sums:
             starts, ends = self._sites.layout[0], tasks[k.start]
@@ -101,7 +113,7 @@ class PairSteps:
 
         squares = self._engine.sum(part, slices(len(tasks), 1))[0]
         whitened = gains * slopes - (on_slopes * axes).sum(axis=0)
-        self._centred -= _FIELDS * rate / self._level * whitened
+        self._centred -= _FIELD_RATE * rate / self._ceiling * whitened
         self._mean_centred += share * (self._centred - self._mean_centred)
         self._images = self._times(self._probes, self._couplings)
         return squares
@@ -130,8 +142,10 @@ class BatchSteps:
         total: int,
         engine: Threads,
     ) -> None:
-        self._objective, self._rule, self._engine = objective, rule, engine
-        self.batch_size, self._total, self._done = batch_size, total, 0
+        self._objective = objective
+        self._rule, self._engine = rule, engine
+        self.batch_size = batch_size
+        self._done, self._total = 0, total
         self.largest, self.model = rule.largest, rule.model
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:

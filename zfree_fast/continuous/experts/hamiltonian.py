@@ -15,11 +15,16 @@ from ...runtime.memory import require_memory
 from ...runtime.rows import Rows, slices
 from ...runtime.threads import Threads
 
-_LEAPS = 5
-_ACCEPTANCE = 0.75
-_TUNING, _BURN_IN, _GAP = 30, 60, 6  # moves
+_LEAPFROG_STEPS = 5
+_TARGET_ACCEPTANCE = 0.75
+_TUNING_MOVES = 30
+_BURN_IN_MOVES = 60
+_THINNING_MOVES = 6
 _MOST_CHAINS = 1 << 12
-_TRIAL_STEPS, _MOST_STEPS, _GOAL = 100, 4000, 0.02
+# AIS starts with a short path, and lengthens it until the standard error of log Z is small enough.
+_TRIAL_STEPS = 100
+_MOST_STEPS = 4000
+_TARGET_STDERR = 0.02
 
 
 class Hamiltonian:
@@ -29,14 +34,17 @@ class Hamiltonian:
         self._model, self._engine, self._rng = model, engine, rng
         normal = rng.standard_normal((256, model.width))
 
-        def virial(log_scale: float) -> float:  # zero where KL(Gaussian, model) is least
+        def virial(log_scale: float) -> float:
+            """Return a number that is zero at the scale where KL(Gaussian, model) is least."""
             states = math.exp(log_scale) * normal
             return float(np.mean(states * self._scores(states))) + 1
 
         self._scale = math.exp(brentq(virial, -30, 30, xtol=1e-3))
-        self._step, states = self._scale * model.width**-0.25, self._scale * normal
-        for _ in range(_TUNING):  # on chains of its own, since tuning would bias the others
-            self._step *= math.exp(self._move(states, 1.0) - _ACCEPTANCE)
+        self._step = self._scale * model.width**-0.25
+        # The step is tuned on chains of its own, since tuning would bias the others.
+        states = self._scale * normal
+        for _ in range(_TUNING_MOVES):
+            self._step *= math.exp(self._move(states, 1.0) - _TARGET_ACCEPTANCE)
 
     def _scores(self, states: Array) -> Array:
         model, rows = self._model, Rows(states)
@@ -52,19 +60,22 @@ class Hamiltonian:
     def _move(self, states: Array, beta: float) -> float:
         """Move each chain in place, and return the share of proposals that were accepted."""
 
-        def total(places: Array, speeds: Array) -> Array:
-            gaussian, own = self._energies(places)
-            return (1 - beta) * gaussian + beta * own + np.einsum("ni,ni->n", speeds, speeds) / 2
+        def total(positions: Array, momenta: Array) -> Array:
+            gaussian, own = self._energies(positions)
+            return (1 - beta) * gaussian + beta * own + np.einsum("ni,ni->n", momenta, momenta) / 2
 
-        speeds = self._rng.standard_normal(states.shape)
-        step = self._step * self._rng.uniform(0.5, 1.5, (len(states), 1))  # so none resonates
-        before, places = total(states, speeds), states - step / 2 * speeds
-        for _ in range(_LEAPS):
-            places += step * speeds
-            speeds += step * (beta * self._scores(places) - (1 - beta) / self._scale**2 * places)
-        places += step / 2 * speeds
-        accepted = total(places, speeds) - before < self._rng.exponential(size=len(states))
-        states[accepted] = places[accepted]
+        momenta = self._rng.standard_normal(states.shape)
+        # A random step keeps the trajectories from being periodic.
+        step = self._step * self._rng.uniform(0.5, 1.5, (len(states), 1))
+        before = total(states, momenta)
+        positions = states - step / 2 * momenta
+        for _ in range(_LEAPFROG_STEPS):
+            positions += step * momenta
+            force = beta * self._scores(positions) - (1 - beta) / self._scale**2 * positions
+            momenta += step * force
+        positions += step / 2 * momenta
+        accepted = total(positions, momenta) - before < self._rng.exponential(size=len(states))
+        states[accepted] = positions[accepted]
         return float(accepted.mean())
 
     def _start(self, n_chains: int) -> Array:
@@ -74,9 +85,10 @@ class Hamiltonian:
 
     def draw(self, n_rows: int) -> Array:
         """Return a draw from each chain, until there are enough."""
-        states, out = self._start(min(n_rows, _MOST_CHAINS)), np.empty((n_rows, self._model.width))
+        states = self._start(min(n_rows, _MOST_CHAINS))
+        out = np.empty((n_rows, self._model.width))
         for index in slices(n_rows, len(states)):
-            for _ in range(_GAP if index.start else _BURN_IN):
+            for _ in range(_THINNING_MOVES if index.start else _BURN_IN_MOVES):
                 self._move(states, 1.0)
             out[index] = states[: index.stop - index.start]
         return out
@@ -86,9 +98,9 @@ class Hamiltonian:
         length = n_steps or _TRIAL_STEPS
         while True:
             value, stderr = self._anneal(n_chains, length)
-            if n_steps or stderr <= _GOAL or length == _MOST_STEPS:
+            if n_steps or stderr <= _TARGET_STDERR or length == _MOST_STEPS:
                 return value, stderr
-            length = int(min(1.5 * length * (stderr / _GOAL) ** 2, _MOST_STEPS))
+            length = int(min(1.5 * length * (stderr / _TARGET_STDERR) ** 2, _MOST_STEPS))
 
     def _anneal(self, n_chains: int, n_steps: int) -> tuple[float, float]:
         states = self._start(n_chains)
@@ -98,6 +110,7 @@ class Hamiltonian:
         for beta, rise in zip(betas[:-1], np.diff(betas), strict=True):
             if beta:
                 self._move(states, beta)
-            log_weights += rise * np.subtract(*self._energies(states))
+            gaussian, own = self._energies(states)
+            log_weights += rise * (gaussian - own)
         stderr = np.std(softmax(log_weights), ddof=1) * n_chains**0.5
         return float(logsumexp(log_weights) - math.log(n_chains)), float(stderr)

@@ -14,7 +14,8 @@ from ...kernels.layout import Array
 from ...runtime.blocking import Gradients, Sums
 from ..projections import Potential, ProjectionModel
 
-_SHARPNESS = 16  # of the rounded kink: the log-density moves by at most 0.09, within 0.1 of it
+# A solver sees Laplace's kink rounded, which moves the log-density by at most 0.09, within 0.1.
+_KINK_STEEPNESS = 16
 
 
 class Expert(NamedTuple):
@@ -37,7 +38,7 @@ EXPERTS = {
         LOG_QUADRATIC, -2.5, 0.5**0.5, 4 / 3, lambda rng, n: rng.standard_t(4, n) / 2
     ),
     "laplace": Expert(ABSOLUTE, -1, 2**0.5, 2, lambda rng, n: rng.laplace(size=n)),
-    # Two normals, as far apart as they can be with one mode.
+    # This mixes two normals that are as far apart as they can be with one mode.
     "flat": Expert(FLAT_TOP, 0.5, 8**0.5, math.sqrt(8 * math.pi * math.e), _two_normals),
 }
 
@@ -50,9 +51,9 @@ class Experts:
         shapes, gains, rates, areas = np.array([each[:4] for each in self._each]).T
         self.log_area = float(np.log(areas / rates).sum())  # the integral over all the sources
         rounded = smooth & (shapes == ABSOLUTE)
-        sharpness = np.where(rounded, _SHARPNESS, 1)
-        self._potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / sharpness)
-        self.rates = rates * sharpness
+        steepness = np.where(rounded, _KINK_STEEPNESS, 1)
+        self._potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / steepness)
+        self.rates = rates * steepness
 
     def model(self, weights: Array, dtype: DTypeLike, device: Device) -> "Product":
         """Return the product over the sources ``weights @ z``."""

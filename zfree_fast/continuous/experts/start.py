@@ -14,9 +14,14 @@ from ...objectives.score_matching import Denoising
 from ...runtime.rows import Rows
 from ..fit import RealData
 
-_MOST_ROWS, _MOST_WORK = 1 << 15, 1 << 28  # of the sample; the second is rows x features ** 2
-_ITERATIONS, _SETTLED = 60, 1e-4  # the most, and how near 1 each row's cosine with its last is
-_SLOPE = 1.13  # f is tanh of this times s: between the logistic expert's and the flat one's
+# These limit the subsample's rows, and its rows x features ** 2.
+_MOST_ROWS = 1 << 15
+_MOST_WORK = 1 << 28
+_ICA_MAX_ITER = 60
+# FastICA stops when each direction's cosine with its last value is this near to 1.
+_ICA_TOL = 1e-4
+# The slope f(s) is tanh(_SLOPE * s), which lies between the logistic expert's and the flat one's.
+_SLOPE = 1.13
 
 
 def starting_experts(data: RealData, count: int, expert: str, job: Job) -> tuple[Array, list[str]]:
@@ -50,18 +55,21 @@ def _sample(data: RealData, rng: np.random.Generator, job: Job) -> tuple[Array, 
 
 
 def _unmixed(weights: Array, columns: Array, shares: Array) -> Array:
-    weighted, weights = (columns * shares).T, _rotation(weights)
+    """Return the rotation that FastICA reaches from some weights."""
+    weights = _rotation(weights)
+    weighted = (columns * shares).T
     covariance = columns @ weighted  # which is only nearly the identity
-    for _ in range(_ITERATIONS):
+    for _ in range(_ICA_MAX_ITER):
         pulls = (_SLOPE * weights).astype(np.float32) @ columns
         moved = np.tanh(pulls, out=pulls) @ weighted
         bends = _SLOPE * (1 - np.square(pulls, out=pulls) @ shares)
         before, weights = weights, _rotation(moved - bends[:, None] * weights @ covariance)
-        if abs(np.vecdot(before, weights)).min() > 1 - _SETTLED:
+        if abs(np.vecdot(before, weights)).min() > 1 - _ICA_TOL:
             break
     return weights
 
 
 def _rotation(matrix: Array) -> Array:
+    """Return the nearest orthogonal matrix."""
     left, _, right = np.linalg.svd(matrix)
     return left @ right

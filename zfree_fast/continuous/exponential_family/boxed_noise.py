@@ -14,9 +14,12 @@ from ...runtime.rows import Generated, Rows
 from ..moments import Frame
 from .support import Support
 
-_RATE = math.pi / math.sqrt(3)  # of a logistic density with variance 1
+# This is the standard deviation of a logistic density of scale 1.
+_LOGISTIC_STD = math.pi / math.sqrt(3)
 _BINS = 16
-_EVEN_SHARE, _EVEN_ROWS = 0.05, 100  # spread over the bins, whatever the rows say
+# The histogram is smoothed by spreading this share, and this many rows, evenly over its bins.
+_EVEN_SHARE = 0.05
+_EVEN_ROWS = 100
 
 
 class BoxedNoise:
@@ -29,11 +32,12 @@ class BoxedNoise:
 
     def __init__(self, frame: Frame, support: Support, rows: Rows | None = None) -> None:
         self._mean, self._steps = frame.location, support.steps
-        self._low, self._high, unit = support.low, support.high, np.eye(len(support.low))
+        self._low, self._high = support.low, support.high
+        unit = np.eye(len(support.low))
         factor = linalg.qr(replace(frame, location=0 * self._mean).outward(unit), mode="r")[0]
         # [i, j] is column j's slope on column i.
         self._slopes = unit - linalg.solve_triangular(factor / factor.diagonal()[:, None], unit)
-        self._scales = np.hypot(factor.diagonal(), self._steps / 2) / _RATE
+        self._scales = np.hypot(factor.diagonal(), self._steps / 2) / _LOGISTIC_STD
         self._heights = np.ones((len(unit), _BINS))
         if rows is not None:
             even = _EVEN_SHARE + _EVEN_ROWS / max(len(rows), rows.total_weight)
@@ -62,21 +66,15 @@ class BoxedNoise:
 
     def _cut_off(self, means: Array, at: int | slice = slice(None)) -> tuple[Array, Array, Array]:
         """Return some columns' centres, and the mass that each would have beyond either end."""
-        low, high, half, scale = (
-            self._low[at],
-            self._high[at],
-            self._steps[at] / 2,
-            self._scales[at],
-        )
+        low, high = self._low[at], self._high[at]
+        half_step, scale = self._steps[at] / 2, self._scales[at]
         centres = (self._mean[at] + means).clip(low, high)
-        return (
-            centres,
-            _expit((low - half - centres) / scale),
-            _expit((centres - high - half) / scale),
-        )
+        under = _expit((low - half_step - centres) / scale)
+        over = _expit((centres - high - half_step) / scale)
+        return centres, under, over
 
     def _placed(self, block: Array) -> tuple[Array, Array, Array]:
-        """Return each value in its logistic's units, that one's mass, and the value's bin."""
+        """Return each value in its logistic's units, that logistic's mass in range, and the bin."""
         centres, under, over = self._cut_off((block - self._mean) @ self._slopes)
         offsets, inside = (block - centres) / self._scales, 1 - under - over
         bins = ((_expit(offsets) - under) / inside * _BINS).clip(0, _BINS - 1).astype(int)
@@ -85,7 +83,8 @@ class BoxedNoise:
     def _count(self, rows: Rows) -> Array:
         counts = np.zeros(self._heights.size)
         for index in rows.chunks():
-            bins, weights = self._placed(rows.take(index))[2], rows.shares(index, 1.0)
+            _, _, bins = self._placed(rows.take(index))
+            weights = rows.shares(index, 1.0)
             counts += np.bincount(bins.ravel(), weights.repeat(rows.width), len(counts))
         return counts.reshape(-1, _BINS)
 
@@ -105,5 +104,5 @@ class BoxedNoise:
 
 
 def _expit(values: Array) -> Array:
-    """SciPy's is not vectorised, and takes three times as long."""
+    """Return the logistic function. SciPy's is not vectorised, and takes three times as long."""
     return 1 / (1 + np.exp(np.minimum(-values, 700)))

@@ -15,8 +15,10 @@ from .boxed_noise import BoxedNoise
 from .edges import Edges
 from .support import Support
 
-_TRIAL_DRAWS = 1 << 14  # that look for slanted edges
-_COARSE = 1 / 3  # of a column's spread: on a wider grid, sums are far from integrals
+# This many draws of the noise look for slanted edges.
+_TRIAL_DRAWS = 1 << 14
+# On a grid whose step is over this share of a column's spread, sums are far from integrals.
+_COARSE_STEP = 1 / 3
 
 
 class Domain(NamedTuple):
@@ -36,7 +38,7 @@ def given_domain(table: Table, rows: Rows, job: Job) -> Domain:
 
 
 def nce_domain(rows: Rows, moments: Moments, job: Job) -> Domain:
-    """Return the same for the default noise."""
+    """Return the range of some rows, and their Gaussian, for NCE against the default noise."""
     moments.require_rank(", or pass noise=")
     gaussian, box = moments.whitened(), Support.box(rows)
     return Domain(gaussian, _support(box, rows, BoxedNoise(gaussian, box), job))
@@ -48,7 +50,7 @@ def score_domain(table: Table, rows: Rows, moments: Moments, noise_std: Array, j
     if not moments.flat.any():
         support = _support(support, rows, BoxedNoise(moments.whitened(), support), job)
     edges = Edges.of(support, rows, moments, noise_std if job.method == DENOISING else None)
-    coarse = edges.normals.any(axis=0) & (support.steps > _COARSE * moments.scales)
+    coarse = edges.normals.any(axis=0) & (support.steps > _COARSE_STEP * moments.scales)
     if coarse.any():
         raise ValueError(
             "Score matching needs continuous values, but these columns of X take a few evenly "

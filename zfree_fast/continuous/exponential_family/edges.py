@@ -16,7 +16,8 @@ from ...runtime.rows import Rows
 from ..moments import Moments
 from .support import Support
 
-_MOST_BLUR = 0.1  # of the rows' spread across an edge: with more noise added, there is no edge
+# Denoising's noise erases an edge if it is over this share of the rows' spread across that edge.
+_MOST_BLUR = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Edges:
     def of(cls, support: Support, rows: Rows, moments: Moments, noise_std: Array | None) -> Self:
         """Return the faces that so many rows are near that to ignore them would bias the fit.
 
-        That bias is about the share of rows within a standard deviation, and chance is 1 / sqrt(n).
+        The bias is about the share of rows within a standard deviation of the face. It matters if
+        it is over the sampling error, 1 / sqrt(n).
         """
         axes = np.eye(rows.width)
         normals = np.concatenate([axes, -axes, support.normals])
@@ -45,7 +47,8 @@ class Edges:
         kept = rows.reduce(near) / rows.total_weight > max(rows.total_weight, len(rows)) ** -0.5
         if noise_std is not None:
             blurs = np.linalg.norm(normals * noise_std, axis=1)
-            kept, offsets = kept & (blurs < 1.001 * _MOST_BLUR * spreads), offsets + blurs
+            kept &= blurs < 1.001 * _MOST_BLUR * spreads
+            offsets = offsets + blurs
         return cls(normals[kept] / spreads[kept, None], offsets[kept] / spreads[kept])
 
     def weights(self, block: Array) -> tuple[Array, Array]:

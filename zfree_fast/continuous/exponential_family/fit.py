@@ -46,17 +46,19 @@ class LinearFit:
 
     def problem(self, l2: float, names: list[Any] | None) -> Problem[Array]:
         """Return the two solvers."""
-        arguments = Moments(self.functions.of(self.rows)), l2 / self.rows.total_weight
-        direct, lbfgs = partial(self._direct, *arguments), partial(self._nce, *arguments, names)
+        moments = Moments(self.functions.of(self.rows))
+        l2 = l2 / self.rows.total_weight
+        direct = partial(self._direct, moments, l2)
+        lbfgs = partial(self._nce, moments, l2, names)
         return Problem(self.rows, {"direct": direct, "lbfgs": lbfgs})
 
     def nce_loss(self, coef: Array, log_z: float, noise: Any, n_negatives: int) -> float:
-        """Return NCE's mean loss. Outside the support's faces, nothing is mistaken."""
-        (source, draws), functions = self._noise(noise, n_negatives, None), self.functions
+        """Return NCE's mean loss. A row or a draw outside the support's faces costs nothing."""
+        source, draws = self._noise(noise, n_negatives, None)
         constant = log_z + math.log(n_negatives)
 
         def log_odds(own: Rows) -> Array:
-            log_p = -linear_energies(functions, coef, own)
+            log_p = -linear_energies(self.functions, coef, own)
             return log_p - log_q_of(source.log_q, own, CPU) - constant
 
         data = np.where(self._inside(self.rows), self.rows.gather(log_odds), np.inf)
@@ -70,8 +72,8 @@ class LinearFit:
         return float(np.average(objective.losses(coef, rows), weights=rows.weights))
 
     def _inside(self, rows: Rows) -> Array:
-        functions, holds = self.functions, partial(_holds, self.domain.support)
-        return rows.gather(partial(functions.each, holds)) > 0
+        holds = partial(_holds, self.domain.support)
+        return rows.gather(partial(self.functions.each, holds)) > 0
 
     def _noise(self, noise: Any, n_negatives: int, names: list[Any] | None) -> tuple[Source, Rows]:
         rows, rng = self.rows, np.random.default_rng([self.key, len(self.rows)])
@@ -84,15 +86,17 @@ class LinearFit:
         return source, Rows(rows.colocated(draws.table), decode=widened)
 
     def _nce(self, moments: Moments, l2: float, names: list[Any] | None, job: Job) -> Fit[Array]:
-        rows, device, count = self.rows, job.device, job.n_negatives
-        (source, draws), frame = self._noise(job.noise, count, names), _whitened(moments)
+        rows = self.rows
+        device, count = job.device, job.n_negatives
+        source, draws = self._noise(job.noise, count, names)
+        frame = _whitened(moments)
         if not rows.is_remote:
             size = 8 * (len(rows) + len(draws)) * (len(moments.mean) + 2)
             advice = "Lower n_negatives, pass fewer rows, or use a Dask cluster."
             require_memory(size, "Keeping the statistics of the rows and the noise", advice)
         regressors = partial(_regressors, self.functions, frame, source, device)
-        data = Side(*regressors(rows, None), -1.0, 1.0)
-        noise = Side(*regressors(draws, self.domain.support), 1.0, count)
+        data = Side(*regressors(rows, None), sign=-1.0, mass=1.0)
+        noise = Side(*regressors(draws, self.domain.support), sign=1.0, mass=count)
         if noise.rows.reduce(lambda _, log_q: float(log_q.min()), noise.log_q, combine=min) == HUGE:
             raise ValueError(
                 "No draw of the noise is in the rows' range with finite statistics. Pass a closer "
@@ -108,9 +112,8 @@ class LinearFit:
 
     def _scores(self, method: str) -> tuple[LinearScores, Rows]:
         if method == DENOISING:
-            return LinearScores(
-                self.functions, self.noise_std, self.key, self.domain.edges
-            ), copied(self.rows)
+            objective = LinearScores(self.functions, self.noise_std, self.key, self.domain.edges)
+            return objective, copied(self.rows)
         return LinearScores(self.functions, edges=self.domain.edges), self.rows
 
     def _direct(self, moments: Moments, l2: float, job: Job) -> Fit[Array]:
@@ -152,7 +155,7 @@ def _regressors(
     rows: Rows,
     support: Support | None,
 ) -> tuple[Rows, Any]:
-    """Return whitened statistics and log q. Outside the support, a row is noise beyond doubt."""
+    """Return whitened statistics and log q. Outside the support, a row is certainly noise."""
 
     def part(block: Array) -> Array:
         values = functions.call("statistics", block)
@@ -182,4 +185,6 @@ def _kept(variances: Array, axes: Array) -> tuple[Array, Array]:
 
 def _whitened(moments: Moments) -> Frame:
     scales = np.where(moments.constant, np.inf, moments.scales)
-    return Frame(moments.mean, scales, *_kept(*moments.spectrum))
+    variances, axes = moments.spectrum
+    spreads, axes = _kept(variances, axes)
+    return Frame(moments.mean, scales, spreads, axes)

@@ -15,14 +15,16 @@ class Linear(Energy):
     """An `Energy` whose gradient is one padded vector."""
 
     def __init__(self, coef: Array, dtype: DTypeLike, device: Device) -> None:
-        self.device, self.width, self._coef = device, len(coef), device.pad(coef, dtype)
+        self.device, self.width = device, len(coef)
+        self._coef = device.pad(coef, dtype)
         self.row_work = len(self._coef)
         rows = max(64, (1 << 18) // self.row_work)
         self.blocking = Blocking(rows, rows, 1).on(device, self.row_work, self.row_work)
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return `energy`, and `energy_gradient` as a function of the weights, to call once."""
-        rows, sums = self.device.pad(block, self._coef.dtype), self.device.xp.zeros(len(block))
+        rows = self.device.pad(block, self._coef.dtype)
+        sums = self.device.xp.zeros(len(block))
         self.device.products.add_row_dots(rows, self._coef, sums)
         return -sums, partial(self._backward, rows)
 
@@ -36,7 +38,8 @@ class LinearFamily:
     """A `Family` for whitened statistics. The penalty is on coef / spreads."""
 
     def __init__(self, spreads: Array, l2: float, device: Device) -> None:
-        self._device, self.steps = device, device.put((1 + l2 / spreads**2) ** -0.5)
+        self._device = device
+        self.steps = device.put((1 + l2 / spreads**2) ** -0.5)
         self.scales = self.steps / device.put(spreads)
 
     def model(self, point: Array, dtype: DTypeLike) -> Linear:

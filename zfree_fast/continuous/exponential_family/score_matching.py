@@ -61,7 +61,7 @@ class LinearScores:
                 laplacians = functions.finite("laplacian", block)
             if self.edges:
                 laplacians = laplacians * weights[:, None]
-                if not by_stein:  # whose term is the whole divergence
+                if not by_stein:  # Stein's term is already the whole divergence.
                     laplacians += np.einsum("nki,ni->nk", slopes, rises)
                 slopes = slopes * np.sqrt(weights)[:, None, None]
             yield index, slopes, laplacians

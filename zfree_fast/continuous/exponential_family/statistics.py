@@ -11,9 +11,10 @@ from ...runtime.rows import Generated, Rows, slices
 
 Function = Callable[[Array], Any]
 
-_CELLS = 1 << 21  # in one result
+_RESULT_CELLS = 1 << 21
 _SPOT_ROWS = 8
-_STEPS = 1e-4, 1e-2, 1e-1  # of a column's spread; only the longer ones outlast float32's rounding
+# These are shares of a column's spread. Only the longer steps outlast float32's rounding.
+_DIFFERENCE_STEPS = 1e-4, 1e-2, 1e-1
 _TOLERANCE = 1e-3
 
 
@@ -53,7 +54,7 @@ class Statistics:
 
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks whose Jacobians are of a moderate size."""
-        for index in slices(len(rows), max(2, _CELLS // (self.width * self.counted(rows)))):
+        for index in slices(len(rows), max(2, _RESULT_CELLS // (self.width * self.counted(rows)))):
             yield index, rows.take(index)
 
     def each(self, function: Callable[[Array], Array], rows: Rows) -> Array:
@@ -75,7 +76,7 @@ class Statistics:
         return Rows(rows.view(lazily), rows.weights).held()
 
     def finite(self, name: str, block: Array) -> Array:
-        """Do `call` for rows that must lie in the support."""
+        """Return one function's result, and raise if any of it is not finite."""
         result = self.call(name, block)
         if not np.isfinite(result).all():
             row, k = np.argwhere(~np.isfinite(result))[0][:2]
@@ -88,21 +89,22 @@ class Statistics:
     def spot_check(self, rows: Rows, scales: Array) -> None:
         """Compare the derivatives with central differences, on a few rows."""
         spots = rows.take(np.unique(np.linspace(0, len(rows) - 1, _SPOT_ROWS).astype(int)))
-        typical = np.median(abs(spots - np.median(spots, axis=0)), axis=0)  # whatever the outliers
+        typical = np.median(abs(spots - np.median(spots, axis=0)), axis=0)  # It ignores outliers.
         spreads = np.where(typical > 0, np.minimum(typical, scales), scales)
         for name in "jacobian", "laplacian":
             if self.functions[name] is not None:
-                estimates = (self._estimate(name, spots, step * spreads) for step in _STEPS)
-                self.counted(rows)  # by the statistics, so that a wrong shape is blamed rightly
+                estimates = (
+                    self._estimate(name, spots, step * spreads) for step in _DIFFERENCE_STEPS
+                )
+                # The statistics set the count first, so that a wrong shape is blamed rightly.
+                self.counted(rows)
                 _compare(name, spots, self.finite(name, spots), estimates)
 
     def _estimate(self, name: str, spots: Array, steps: Array) -> Array:
         """Return what a function should give by central differences, and a bound on their error."""
-        if name == "jacobian":
-            return np.stack(
-                [self._slopes("statistics", spots, *each) for each in enumerate(steps)], -1
-            )
-        return np.sum([self._slopes("jacobian", spots, *each) for each in enumerate(steps)], 0)
+        source = "statistics" if name == "jacobian" else "jacobian"
+        slopes = [self._slopes(source, spots, column, step) for column, step in enumerate(steps)]
+        return np.stack(slopes, axis=-1) if name == "jacobian" else np.sum(slopes, axis=0)
 
     def _slopes(self, name: str, spots: Array, column: int, step: float) -> Array:
         """Return differences over half a step, and their gap from those over a whole one."""
@@ -120,7 +122,8 @@ class Statistics:
 
 def _compare(name: str, spots: Array, given: Array, estimates: Iterator[Array]) -> None:
     """Raise for a derivative that the first estimate contradicts, and no later one confirms."""
-    slack, (expected, error) = _TOLERANCE * abs(given).max(axis=0), next(estimates)
+    slack = _TOLERANCE * abs(given).max(axis=0)
+    expected, error = next(estimates)
     wrong = abs(given - expected) > error + slack
     while wrong.any() and (later := next(estimates, None)) is not None:
         wrong &= ~(abs(given - later[0]) <= later[1] + slack)

@@ -18,10 +18,15 @@ from ...kernels.layout import Array
 from ...runtime.rows import Rows, slices
 
 _BLOCK_ROWS = 1 << 12
-_MOST_VALUES = 21  # on a grid of fractions; more are taken for rounded measurements
-_MOST_PAIRED = 16  # columns whose sums and differences are tried as edges
-_MOST_CURVED, _N_TANGENTS = 4, 64  # the same for tangents, which follow a curve
-_EMPTIED = 4  # the rows that noise would put beyond a slanted edge, for it to count
+# A grid of fractions has at most this many values. More are taken for rounded measurements.
+_MOST_VALUES = 21
+# Up to this many columns, every pair's sum and difference is tried as an edge.
+_MOST_PAIRED = 16
+# Up to this many columns, so many tangents for each are tried too, which follow a curved edge.
+_MOST_CURVED = 4
+_N_TANGENTS = 64
+# A slanted edge counts if the noise would have put this many rows beyond it.
+_MIN_EMPTIED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Support:
         rounding = ROUNDING * abs(normals) @ np.maximum(-self.low, self.high)
         offsets = _least(rows, lambda block: block @ normals.T) - rounding
         beyond, kept = draws @ normals.T < offsets, []
-        least = _EMPTIED * max(1, len(draws) / len(rows))
+        least = _MIN_EMPTIED_ROWS * max(1, len(draws) / len(rows))
         while (counts := beyond.sum(axis=0)).max() >= least:
             kept.append(face := counts.argmax())
             beyond = beyond[~beyond[:, face]]
@@ -119,6 +124,7 @@ def _candidates(draws: Array) -> Array:
     if width > _MOST_CURVED:
         return np.concatenate([plain, -plain])
     centred = draws - draws.mean(axis=0)
-    standard = centred / (scales := centred.std(axis=0).clip(np.finfo(np.float64).tiny))
+    scales = centred.std(axis=0).clip(np.finfo(np.float64).tiny)
+    standard = centred / scales
     tangents = standard[: _N_TANGENTS * width] @ np.linalg.pinv(standard.T @ standard) / scales
     return np.concatenate([plain, -plain, tangents])

@@ -1,4 +1,4 @@
-"""A Gaussian's missing values given the rest of their rows, for many patterns of holes at once."""
+"""A Gaussian's missing values given the rest of their rows, for many patterns at once."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 from ...kernels.layout import Array
 from ...runtime.rows import slices
 
-_CELLS = 1 << 21
+_BLOCK_CELLS = 1 << 21
 
 
 class _Patterns(NamedTuple):
@@ -21,7 +21,7 @@ class _Patterns(NamedTuple):
 
 
 class Conditionals:
-    """Centred rows with holes, under a precision. ``means`` have the holes' means in them."""
+    """Centred, incomplete rows under a precision. ``means`` fills them with conditional means."""
 
     def __init__(self, values: Array, missing: Array, precision: Array) -> None:
         self._missing, self._precision = missing, precision
@@ -29,11 +29,11 @@ class Conditionals:
         self._pulls = self.means @ precision
 
     def _groups(self) -> Iterator[_Patterns]:
-        """Yield the rows with holes, and fill in their ``means``."""
+        """Yield the incomplete rows, and fill in their ``means``."""
         counts = self._missing.sum(axis=1)
         for count in np.unique(counts[counts > 0]).tolist():
             chosen = np.flatnonzero(counts == count)
-            for index in slices(len(chosen), max(1, _CELLS // count**2)):
+            for index in slices(len(chosen), max(1, _BLOCK_CELLS // count**2)):
                 rows = chosen[index, None]
                 columns = np.nonzero(self._missing[chosen[index]])[1].reshape(-1, count)
                 covariances = np.linalg.inv(self._precision[columns[:, :, None], columns[:, None]])
@@ -52,7 +52,7 @@ class Conditionals:
         return self.means, spread.reshape(width, width)
 
     def draws(self, rng: np.random.Generator) -> Array:
-        """Return the rows with a draw in their holes."""
+        """Return the rows with a draw for each missing value."""
         noise = np.zeros_like(self.means)
         for rows, columns, covariances in self._groups():
             normal = rng.standard_normal(columns.shape)
@@ -60,7 +60,7 @@ class Conditionals:
         return self.means + noise
 
     def energies(self) -> Array:
-        """Return each row's -log of the integral of exp(-energy) over its holes."""
+        """Return each row's -log of the integral of exp(-energy) over its missing values."""
         volumes = np.zeros(len(self.means))
         for rows, _, covariances in self._groups():
             volumes[rows[:, 0]] = np.linalg.slogdet(2 * math.pi * covariances)[1]

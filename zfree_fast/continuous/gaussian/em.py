@@ -1,4 +1,4 @@
-"""A Gaussian's moments from rows with holes, by exact EM: full-information maximum likelihood."""
+"""A Gaussian's moments from incomplete rows, by exact EM: full-information maximum likelihood."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,9 +12,11 @@ from ...messages import warn
 from ...runtime.rows import Rows
 from .conditionals import Conditionals
 
-_TOL = 1e-7  # on a standardised mean or covariance
+# EM stops when no standardised mean or covariance moves by this much.
+_TOL = 1e-7
 _MOST_STEPS = 3000
-_DRAWN = 8  # completions, for a method that reads rows
+# A method that reads rows, and not moments, gets this many draws of each.
+_COMPLETIONS = 8
 
 
 class Expected(NamedTuple):
@@ -30,30 +32,35 @@ def expected(
 ) -> Expected:
     """Run EM, given its M step from correlations to a precision. No column may be constant.
 
-    With a stream, the rows are a stack of draws, and otherwise they have their holes' means.
+    With ``rng``, the rows are a stack of draws. Without it, missing values are conditional means.
     """
     missing, shares = data.missing, data.weights / data.weights.sum()
-    answered = shares[:, None] * ~missing
-    centre = np.average(data.values, axis=0, weights=answered)
-    scales = np.average((data.values - centre) ** 2, axis=0, weights=answered) ** 0.5
-    values, mean, covariance = (data.values - centre) / scales, 0 * centre, np.eye(len(centre))
+    observed = shares[:, None] * ~missing
+    centre = np.average(data.values, axis=0, weights=observed)
+    scales = np.average((data.values - centre) ** 2, axis=0, weights=observed) ** 0.5
+    values = (data.values - centre) / scales
+    mean, covariance = 0 * centre, np.eye(len(centre))
     for _ in range(_MOST_STEPS):
         spreads = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
         given = Conditionals(values - mean, missing, precision_for(covariance / spreads) / spreads)
-        (rows, spread), last, origin = given.expectations(shares), covariance, mean
-        mean = origin + (move := shares @ rows)
+        rows, spread = given.expectations(shares)
+        origin, last = mean, covariance
+        move = shares @ rows
+        mean = origin + move
         covariance = rows.T * shares @ rows + spread - np.outer(move, move)
         if max(abs(move).max(), abs(covariance - last).max()) < _TOL:
             break
     else:
         warn(
-            f"EM did not converge in {_MOST_STEPS} steps, since some columns are seldom answered "
+            f"EM did not converge in {_MOST_STEPS} steps, since some columns are seldom observed "
             "together. Drop the emptiest columns, or raise l2.",
             ConvergenceWarning,
         )
     weights = data.weights
     if rng is not None:
-        rows = np.stack([given.draws(rng) for _ in range(_DRAWN)], axis=1).reshape(-1, len(mean))
-        weights = np.repeat(weights / _DRAWN, _DRAWN)
+        rows = np.stack([given.draws(rng) for _ in range(_COMPLETIONS)], axis=1).reshape(
+            -1, len(mean)
+        )
+        weights = np.repeat(weights / _COMPLETIONS, _COMPLETIONS)
     stack = Rows(centre + scales * (origin + rows), weights, epoch=len(values))
     return Expected(centre + scales * mean, covariance * np.outer(scales, scales), stack)

@@ -30,9 +30,12 @@ from .em import expected
 from .graphical_lasso import GraphicalLasso
 from .model import GaussianFamily
 
-_SWEEP_TOL = 1e-2  # of tol, since a sweep's change understates the error that is left
-_GUESSED_DEGREE = 16  # of a graph, up to which score matching is a cheap first guess
-_MOST_IF_WIDE = 1e5  # of a standardised precision; few rows that imply more have no optimum
+# The graphical lasso stops at this share of tol, since a sweep's change understates its error.
+_SWEEP_TOL = 1e-2
+# Up to this mean degree of a graph, score matching is a cheap first guess.
+_GUESSED_DEGREE = 16
+# With too few rows, a standardised precision that grows past this is taken to have no optimum.
+_MAX_WIDE_PRECISION = 1e5
 
 
 class Terms(NamedTuple):
@@ -59,7 +62,8 @@ def gaussian_problem(
     if isinstance(given, IncompleteRows):
         rows, moments = _by_em(table, given, terms, job)
     else:
-        moments = Moments(rows := given.counted())
+        rows = given.counted()
+        moments = Moments(rows)
     data = RealData.of(table, rows, moments, noise_std, singular=bool(terms.l2 or terms.l1))
     if terms.l1:
         pairs = given.pair_counts() if isinstance(given, IncompleteRows) else None
@@ -73,21 +77,23 @@ def gaussian_problem(
 
 def _by_em(table: Table, data: IncompleteRows, terms: Terms, job: Job) -> tuple[Rows, Moments]:
     """Return stand-in rows, and the moments that the complete rows are expected to have."""
-    stand_in, n_rows = Moments(Rows(data.values, data.weights)), data.weights.sum()
+    stand_in = Moments(Rows(data.values, data.weights))
     stand_in.check(table, singular=True)
-    width, precisions = len(stand_in.mean), [np.eye(len(stand_in.mean))]
+    n_rows, width = data.weights.sum(), len(stand_in.mean)
+    precision = np.eye(width)
     pairs = CompleteGraph(width).edges if terms.edges is None else terms.edges
     # With so few complete rows, the likelihood grows without bound along a plane through them.
     is_bounded = (~data.missing.any(axis=1)).sum() > width and not stand_in.flat.any()
 
     def precision_for(correlation: Array) -> Array:
+        nonlocal precision
         if terms.l1 or not is_bounded:
             correlation = (n_rows * correlation + np.eye(width)) / (n_rows + 1)
         if terms.edges is None and not terms.l2:
             return np.linalg.inv(correlation)
-        arguments = terms.l2 / n_rows, pairs, precisions.pop(), 1 / ROUNDING
-        precisions.append(newton.maximise(correlation, *arguments)[0])
-        return precisions[0]
+        l2 = terms.l2 / n_rows
+        precision, _ = newton.maximise(correlation, l2, pairs, guess=precision, most=1 / ROUNDING)
+        return precision
 
     with _determined():
         found = expected(data, precision_for, job.stream() if job.method == "nce" else None)
@@ -101,20 +107,18 @@ def _sparse(
     penalty_factor, n_known = np.ones((width, width)), n_rows
     if pair_counts is not None and terms.l1 == "ebic":
         counts, penalty_factor = Evidence.of(pair_counts, n_rows)
-        penalty_factor, n_known = (
-            penalty_factor * np.sqrt(counts.max() / counts)[:, None],
-            counts.max(),
-        )
+        n_known = counts.max()
+        penalty_factor = penalty_factor * np.sqrt(n_known / counts)[:, None]
         penalty_factor = np.maximum(penalty_factor, penalty_factor.T)  # they differ by rounding
     if terms.edges is not None:
         allowed = Graph(width, terms.edges).to_sparse(np.ones(len(terms.edges)))
         penalty_factor[allowed.toarray() == 0] = np.inf
     tol = max(_SWEEP_TOL * job.tol, ROUNDING)
     solver = GraphicalLasso(data.moments.correlation, penalty_factor, job.max_iter, tol)
-    is_chosen = isinstance(terms.l1, str)
-    best = (
-        solver.by_ebic(n_known, terms.gamma) if is_chosen else solver.at(float(terms.l1) / n_rows)
-    )
+    if isinstance(terms.l1, str):
+        best = solver.by_ebic(n_known, terms.gamma)
+    else:
+        best = solver.at(float(terms.l1) / n_rows)
     if best.residual > tol:
         warn(
             f"The graphical lasso stopped at max_iter={job.max_iter}. Raise it, or l1.",
@@ -127,6 +131,7 @@ def _sparse(
 
 @contextmanager
 def _determined() -> Iterator[None]:
+    """Turn a singular system's error into one that names the remedy."""
     try:
         yield
     except linalg.LinAlgError as error:
@@ -167,11 +172,12 @@ def _likeliest(data: RealData, edges: Array | None, l2: float) -> tuple[Array, l
         return axes / variances @ axes.T, [float(np.log(variances).sum() + width) / 2]
     guess = np.eye(width)
     if is_complete:
-        guess = newton.ridge_start(*moments.spectrum, l2)
+        variances, axes = moments.spectrum
+        guess = newton.ridge_start(variances, axes, l2)
     elif len(pairs) <= _GUESSED_DEGREE * width / 2:
         with suppress(linalg.LinAlgError):
             guess = score_matching.on_graph(moments.correlation, l2, Graph(width, pairs))
-    most = np.inf if l2 else _MOST_IF_WIDE if moments.is_wide else 1 / ROUNDING
+    most = np.inf if l2 else _MAX_WIDE_PRECISION if moments.is_wide else 1 / ROUNDING
     with _determined():
         return newton.maximise(moments.correlation, l2, pairs, guess, most)
 

@@ -10,12 +10,17 @@ from ...kernels.solvers.active_set import WIDTH
 from ...kernels.solvers.graphical import graphical_sweep
 from ...runtime.rows import slices
 
-_N_POINTS, _LEAST_SHARE = 100, 0.01  # of the penalty that leaves no edge
+# The path falls from the least penalty that leaves no edge to this share of it.
+_LEAST_SHARE = 0.01
+_N_POINTS = 100
 _CALL_WORK = 1 << 24
 
 
 class Sparse(NamedTuple):
-    """The maximum of ``log det K - trace(S @ K) - penalty * sum(noise * abs(K))``, for i != j."""
+    """The maximum of ``log det K - trace(S @ K) - penalty * sum(penalty_factor * abs(K))``.
+
+    The sum leaves out the diagonal.
+    """
 
     precision: Array
     penalty: float
@@ -33,34 +38,36 @@ class GraphicalLasso:
         self, correlation: Array, penalty_factor: Array, max_iter: int, tol: float
     ) -> None:
         self._width = width = len(correlation)
-        self._noise, self._limits = (
-            penalty_factor + np.diag(np.full(width, np.inf)),
-            (max_iter, tol),
-        )
+        self._factors = penalty_factor + np.diag(np.full(width, np.inf))
+        self._max_iter, self._tol = max_iter, tol
         self._padded = layout.zeros(3 * width + 1, width, np.float64, WIDTH)
         self._correlation, self._covariance, self._slopes = (
             self._padded[k * width : (k + 1) * width, :width] for k in range(3)
         )
-        self._correlation[:], self._covariance[:] = correlation, np.diag(correlation.diagonal())
-        self._last = self.greatest = float((abs(correlation) / self._noise).max())
+        self._correlation[:] = correlation
+        self._covariance[:] = np.diag(correlation.diagonal())
+        self._last = self.greatest = float((abs(correlation) / self._factors).max())
 
     def at(self, penalty: float) -> Sparse:
-        """Return the optimum."""
-        width, (max_iter, tol), target = self._width, self._limits, self._correlation
+        """Return the optimum at a penalty."""
+        width, target = self._width, self._correlation
         if penalty < self._last:  # this start is feasible, and so stays positive definite
             self._covariance[:] = target + penalty / self._last * (self._covariance - target)
-        bounds, self._last = (
-            (penalty or np.finfo(float).tiny) * self._noise,
-            min(penalty, self._last),
+        self._last = min(penalty, self._last)
+        bounds = (penalty or np.finfo(float).tiny) * self._factors
+        correlation, covariance, slopes = (
+            self._padded[k * width : (k + 1) * width] for k in range(3)
         )
-        correlation, *state = (self._padded[k * width : (k + 1) * width] for k in range(3))
+        scratch = self._padded[-1]
         parts = [(at.start, at.stop) for at in slices(width, max(1, _CALL_WORK // width**2))]
         change = penalty
-        for _ in range(max_iter):
-            rest = max(change / 30, tol / 10), state[0], state[1], self._padded[-1]
-            if (
-                change := max(graphical_sweep(correlation, bounds, at, *rest) for at in parts)
-            ) <= tol:
+        for _ in range(self._max_iter):
+            inner_tol = max(change / 30, self._tol / 10)
+            change = max(
+                graphical_sweep(correlation, bounds, at, inner_tol, covariance, slopes, scratch)
+                for at in parts
+            )
+            if change <= self._tol:
                 break
         slopes = np.where(self._slopes.T != 0, self._slopes, 0)
         diagonal = 1 / (target.diagonal() - np.einsum("ij,ij->i", self._covariance, self._slopes))
@@ -74,7 +81,7 @@ class GraphicalLasso:
         price = (np.log(n_rows) + 4 * gamma * np.log(self._width)) / n_rows
 
         def score(point: Sparse) -> tuple[float, float]:
-            cost = price * (self._noise[np.triu(point.precision, 1) != 0] ** 2).sum()
+            cost = price * (self._factors[np.triu(point.precision, 1) != 0] ** 2).sum()
             return 2 * point.loss + cost, point.penalty
 
         penalties = self.greatest * np.geomspace(1 + 1e-12, _LEAST_SHARE, _N_POINTS)

@@ -52,5 +52,6 @@ class GaussianFamily:
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
         by_coupling, by_linear = gradients
-        pairs, diagonal = self._graph.tie(by_coupling), by_coupling[self._sites, self._sites]
+        pairs = self._graph.tie(by_coupling)
+        diagonal = by_coupling[self._sites, self._sites]
         return np.concatenate([-self.scales * pairs, -diagonal, by_linear[: len(self._sites)]])

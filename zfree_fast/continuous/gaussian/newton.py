@@ -17,13 +17,21 @@ from ...kernels.layout import Array
 from ...runtime.rows import slices
 
 _MOST_STEPS = 150
-_SETTLED = 1e-5  # Newton's decrement, which is about each entry's relative error before that step
-_SURE = 0.25  # a decrement below which a whole step is safe, and squares it
-_MOST_FACTORED = 400  # unknowns; past it, conjugate gradients are cheaper while they converge
-_MOST_RESCUED, _MOST_CELLS = 5000, 1 << 23  # unknowns of a Cholesky factor, and cells of a QR
-_STIFF = 1e5  # an entry of P past which the curvature, which squares it, is mostly rounding
-_SHARES = 1, 0.99, 0.9, 0.5  # of a guess's pairs, to try in turn
-_SPARSE = 1 / 64  # the share of free entries below which dense products are the slower
+# Newton's decrement is about each entry's relative error before the step.
+_DECREMENT_TOL = 1e-5
+# Below this decrement a whole step is safe, and convergence is quadratic.
+_SAFE_DECREMENT = 0.25
+# With more unknowns than this, conjugate gradients are cheaper than a Cholesky factor.
+_MOST_FACTORED = 400
+# Up to this many unknowns, the factor takes over if they do not converge.
+_MOST_RESCUED = 5000
+# Past this entry of P the curvature, which squares it, is mostly rounding, so its root gets a QR.
+_STIFF = 1e5
+_MOST_QR_CELLS = 1 << 23
+# A guess's off-diagonal entries are scaled by each of these, until it beats the identity.
+_GUESS_SHRINKAGES = 1, 0.99, 0.9, 0.5
+# With a smaller share of free entries than this, sparse products are faster than dense ones.
+_SPARSE = 1 / 64
 _GATHERED_CELLS = 1 << 17
 
 
@@ -33,9 +41,11 @@ class _Entries:
     def __init__(self, size: int, edges: Array) -> None:
         self.size, sites = size, np.arange(size)
         self.rows, self.columns = (np.concatenate([sites, ends]) for ends in edges.T)
-        self.is_pair, self.are_few = self.rows != self.columns, len(self.rows) < _SPARSE * size**2
+        self.is_pair = self.rows != self.columns
+        self.are_few = len(self.rows) < _SPARSE * size**2
         self.lengths = np.where(self.is_pair, 2**0.5, 1)
-        self._above, self._below = self.rows * size + self.columns, self.columns * size + self.rows
+        self._above = self.rows * size + self.columns
+        self._below = self.columns * size + self.rows
 
     def of(self, matrix: Array) -> Array:
         return matrix.take(self._above) * self.lengths
@@ -73,17 +83,18 @@ class _Entries:
 
 
 def ridge_start(variances: Array, axes: Array, l2: float) -> Array:
-    """Return the optimum for every pair, as it would be if its diagonal were level."""
+    """Return the optimum for every pair, as it would be if its diagonal were constant."""
 
-    def precisions(level: float) -> Array:  # the roots of l2 * (p - level) + variance = 1 / p
-        pulls = variances.clip(0) - l2 * level
+    def precisions(diagonal: float) -> Array:
+        """Return the roots p of ``l2 * (p - diagonal) + variance = 1 / p``."""
+        pulls = variances.clip(0) - l2 * diagonal
         roots = np.hypot(pulls, 2 * l2**0.5) + abs(pulls)
         return np.where(pulls > 0, 2 / roots, roots / (2 * l2))
 
-    level = 1.0
+    diagonal = 1.0
     for _ in range(100):
-        level = precisions(level).mean()
-    return axes * precisions(level) @ axes.T
+        diagonal = precisions(diagonal).mean()
+    return axes * precisions(diagonal) @ axes.T
 
 
 def maximise(
@@ -101,13 +112,14 @@ def maximise(
         log_det = -np.inf if failed else 2 * np.log(factor.diagonal()).sum()
         return float((target + ridge * point / 2) @ point - log_det) / 2, factor
 
-    for share in _SHARES:
+    for share in _GUESS_SHRINKAGES:
         point = entries.of(guess) * np.where(entries.is_pair, share, 1)
         loss, factor = evaluate(point)
-        if loss <= entries.size / 2:  # the identity's
+        if loss <= entries.size / 2:  # That is the identity's loss.
             break
     else:
-        loss, factor = evaluate(point := 1.0 * ~entries.is_pair)
+        point = 1.0 * ~entries.is_pair
+        loss, factor = evaluate(point)
     losses, previous = list[float](), np.inf
     while len(losses) < _MOST_STEPS and point.max() < most:
         upper = linalg.lapack.dpotri(factor)[0]
@@ -117,12 +129,14 @@ def maximise(
         decrement = max(float(pull @ step), 0) ** 0.5
         for length in 0.5 ** np.arange(60):
             new, factor = evaluate(point + length * step)
-            if new <= loss - length * decrement**2 / 8 or (decrement < _SURE and new < np.inf):
+            if new <= loss - length * decrement**2 / 8 or (
+                decrement < _SAFE_DECREMENT and new < np.inf
+            ):
                 break
         point, loss = point + length * step, new
         losses.append(loss)
         # Near the optimum, only rounding can keep the decrement from falling.
-        if decrement < _SETTLED or previous <= decrement < _SURE / 10:
+        if decrement < _DECREMENT_TOL or previous <= decrement < _SAFE_DECREMENT / 10:
             return entries.matrix(point), losses
         previous = decrement
     raise linalg.LinAlgError("The likelihood has no maximum.")
@@ -132,8 +146,9 @@ def _newton_step(
     entries: _Entries, point: Array, factor: Array, inverse: Array, l2: float, pull: Array
 ) -> Array:
     """Solve the curvature's system in the cheapest way that is accurate enough."""
-    ridge, count, size = l2 * entries.is_pair, len(pull), entries.size
-    if point.max() > _STIFF and count * size**2 <= 2 * _MOST_CELLS:
+    ridge = l2 * entries.is_pair
+    count, size = len(pull), entries.size
+    if point.max() > _STIFF and count * size**2 <= 2 * _MOST_QR_CELLS:
         whole = _Entries(size, np.column_stack(np.triu_indices(size, 1)))
         root = entries.operator(linalg.lapack.dtrtri(factor)[0], whole)
         upper = linalg.qr(np.vstack([root, np.diag(ridge**0.5)]), mode="r")[0][:count]
@@ -141,10 +156,12 @@ def _newton_step(
     if count > _MOST_FACTORED:
         operator = partial(LinearOperator, (count, count), dtype=np.float64)
         curvature = operator(lambda step: entries.sandwich(inverse, step) + ridge * step)
-        guess, rescued = operator(_approximate_solver(entries, point, l2)), count <= _MOST_RESCUED
+        guess = operator(_approximate_solver(entries, point, l2))
+        can_factor = count <= _MOST_RESCUED
         accuracy = np.clip(abs(pull @ guess(pull)) ** 0.5, 1e-3, 0.1)
-        step, failed = cg(curvature, pull, rtol=accuracy, maxiter=200 if rescued else 2000, M=guess)
-        if not (failed and rescued):
+        max_iter = 200 if can_factor else 2000
+        step, failed = cg(curvature, pull, rtol=accuracy, maxiter=max_iter, M=guess)
+        if not (failed and can_factor):
             return step
     system = entries.operator(inverse, entries)
     system[np.diag_indices(count)] += ridge

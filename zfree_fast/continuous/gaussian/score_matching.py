@@ -11,7 +11,8 @@ from ...inputs.real import ROUNDING
 from ...ising.graphs import Graph
 from ...kernels.layout import Array
 
-_MOST_DIRECT = 4000  # unknowns; past it, conjugate gradients are cheaper than a factorisation
+# With more unknowns than this, conjugate gradients are cheaper than a factorisation.
+_MOST_DIRECT = 4000
 _TOLERANCE = 1e-11
 
 
@@ -38,7 +39,8 @@ def on_all_pairs(
     def solve(diagonal: Array) -> Array:
         return axes @ (axes.T * diagonal @ axes / divisors) @ axes.T
 
-    def residual(diagonal: Array) -> Array:  # diagonal - l2 * P_ii, in a form that does not cancel
+    def residual(diagonal: Array) -> Array:
+        """Return ``diagonal - l2 * P_ii``, in a form that does not cancel."""
         return np.einsum("ij,ij->i", covariance, solve(diagonal)) * 2
 
     operator = LinearOperator((size, size), residual, dtype=np.float64)
@@ -47,7 +49,8 @@ def on_all_pairs(
 
 def on_graph(covariance: Array, l2: float, graph: Graph) -> Array:
     """Solve for the edges and the diagonal. Each site adds its neighbourhood's covariance."""
-    (indptr, neighbours, edges), n_edges = graph.adjacency, len(graph.edges)
+    indptr, neighbours, edges = graph.adjacency
+    n_edges = len(graph.edges)
     size, sites = n_edges + graph.n_sites, np.arange(graph.n_sites)
     members = np.split(np.insert(neighbours, indptr[:-1], sites), (indptr[:-1] + sites)[1:])
     unknowns = np.insert(edges, indptr[:-1], n_edges + sites)

@@ -19,21 +19,28 @@ from ...methods.optimisers import by_rmsprop
 from ...methods.solve import Problem
 from ...methods.table import DENOISING, objective_for
 from ...optim.full_batch import Descent, Penalty
-from ...runtime.blocking import Gradients
+from ...runtime.blocking import Gradients, Sums
 from ...runtime.rows import Rows
 from ...runtime.threads import Threads
 from ..fit import AUTO_STEPS, RealData, projections_problem, usual_steps
 from ..projections import ProjectionModel
 from .model import GaussianRBMFamily, draw_visible, hidden_marginal, hidden_means, visible_moments
 
-_L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0}  # by default; the others have none
-_CHAINS = 256, 128  # while they mix, and once they do not
-_POLISHING = 1000, 0.5  # the steps that follow score matching, and their share of the usual rate
+_DEFAULT_L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0}
+_MIXING_CHAINS = 256
+_STUCK_CHAINS = 128
+# After score matching, SML takes this many steps, at this share of its usual learning rate.
+_POLISHING_STEPS = 1000
+_POLISHING_PACE = 0.5
 _POLISHED_CELLS = 1 << 24
-_MOST_STRAY = 0.08  # of a standard deviation
-_RAREST = 1e-4
-_SPREAD = 1.0  # how far the hidden biases are likely to be out
-_CORRECTIONS, _CONVERGED = 4, 0.005  # the most, and a change in the data's rates that ends them
+# The draws' means and spreads may miss the data's by this many standard deviations.
+_MOST_STRAY = 0.08
+_MIN_MARGINAL = 1e-4
+# The hidden biases are likely to be out by about this much.
+_BIAS_ERROR = 1.0
+_MAX_CORRECTIONS = 4
+# Corrections stop once none of the data's hidden marginals moves by this much.
+_CORRECTION_TOL = 0.005
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class GaussianRBMFit:
         return cls(data, family, family.point(weights, precision=1.5), l2)
 
     def problem(self, job: Job) -> Problem[Array]:
-        """Return the usual solvers, each followed by what makes its fit sound."""
+        """Return the usual solvers, each followed by the steps that match the data's moments."""
         descent = Descent(self.family, self.start, _penalty(self.data, self.l2, job))
         usual = projections_problem(self.data, descent, self.family.n_hidden)
         solvers = dict(usual.solvers)
@@ -69,31 +76,37 @@ class GaussianRBMFit:
 
         That is a half, less the energy's slope by the unit's bias.
         """
+
+        def part(block: Array, weights: Array) -> Sums:
+            return 0.0, model.energy_gradient(block, weights)
+
         rows = self.data.inner
-        _, sums = engine.mean(lambda *x: (0.0, model.energy_gradient(*x)), rows, model.blocking)
-        marginals = np.clip(0.5 - engine.device.get(sums[1]).astype(float), _RAREST, 1 - _RAREST)
+        _, gradients = engine.mean(part, rows, model.blocking)
+        by_bias = engine.device.get(gradients[1]).astype(float)
+        marginals = np.clip(0.5 - by_bias, _MIN_MARGINAL, 1 - _MIN_MARGINAL)
         return marginals, cluster(hidden_means(model, some_rows(rows, model.n_projections)))
 
     def _moment_matched(self, solver: Callable[[Job], Fit[Array]], job: Job) -> Fit[Array]:
         """Run a solver. For ``"auto"``, SML mends a poor fit, or failing that starts again."""
-        fit, rng, engine = solver(job), job.stream(), job.engine
-        correct, weight = (
-            partial(self._corrected, engine=engine, rng=rng),
-            self.data.rows.total_weight,
-        )
-        if job.auto and misfit(
-            *self._hidden(fit.parameters, engine), weight, engine, rng, partial(self._strays, fit)
-        ):
-            job = replace(job, method="sml")
-            fit = correct(self._polish(correct(fit).parameters, *_POLISHING, job))
-            marginal, marginals, centres = self._hidden(fit.parameters, engine)
-            sample = WeightedSample(
-                marginal, centres, usual_work(marginal, careful=True), engine, rng
-            )
-            if worst_miss(marginal, marginals, centres, engine) or self._strays(fit, sample):
-                return correct(self._polish(self.start, AUTO_STEPS, 1.0, job))
-            return fit
-        return correct(fit) if job.is_tempered and fit.losses else fit
+        fit = solver(job)
+        rng, engine = job.stream(), job.engine
+        correct = partial(self._corrected, engine=engine, rng=rng)
+        if not (job.auto and self._misfits(fit, engine, rng)):
+            return correct(fit) if job.is_tempered and fit.losses else fit
+        job = replace(job, method="sml")
+        fit = correct(self._polish(correct(fit).parameters, _POLISHING_STEPS, _POLISHING_PACE, job))
+        hidden_model, marginals, centres = self._hidden(fit.parameters, engine)
+        work = usual_work(hidden_model, careful=True)
+        sample = WeightedSample(hidden_model, centres, work, engine, rng)
+        if worst_miss(hidden_model, marginals, centres, engine) or self._strays(fit, sample):
+            return correct(self._polish(self.start, AUTO_STEPS, pace=1.0, job=job))
+        return fit
+
+    def _misfits(self, fit: Fit[Array], engine: Threads, rng: np.random.Generator) -> bool:
+        """Return whether a fit's draws miss the data's hidden marginals or visible moments."""
+        hidden_model, marginals, centres = self._hidden(fit.parameters, engine)
+        n_rows, strays = self.data.rows.total_weight, partial(self._strays, fit)
+        return bool(misfit(hidden_model, marginals, centres, n_rows, engine, rng, also=strays))
 
     def _strays(self, fit: Fit[Array], sample: WeightedSample) -> bool:
         """Return whether draws miss a column's mean or spread, as they do with a rare, far mode."""
@@ -103,19 +116,19 @@ class GaussianRBMFit:
         return bool(max(abs(means).max(), abs(np.log(variances)).max() / 2) > slack)
 
     def _hidden(self, point: Array, engine: Threads) -> tuple[DenseIsing, Array, Array]:
-        """Return the hidden units' own model, and the rates that it should have."""
+        """Return the hidden units' own model, and the data's marginals, in all and by cluster."""
         model = self.family.model(point, np.float32)
         return hidden_marginal(model), *self.hidden_marginals(model, engine)
 
     def _corrected(self, fit: Fit[Array], engine: Threads, rng: np.random.Generator) -> Fit[Array]:
         """Set the hidden biases by EM, so that the units are on as often in draws as in data."""
         point, last = fit.parameters, np.full(1, np.inf)
-        for _ in range(_CORRECTIONS):
-            marginal, marginals, centres = self._hidden(point, engine)
-            if abs(marginals - last).max() < _CONVERGED:
+        for _ in range(_MAX_CORRECTIONS):
+            hidden_model, marginals, centres = self._hidden(point, engine)
+            if abs(marginals - last).max() < _CORRECTION_TOL:
                 break
-            work = usual_work(marginal, careful=True)
-            shift = matching_shift(marginal, marginals, centres, _SPREAD, work, engine, rng)
+            work = usual_work(hidden_model, careful=True)
+            shift = matching_shift(hidden_model, marginals, centres, _BIAS_ERROR, work, engine, rng)
             point, last = self.family.tilted(point, engine.device.put(shift)), marginals
         return fit.with_parameters(point)
 
@@ -132,7 +145,7 @@ class GaussianRBMFit:
     def _sml(self, rows: Rows, point: Array, n_steps: int, pace: float, job: Job) -> Fit[Array]:
         objective = objective_for(self.data, job)
         if job.is_tempered:
-            wanted = job.chains(_CHAINS, self.family.n_hidden + rows.width)
+            wanted = job.chains((_MIXING_CHAINS, _STUCK_CHAINS), self.family.n_hidden + rows.width)
             objective = HiddenContrast(wanted, job.n_gibbs_steps)
         descent = Descent(self.family, point, _penalty(self.data, self.l2, job))
         usual = usual_steps(rows.width, n_steps, pace)
@@ -141,7 +154,7 @@ class GaussianRBMFit:
 
 def l2_for(l2: float | None, job: Job) -> float:
     """Return the ``l2`` argument, or its default for a job's method."""
-    return _L2.get(job.method, 0.0) if l2 is None else l2
+    return _DEFAULT_L2.get(job.method, 0.0) if l2 is None else l2
 
 
 def _penalty(data: RealData, l2: float | None, job: Job) -> Penalty:
@@ -149,7 +162,7 @@ def _penalty(data: RealData, l2: float | None, job: Job) -> Penalty:
 
 
 class HiddenContrast:
-    """A `BatchObjective`: the energy's gradient at the data, less the same at tempered chains."""
+    """A `BatchObjective`: the energy's gradient at the data, less that at tempered chains."""
 
     pace = 1.0
 
@@ -164,10 +177,10 @@ class HiddenContrast:
         rng, device = np.random.default_rng(key), engine.device
         if self._replicas is None or self._replicas.is_due():
             means = device.get(model.hidden_means(batch))  # they change with the weights
-            bits, marginals = rng.random(means.shape) < means, means.mean(axis=0)
-            self._replicas = self._replicas or AdaptiveReplicas(
-                bits, marginals, self._wanted, engine
-            )
+            bits = rng.random(means.shape) < means
+            marginals = means.mean(axis=0)
+            if self._replicas is None:
+                self._replicas = AdaptiveReplicas(bits, marginals, self._wanted, engine)
             self._replicas.aim(marginals)
             self._replicas.watch(hidden_marginal(model), means, rng)
         hidden = self._replicas.advance(hidden_marginal(model), self._n_sweeps, rng)

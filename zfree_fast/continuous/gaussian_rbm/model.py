@@ -10,7 +10,8 @@ from ...runtime.blocking import Gradients
 from ..moments import Frame
 from ..projections import HIDDEN_UNIT, ProjectionModel
 
-_MOST_LOG_PRECISION = 40  # so that no trial step overflows float32
+# Log-precisions are clipped to this, so that no trial step overflows float32.
+_MOST_LOG_PRECISION = 40
 
 
 class GaussianRBMFamily:
@@ -22,7 +23,8 @@ class GaussianRBMFamily:
     """
 
     def __init__(self, n_hidden: int, width: int, l2: float, device: Device) -> None:
-        self.n_hidden, self._width, self._device = n_hidden, width, device
+        self.n_hidden, self._width = n_hidden, width
+        self._device = device
         self._step = (0.25 + l2) ** -0.5
         self.scales = device.xp.full(n_hidden * width, self._step)
 
@@ -87,7 +89,8 @@ def _affine(left: Array, right: Array, bias: Array, device: Device) -> Array:
 
 def hidden_marginal(model: ProjectionModel) -> DenseIsing:
     """Integrate out the visible units, which leaves an Ising model of the hidden ones."""
-    (base, moves), weights, device = _given_hidden(model), model.projections.weights, model.device
+    base, moves = _given_hidden(model)
+    weights, device = model.projections.weights, model.device
     overlaps = _affine(weights, moves.T, device.xp.zeros(len(weights)), device)
     diagonal = (device.xp.arange(len(weights)),) * 2
     fields = model.projections.offsets + (weights * base).sum(axis=1) + overlaps[diagonal] / 2
@@ -97,16 +100,16 @@ def hidden_marginal(model: ProjectionModel) -> DenseIsing:
 
 def draw_visible(model: ProjectionModel, hidden: Array, rng: np.random.Generator) -> Array:
     """Return a visible row for each hidden state."""
-    (base, moves), shape = _given_hidden(model), (len(hidden), model.width)
-    noise = (
-        model.device.put(rng.standard_normal(shape, np.float32)) * model.projections.stiffness**-0.5
-    )
+    base, moves = _given_hidden(model)
+    normal = model.device.put(rng.standard_normal((len(hidden), model.width), np.float32))
+    noise = normal * model.projections.stiffness**-0.5
     return _affine(hidden, moves, base, model.device)[:, : model.width] + noise
 
 
 def visible_moments(model: ProjectionModel, hidden: Array, shares: Array) -> tuple[Array, Array]:
     """Return each column's mean and variance on the host, given some weighted hidden states."""
-    (base, moves), device = _given_hidden(model), model.device
+    base, moves = _given_hidden(model)
+    device = model.device
     centres = device.get(_affine(hidden, moves, base, device))[:, : model.width]
     means = np.einsum("n,ni->i", shares, centres)
     spreads = np.einsum("n,ni->i", shares, (centres - means) ** 2)

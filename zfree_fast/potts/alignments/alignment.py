@@ -72,7 +72,8 @@ class Alignment(Sequence[str]):
         if isinstance(rows, Integral):
             return self[[rows], columns].sequences[0]
         every = np.arange(len(self.positions))
-        kept, sites = np.arange(len(self))[rows], every[columns].reshape(-1)
+        kept = np.arange(len(self))[rows]
+        sites = every[columns].reshape(-1)
         texts = [self.sequences[row] for row in kept]
         texts += [self.focus_sequence] if self.focus_sequence else []
         if not len(sites):

@@ -36,6 +36,7 @@ def _unpadded(sequences: list[str]) -> list[str]:
 
 
 def _marked(sequences: list[str], inserted: Array) -> list[str]:
+    """Return the sequences with lower case and dots in the ``inserted`` columns alone."""
     points = coding.letters([each.upper().replace(".", "-") for each in sequences])
     own = points[:, inserted]
     points[:, inserted] = np.where(between(own, "AZ"), own + (ord("a") - ord("A")), _DOT)
@@ -57,7 +58,8 @@ def as_a3m(records: Records, suffix: str, dots_are_gaps: bool, notes: list[str])
         return _unpadded(sequences)
     points = coding.letters(sequences)
     lower, upper = (between(points, ends).any(axis=0) for ends in ("az", "AZ"))
-    dots, mixed = points == _DOT, bool((lower & upper).any())
+    dots = points == _DOT
+    mixed = bool((lower & upper).any())
     if (suffix == ".a3m" and not dots.any()) or (mixed and suffix in (".a2m", ".a3m")):
         return _unpadded(sequences)
     if mixed:

@@ -53,14 +53,16 @@ def _region(name: str) -> tuple[int, int]:
 
 def _focus_columns(name: str, sequence: str) -> tuple[Array, Array]:
     """Return a mask of the match columns where a sequence has a residue, and their numbers."""
-    (start, step), present = _region(name), np.array([letter not in "-.~" for letter in sequence])
+    start, step = _region(name)
+    present = np.array([letter not in "-.~" for letter in sequence])
     matches = np.array([bool(letter.translate(INSERTIONS)) for letter in sequence])
     return present[matches], (start + step * (np.cumsum(present) - 1))[matches & present]
 
 
 def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: bool) -> Family:
     notes: list[str] = []
-    records, suffix = read_records(path, notes), Path(path.name.lower().removesuffix(".gz")).suffix
+    records = read_records(path, notes)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     names, given = records.names, coding.without_stops(records.sequences)
     if count := sum(a != b for a, b in zip(given, records.sequences, strict=True)):
         notes.append(f"Removed the trailing * of {count} sequence(s).")
@@ -91,16 +93,29 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: 
     if coded.ambiguous and not like_plmc:
         notes.append(coded.note())
         warnings.warn(f"{path}: {coded.note()}", stacklevel=4)
-    rows, start = coding.strings(spelled).tolist(), 1 if row is None else _region(names[row])[0]
-    of_focus, places = (row, None if row is None else rows[row]), np.arange(len(rows))
-    alignment = Alignment(rows, names, alphabet, positions, *of_focus, places, len(rows), notes)
-    return Family(alignment, ambiguous, n_columns, start)
+    sequences = coding.strings(spelled).tolist()
+    alignment = Alignment(
+        sequences,
+        names,
+        alphabet,
+        positions,
+        focus=row,
+        focus_sequence=None if row is None else sequences[row],
+        places=np.arange(len(sequences)),
+        n_read=len(sequences),
+        notes=notes,
+    )
+    region_start = 1 if row is None else _region(names[row])[0]
+    return Family(alignment, ambiguous, n_columns, region_start)
 
 
 def read_family(
     path: str | os.PathLike[str], focus: str | int | None, alphabet: str | None, *, like_plmc: bool
 ) -> Family:
-    """Do `read_alignment`. plmc finds a focus by its start, and without one keeps every column."""
+    """Read an alignment's file, and keep what a report on it needs.
+
+    With ``like_plmc``, a prefix of its name finds the focus, and with no focus every column stays.
+    """
     letters = None if alphabet is None else coding.check_alphabet(alphabet)
     try:
         return _read(Path(path), focus, letters, like_plmc)

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from ...inputs.sequences import check_lengths, without_stops
 
-_ANNOTATION = re.compile(r"(ss|sa|aa)_(dssp|pred|conf)")  # HH-suite's records that are no sequences
-_END_OF_SEARCH = re.compile(r"\0+(?=>|\s*\Z|#)")  # MMseqs2 ends each A3M with a zero byte
-_BARE = re.compile(r"[\w.*~?-]+")
+# HH-suite stores structure annotations as records with these names.
+_ANNOTATION = re.compile(r"(ss|sa|aa)_(dssp|pred|conf)")
+# MMseqs2 ends each A3M with a zero byte.
+_END_OF_SEARCH = re.compile(r"\0+(?=>|\s*\Z|#)")
+_BARE_SEQUENCE = re.compile(r"[\w.*~?-]+")
 _REFERENCE = "#=GC RF"
 
 
@@ -31,9 +33,8 @@ def _lines(path: Path) -> list[str]:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (EOFError, OSError, zlib.error) as error:
         raise ValueError(f"The compressed file is damaged or cut short ({error}).") from error
-    text = _END_OF_SEARCH.sub(
-        "\n", io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
-    )
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+    text = _END_OF_SEARCH.sub("\n", text)
     if "\0" in text:
         raise ValueError("The file holds zero bytes. Save it as UTF-8 text, plain or gzipped.")
     return [line.strip() for line in text.strip().split("\n") if not line.startswith(";")]
@@ -101,7 +102,7 @@ def _stockholm(lines: list[str]) -> Records:
 
 
 def read_records(path: Path, notes: list[str]) -> Records:
-    """Read a file of any of these kinds, and add to ``notes`` what was left out."""
+    """Read a file of any supported format, and add to ``notes`` what was left out."""
     lines = _lines(path)
     if not any(lines):
         raise ValueError("The file is empty.")
@@ -110,7 +111,7 @@ def read_records(path: Path, notes: list[str]) -> Records:
     if any(line.startswith(">") for line in lines):
         return _fasta(lines, notes)
     sequences = list(filter(None, lines))
-    if not all(map(_BARE.fullmatch, sequences)):
+    if not all(map(_BARE_SEQUENCE.fullmatch, sequences)):
         raise ValueError(
             "No line starts with '>', and the first is not '# STOCKHOLM 1.0'. The file must be "
             "FASTA, A2M, A3M or Stockholm, or have one sequence on each line and nothing else."
