@@ -67,7 +67,7 @@ def info(benchmark, request):
 def race(benchmark, info, request):
     """Time ``ours`` against the fastest of ``peers``, which map a setting's name to a call.
 
-    Every call runs first as a warm-up, and ``agree(our answer, theirs)`` asserts on each answer.
+    Every call runs first as a warm-up, and ``agree(our result, theirs)`` asserts on each result.
     The best of ``trials`` calls picks the peer's setting. The two sides then take turns, so that a
     change in the machine's load reaches both. ``work`` is the float32 ``operations`` that ours
     needs, with a multiply-add as one, or the bytes of ``traffic`` to and from memory, or both.
@@ -76,11 +76,11 @@ def race(benchmark, info, request):
     def run(ours, peers, agree, *, target=None, rounds=7, trials=3, **work):
         if request.config.getoption("--quick"):
             rounds, trials = min((rounds + 1) // 4 or 1, 3), 1
-        answer, tried, times, alone = ours(), {}, [], []
+        result, tried, times, alone = ours(), {}, [], []
         for name, peer in peers.items():
             start, theirs = time.perf_counter(), peer()
             tried[name] = min([time.perf_counter() - start, *map(seconds, [peer] * (trials - 1))])
-            agree(answer, theirs)
+            agree(result, theirs)
         best = min(tried, key=tried.get)
 
         def peers_turn():

@@ -43,8 +43,10 @@ def load(name):
 
 def independent_bits(train):
     """Return the baseline, as an RBM whose one hidden unit does nothing."""
-    rates = (train.sum(axis=0) + 0.5) / (len(train) + 1)
-    return BernoulliRBM.from_parameters(np.zeros((1, len(rates))), logit(rates), np.zeros(1))
+    marginals = (train.sum(axis=0) + 0.5) / (len(train) + 1)
+    return BernoulliRBM.from_parameters(
+        np.zeros((1, len(marginals))), logit(marginals), np.zeros(1)
+    )
 
 
 def denoise(rbm, noisy, rng):

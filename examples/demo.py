@@ -55,7 +55,7 @@ def draw_samples(train):
         tiles = np.pad(rows[:64].reshape(8, 8, 8, 8), [(0, 0), (0, 0), (1, 1), (1, 1)])
         ax.imshow(tiles.swapaxes(1, 2).reshape(80, 80), cmap="gray_r")
         miss = abs(rows.mean(axis=0) - train.mean(axis=0)).max()
-        note = f"pixels' rates are within {miss:.2f} of the data's" if name in models else ""
+        note = f"pixels' marginals are within {miss:.2f} of the data's" if name in models else ""
         ax.set(title=name, xlabel=note, xticks=[], yticks=[])
     figure.savefig("draws.png", dpi=120)
 

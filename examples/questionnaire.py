@@ -15,7 +15,7 @@ ITEMS = "sad", "guilty", "hopeless", "tired", "sleepless", "restless", "worried"
 
 
 def made_up_answers():
-    """Return 800 people's answers from a small network with one negative link, with some holes."""
+    """Return 800 people's answers, some missing, from a small network with one negative link."""
     upper = 1.5 * np.eye(len(ITEMS), k=1)
     upper[-2, -1], upper[0, -1], upper[0, 2] = 0, -2, 1
     couplings = upper + upper.T

@@ -29,8 +29,8 @@ def fits(benchmark, report):
             models.append(make(random_state=next(seeds)).fit(train))
 
         benchmark.pedantic(fit, rounds=len(SEEDS))
-        rates = (train.sum(axis=0) + 0.5) / (len(train) + 1)
-        independent = np.where(test, np.log(rates), np.log1p(-rates)).sum(axis=1).mean()
+        marginals = (train.sum(axis=0) + 0.5) / (len(train) + 1)
+        independent = np.where(test, np.log(marginals), np.log1p(-marginals)).sum(axis=1).mean()
         scores = [model.log_likelihood(test).mean() for model in models]
         assert min(scores) > independent
         report(f"log-likelihood {span(scores, 2)} (independent bits {independent:.2f})")
@@ -52,12 +52,12 @@ def fits(benchmark, report):
         ("BernoulliRBM(16)", partial(BernoulliRBM, 16), "mnist"),
     ],
 )
-def test_rates(fits, report, label, make, name):
+def test_marginals(fits, report, label, make, name):
     train, test = (rows > 0 for rows in datasets.train_test(name))
     train = train[:10_000] if name == "mnist" else train
     draws = (model.sample(8000) for model in fits(make, train, test))
     worst = max(abs(rows.mean(axis=0) - train.mean(axis=0)).max() for rows in draws)
-    report(f"every rate within {worst:.3f}")
+    report(f"every marginal within {worst:.3f}")
 
 
 def digit_classifier(like):

@@ -27,16 +27,16 @@ def step(optimiser, loss):
 def test_a_whole_step(race, gradients):
     """The peer adds up its gradient over chunks of rows, whose scores take 0.8 GB at most."""
     torch.manual_seed(0)
-    rates, queries = (
+    frequencies, queries = (
         1 / torch.arange(1, N_ITEMS + 1),
         torch.randn(N_ROWS, WIDTH, requires_grad=True),
     )
     ours, theirs = (
-        SampledSoftmax(WIDTH, rates, sparse=gradients == "sparse"),
-        SampledSoftmax(WIDTH, rates),
+        SampledSoftmax(WIDTH, frequencies, sparse=gradients == "sparse"),
+        SampledSoftmax(WIDTH, frequencies),
     )
     targets, optimiser = (
-        torch.multinomial(rates, N_ROWS, True),
+        torch.multinomial(frequencies, N_ROWS, True),
         torch.optim.SGD(theirs.parameters(), 0.1),
     )
     exact = torch.compile(lambda x, y: cross_entropy(linear(x, theirs.weight, theirs.bias), y) / 4)

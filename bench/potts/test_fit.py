@@ -55,7 +55,7 @@ def plmc(path, n_iterations, *more):
 
 
 def saved_objective(file, model, alignment):
-    """Return the objective of plmc's parameters, which end its file after two kinds of rates."""
+    """Return the objective of plmc's parameters, which follow the marginals in its file."""
     upper, couplings = np.triu_indices(len(model.fields_), 1), np.zeros_like(model.couplings_)
     size = len(upper[0]) * STATES**2
     tail = np.frombuffer(file.read_bytes()[-4 * (model.fields_.size + 2 * size) :], np.float32)
@@ -89,7 +89,7 @@ def one_hot_loss(hot, codes, weights, matrix, fields):
 
 
 def pytorch(codes, goal):
-    """Reweight, start from the columns' rates, and run L-BFGS until the objective is the goal."""
+    """Reweight, start from the marginals, and run L-BFGS until the objective is the goal."""
     length = codes.shape[1]
     hot = torch.nn.functional.one_hot(codes, STATES).flatten(1).float()
     weights = 1 / (hot @ hot.T >= 0.8 * length).sum(axis=1)

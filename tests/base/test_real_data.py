@@ -72,8 +72,8 @@ def test_mushrooms_recipe_matches_the_published_likelihood():
 def test_default_rbm_beats_independent_bits(name):
     train, test = datasets.train_test(name)
     train, test = train[:20_000], test[:2000]
-    rates = (train.sum(axis=0) + 0.5) / (len(train) + 1)
-    independent = np.log(np.where(test, rates, 1 - rates)).sum(axis=1).mean()
+    marginals = (train.sum(axis=0) + 0.5) / (len(train) + 1)
+    independent = np.log(np.where(test, marginals, 1 - marginals)).sum(axis=1).mean()
     assert BernoulliRBM(random_state=0).fit(train).score(test) > independent + 2
 
 

@@ -115,7 +115,7 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
     [Ising(method="sml"), Ising(l2=0), BernoulliRBM(3), GaussianRBM(3, method="sml")],
     ids=lambda model: f"{type(model).__name__}-{model.method}",
 )
-def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
+def test_every_part_of_a_moment_matched_fit(gpu, rng, model, monkeypatch):
     """Tiny models are checked by annealing, tempered, damped and fine-tuned, like large ones."""
     for name, value in {
         "energy.states.MOST_BITS": 1,
@@ -152,7 +152,7 @@ def test_every_part_of_a_sound_fit(gpu, rng, model, monkeypatch):
 
 
 @pytest.mark.parametrize("most", [0, 1 << 30], ids=["on the card", "on the host"])
-def test_scouts_search_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
+def test_spurious_modes_are_found_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
     for name, value in (
         ("_MOST_HOST_WEIGHTS", most),
         ("SEARCH_CHAINS", 2),
@@ -236,7 +236,7 @@ def test_data_too_large_for_the_card_go_through_in_blocks(gpu, X, model, monkeyp
     ],
     ids=lambda value: type(value).__name__ if hasattr(value, "fit") else "",
 )
-def test_gpu_arrays_choose_the_card_and_are_answered_in_kind(gpu, X, model, recode, calls):
+def test_gpu_arrays_choose_the_card_and_come_back_in_kind(gpu, X, model, recode, calls):
     X, y, weights = recode(X), 1 * X[:, 0], np.arange(ROWS) % 3
     ours = clone(model).fit(gpu.put(X), gpu.put(y), sample_weight=gpu.put(weights))
     on_card = {"device": "cuda"} if "device" in model.get_params() else {}
@@ -260,22 +260,26 @@ def test_gpu_arrays_are_not_copied_to_the_host(gpu, X, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [Ising, BernoulliRBM])
-def test_a_gpu_array_may_have_holes(gpu, X, kind):
+def test_a_gpu_array_may_have_missing_values(gpu, X, kind):
     model = kind(**{"n_components": 2} if kind is BernoulliRBM else {}, n_iter=1).fit(X)
-    holed = 1.0 * X[:3]
-    holed[1, 1] = np.nan
+    incomplete = 1.0 * X[:3]
+    incomplete[1, 1] = np.nan
     np.testing.assert_allclose(
-        gpu.get(model.energy(gpu.put(holed))), model.energy(holed), atol=1e-4
+        gpu.get(model.energy(gpu.put(incomplete))), model.energy(incomplete), atol=1e-4
     )
     np.testing.assert_allclose(
-        gpu.get(model.score_samples(gpu.put(holed))), model.score_samples(holed), atol=1e-4
+        gpu.get(model.score_samples(gpu.put(incomplete))),
+        model.score_samples(incomplete),
+        atol=1e-4,
     )
 
 
-def test_a_card_draws_missing_answers(gpu, X, monkeypatch):
+def test_a_card_draws_missing_values(gpu, X, monkeypatch):
     monkeypatch.setattr("zfree_fast.mcmc.stochastic_em._rounds", lambda _: (1, 2))
-    holed = np.where(np.eye(*X.shape), np.nan, X)
-    here, there = (Ising(method="pseudolikelihood").fit(each) for each in (holed, gpu.put(holed)))
+    incomplete = np.where(np.eye(*X.shape), np.nan, X)
+    here, there = (
+        Ising(method="pseudolikelihood").fit(each) for each in (incomplete, gpu.put(incomplete))
+    )
     np.testing.assert_allclose(there.couplings_, here.couplings_, atol=0.02)
 
 

@@ -56,7 +56,7 @@ def test_paths(gpu, rng, counts, n_rows, key):
 
 
 @given(rng=rngs, counts=few_sites, shape=st.tuples(sizes, st.integers(1, 3)), key=keys)
-def test_ladders(gpu, rng, counts, shape, key):
+def test_replica_exchange(gpu, rng, counts, shape, key):
     check_exchange(rng, counts, shape, key, 64, gpu)
 
 

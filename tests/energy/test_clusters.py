@@ -13,8 +13,8 @@ def test_clusters_cover_a_small_mode_and_follow_the_weights():
     X = two_modes(40)
     on = X.mean(axis=1) > 0.5
     for weights, found in (None, True), (np.where(on, 0.05, 1), True), (1.0 * ~on, False):
-        levels = cluster(some_rows(Rows(X, weights))).mean(axis=1)
-        assert (levels.max() > 0.7, levels.min() < 0.2) == (found, True)
+        means = cluster(some_rows(Rows(X, weights))).mean(axis=1)
+        assert (means.max() > 0.7, means.min() < 0.2) == (found, True)
 
 
 @pytest.mark.parametrize("seed", range(12))

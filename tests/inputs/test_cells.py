@@ -60,20 +60,22 @@ def test_a_frame_fits_and_is_filled_as_its_values_are(bits, frame, kind, levels)
     model, plain = kind().fit(frame(columns(values))), kind().fit(values)
     assert model.feature_names_in_.tolist() == list(columns(values))
     np.testing.assert_array_equal(model.couplings_, plain.couplings_)
-    holed = np.where(np.eye(6, dtype=bool), None, values[:6])
-    filled = model.impute(given := frame(columns(holed)))
+    incomplete = np.where(np.eye(6, dtype=bool), None, values[:6])
+    filled = model.impute(given := frame(columns(incomplete)))
     assert type(filled) is type(given)
-    assert np.asarray(filled).tolist() == plain.impute(holed).tolist()
+    assert np.asarray(filled).tolist() == plain.impute(incomplete).tolist()
     assert getattr(filled, "schema", None) == getattr(given, "schema", None)
-    assert model.score(given) == plain.score(holed)
+    assert model.score(given) == plain.score(incomplete)
 
 
 @every_frame
 def test_means_fill_a_column_of_integers(bits, frame):
-    model, holed = zf.Ising().fit(bits), np.where(np.eye(6), None, bits[:6].astype(int))
+    model, incomplete = zf.Ising().fit(bits), np.where(np.eye(6), None, bits[:6].astype(int))
     with pytest.warns(UserWarning, match="feature names"):
-        filled = model.impute(frame(columns(holed)), "mean")
-    np.testing.assert_array_equal(np.asarray(filled), model.impute(holed, "mean").astype(float))
+        filled = model.impute(frame(columns(incomplete)), "mean")
+    np.testing.assert_array_equal(
+        np.asarray(filled), model.impute(incomplete, "mean").astype(float)
+    )
 
 
 def test_a_polars_enum_declares_its_categories(bits):

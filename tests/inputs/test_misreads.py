@@ -46,8 +46,8 @@ def test_a_masked_cell_is_missing(kind, levels, form):
     masked, model = form(np.ma.array(X[:4], mask=np.eye(4))), kind().fit(X)
     expected = model.impute(np.where(np.eye(4), None, X[:4].astype(object)))
     assert model.impute(masked).tolist() == expected.tolist()
-    holed = np.where(np.eye(4), None, X[:4].astype(object))
-    np.testing.assert_array_equal(model.energy(masked), model.energy(holed))
+    incomplete = np.where(np.eye(4), None, X[:4].astype(object))
+    np.testing.assert_array_equal(model.energy(masked), model.energy(incomplete))
 
 
 def test_masked_arguments_are_refused():

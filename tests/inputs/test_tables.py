@@ -149,9 +149,16 @@ def test_a_bad_cell_is_named(bits, make, value, dtype, message):
 
 
 @every_model
-def test_a_chain_cannot_start_at_a_hole(bits, make):
-    holed, model = np.where(np.arange(3000).reshape(500, 6) == 10, np.nan, bits), make().fit(bits)
-    for X in holed, sparse.csr_array(holed), np.ma.masked_array(bits, np.isnan(holed)):
+def test_a_chain_cannot_start_at_a_missing_value(bits, make):
+    incomplete, model = (
+        np.where(np.arange(3000).reshape(500, 6) == 10, np.nan, bits),
+        make().fit(bits),
+    )
+    for X in (
+        incomplete,
+        sparse.csr_array(incomplete),
+        np.ma.masked_array(bits, np.isnan(incomplete)),
+    ):
         with pytest.raises(ValueError, match=r"Column 4 .* row 1; 499 of the 500"):
             model.gibbs(X)
 

@@ -61,9 +61,9 @@ def test_the_likelihoods_hessian_may_come_from_draws(X, monkeypatch):
     np.testing.assert_allclose(flat(*model.standard_errors(X)), exact, rtol=0.05)
 
 
-def test_holes_widen_the_errors(rng, X):
-    holed = np.where(rng.random(X.shape) < [0.5, 0.5, 0, 0, 0], np.nan, X)
-    whole, wider = (Ising().fit(x).standard_errors(x, n_resamples=40) for x in (X, holed))
+def test_missing_values_widen_the_errors(rng, X):
+    incomplete = np.where(rng.random(X.shape) < [0.5, 0.5, 0, 0, 0], np.nan, X)
+    whole, wider = (Ising().fit(x).standard_errors(x, n_resamples=40) for x in (X, incomplete))
     ratios = wider.couplings[[0, 3], [1, 4]] / whole.couplings[[0, 3], [1, 4]]
     assert ratios == pytest.approx([2, 1], rel=0.3)
 

@@ -68,7 +68,7 @@ def encrypt(key, counter):
 
 
 @pytest.mark.parametrize(
-    ("key", "counter", "answer"),
+    ("key", "counter", "expected"),
     [
         (0, [0] * 4, (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)),
         (2**64 - 1, [2**32 - 1] * 4, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD)),
@@ -79,9 +79,9 @@ def encrypt(key, counter):
         ),
     ],
 )
-def test_philox_gives_the_published_answers(key, counter, answer):
-    assert encrypt(np.uint64(key), np.array(counter, np.uint64)) == answer
-    assert chains.philox(key, *counter) == answer
+def test_philox_gives_the_published_outputs(key, counter, expected):
+    assert encrypt(np.uint64(key), np.array(counter, np.uint64)) == expected
+    assert chains.philox(key, *counter) == expected
 
 
 @njit

@@ -68,7 +68,7 @@ def test_an_rbm_draws_many_distant_clusters_and_no_blends(n_rows, seed):
     assert np.mean(cdist(draws, X[:200], "hamming").min(axis=1) > 0.2) < 0.02
 
 
-def test_no_lucky_chain_sets_the_shares_of_a_sample():
+def test_no_single_chain_sets_the_shares_of_a_sample():
     rng = np.random.default_rng(512)
     far = rng.random(3000) < 0.25
     X = rng.normal(size=(3000, 2)) + np.outer(far, [0, 12])
@@ -98,7 +98,7 @@ def test_far_apart_real_modes_get_their_shares(gap, units, method):
     assert (model.sample(6000)[:, 1] > gap / 2).mean() == pytest.approx(far.mean(), abs=0.04)
 
 
-def test_a_sound_pseudolikelihood_is_kept(bits):
+def test_a_moment_matched_pseudolikelihood_is_kept(bits):
     model, plain = zf.Ising().fit(bits), zf.Ising(method="pseudolikelihood").fit(bits)
     assert model.method_ == "pseudolikelihood"
     np.testing.assert_array_equal(model.couplings_, plain.couplings_)
@@ -155,17 +155,17 @@ def test_weights_set_the_shares(kind):
 
 
 @pytest.mark.parametrize("width", [16, 24, 40])  # by a table, by exact draws, and by annealing
-def test_the_lasso_has_the_rates_and_keeps_the_intercepts(width):
+def test_the_lasso_has_the_marginals_and_keeps_the_intercepts(width):
     X = two_modes(width)
     model = zf.IsingLasso().fit(X)
     assert worst_marginal(model, X) < 0.03
-    # An intercept is free, so its regression's predictions have the column's rate.
+    # An intercept is free, so its regression's predictions have the column's marginal.
     odds = model.thresholds_ + X @ model.nodewise_couplings_.T
     np.testing.assert_allclose((1 / (1 + np.exp(-odds))).mean(axis=0), X.mean(axis=0), atol=1e-4)
 
 
 @pytest.mark.parametrize("call", ["sample", "log_likelihood"])
-def test_a_chosen_method_that_misses_the_rates_says_so(tmp_path, call):
+def test_a_chosen_method_that_misses_the_marginals_says_so(tmp_path, call):
     X = pd.DataFrame(two_modes(20)).add_prefix("item ")
     model = zf.Ising(method="pseudolikelihood").fit(X)
     assert model.method_ == "pseudolikelihood"
@@ -214,7 +214,7 @@ def test_neurons_fire_as_often_as_in_the_data():
 
 
 @pytest.mark.parametrize("kind", [zf.Ising, zf.IsingLasso])
-def test_symptoms_have_their_rates(kind):
+def test_symptoms_have_their_marginals(kind):
     X = datasets.load("adhd")
     assert worst_marginal(kind().fit(X), X) < 0.04
 

@@ -1,4 +1,4 @@
-"""Fitting and scoring rows with missing answers."""
+"""Fitting and scoring rows with missing values."""
 
 import itertools
 from functools import partial
@@ -38,7 +38,7 @@ def learned(model, X, **options):
 
 
 def punched(rng, X, share, *, is_driven=False):
-    """Return rows with holes: at random, or more where the first three answers are high."""
+    """Return rows with values missing at random, or more often where the first three are high."""
     chances = np.full(X.shape, share)
     if is_driven:
         chances[:, :3] = 0
@@ -67,7 +67,7 @@ def test_an_ising_model_is_as_near_the_truth_as_exact_ems(share, is_driven):
 
 
 @pytest.mark.parametrize("is_driven", [False, True])
-def test_drawn_answers_are_no_evidence_for_edges(is_driven):
+def test_imputed_values_are_no_evidence_for_edges(is_driven):
     spins, false, true = Spins(10), np.zeros(2), []
     for rng in map(np.random.default_rng, range(20)):
         X = spins.draw(truth := spins.truth(rng), 1000, rng)
@@ -80,8 +80,8 @@ def test_drawn_answers_are_no_evidence_for_edges(is_driven):
 
 
 @pytest.mark.parametrize("model", [Ising(method=name, random_state=0) for name in METHODS])
-def test_every_method_corrects_for_who_answered(rng, model):
-    """The second answer is mostly missing where the first is on, and they mostly agree."""
+def test_every_method_corrects_for_which_values_are_missing(rng, model):
+    """The second value is mostly missing where the first is on, and they mostly agree."""
     X = 1.0 * ((rng.random((2000, 1)) < 0.5) ^ (rng.random((2000, 2)) < 0.1))
     X[(X[:, 0] == 1) & (rng.random(2000) < 0.7), 1] = np.nan
     assert model.fit(X).sample(20_000).mean(axis=0) == pytest.approx([0.5, 0.5], abs=0.06)
@@ -99,8 +99,8 @@ def test_a_mixed_network_is_near_the_complete_rows(rng, kind):
     X = rng.normal(size=(3000, 4)).cumsum(axis=1)
     X[:, 2] = np.digitize(X[:, 2], [-1, 1])
     model = MixedLasso(kinds={2: kind})
-    holed = np.where((X[:, :1] > 0) & (rng.random(X.shape) < [0, 0.5, 0.5, 0.5]), np.nan, X)
-    np.testing.assert_allclose(learned(model, holed), learned(model, X), atol=0.06, rtol=0.15)
+    incomplete = np.where((X[:, :1] > 0) & (rng.random(X.shape) < [0, 0.5, 0.5, 0.5]), np.nan, X)
+    np.testing.assert_allclose(learned(model, incomplete), learned(model, X), atol=0.06, rtol=0.15)
 
 
 def test_a_gaussian_has_the_greatest_likelihood(rng):
@@ -115,12 +115,12 @@ def test_a_gaussian_has_the_greatest_likelihood(rng):
 @pytest.mark.parametrize("options", [{}, {"l2": 5}, {"l1": "ebic"}, {"graph": np.eye(12, k=1)}])
 def test_a_gaussian_needs_no_complete_row(rng, options):
     X = rng.normal(size=(600, 12)).cumsum(axis=1)
-    holed = np.where(np.arange(600)[:, None] % 3 == np.arange(12) % 3, np.nan, X)
+    incomplete = np.where(np.arange(600)[:, None] % 3 == np.arange(12) % 3, np.nan, X)
     model = GaussianMRF(**options)
-    assert model.fit(holed).score(X) > clone(model).fit(X).score(X) - 0.5
+    assert model.fit(incomplete).score(X) > clone(model).fit(X).score(X) - 0.5
 
 
-def test_a_gaussian_scores_and_imputes_the_holes(rng):
+def test_a_gaussian_scores_and_imputes_the_missing_values(rng):
     model = GaussianMRF(random_state=0).fit(rng.normal(size=(50, 3)).cumsum(axis=1))
     mean, covariance = model.location_, np.linalg.inv(model.precision_)
     X = np.array([[2, np.nan, np.nan], [np.nan] * 3, [1, 2, 3]])
@@ -152,7 +152,7 @@ def test_blank_rows_and_rows_of_no_weight_change_nothing(rng, likert, model):
 
 
 @every_model
-def test_every_way_to_write_a_hole(rng, likert, model):
+def test_every_way_to_write_a_missing_value(rng, likert, model):
     X = punched(rng, likert, 0.1)
     expected, coded = learned(model, X), np.nan_to_num(X, nan=-99).astype(int)
     text = np.where(np.isnan(X), " Refused", coded.astype(str))
@@ -173,7 +173,7 @@ def test_a_code_that_is_not_listed_is_refused(rng, likert, model, code):
             clone(model).fit(table)
 
 
-def test_values_that_only_look_like_codes_are_answers(rng, likert):
+def test_values_that_only_look_like_codes_are_observed(rng, likert):
     ages, changes = rng.integers(18, 100, 300), rng.integers(-9, 10, 300)
     X = np.column_stack([ages, changes, likert[:, 0], np.append(rng.normal(size=299), -99)])
     assert GaussianMRF().fit(X).location_ == pytest.approx(X.mean(axis=0))
@@ -182,7 +182,7 @@ def test_values_that_only_look_like_codes_are_answers(rng, likert):
 
 
 @every_model
-def test_a_column_with_no_answers_is_named(likert, model):
+def test_a_column_with_no_observed_values_is_named(likert, model):
     frame = pd.DataFrame(likert, columns=list("abcd"))
     with pytest.raises(ValueError, match=r"no answers.*: 'c'\."):
         clone(model).fit(frame.assign(c=None))
@@ -210,7 +210,7 @@ def small(request, rng):
 
 
 @pytest.mark.parametrize(("most_exact", "error"), [(12, 1e-6), (0, 0.25)])
-def test_scores_sum_out_the_holes(rng, small, monkeypatch, most_exact, error):
+def test_scores_sum_out_the_missing_values(rng, small, monkeypatch, most_exact, error):
     (model, states), exact = small, small[0].log_likelihood(small[1])
     monkeypatch.setattr("zfree_fast.mcmc.imputation.MOST_EXACT", most_exact)
     X = np.vstack([punched(rng, rng.choice(states, 12), 0.4), states[0], states[0] * np.nan])
@@ -238,14 +238,14 @@ def test_scores_sum_out_the_holes(rng, small, monkeypatch, most_exact, error):
 
 def test_grey_rows_keep_their_values_and_their_scores(rng):
     X = rng.random((200, 6))
-    model = BernoulliRBM(3, n_iter=2, random_state=0).fit(holed := punched(rng, X, 0.05))
-    whole = ~np.isnan(holed).any(axis=1)
+    model = BernoulliRBM(3, n_iter=2, random_state=0).fit(incomplete := punched(rng, X, 0.05))
+    whole = ~np.isnan(incomplete).any(axis=1)
     for call in model.score_samples, model.transform, model.energy:
-        np.testing.assert_allclose(call(holed)[whole], call(X[whole]), atol=1e-6)
+        np.testing.assert_allclose(call(incomplete)[whole], call(X[whole]), atol=1e-6)
     assert model.n_iter_ == 2
 
 
-def test_a_selected_sample_with_holes_has_no_false_edges(rng):
+def test_a_selected_sample_with_missing_values_has_no_false_edges(rng):
     X = punched(rng, rng.random((8000, 8)) < 0.4, 0.1)
     X = X[np.nansum(X, axis=1) >= 4]
     assert len(IsingLasso().fit(X).edge_list()) > 20

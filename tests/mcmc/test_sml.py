@@ -1,4 +1,4 @@
-"""The parts of a sound fit, each against enumeration or its definition."""
+"""The parts of a moment-matched fit, each against enumeration or its definition."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ POLES = np.array([[0.05], [0.95]]).repeat(16, axis=1)
 
 @settings(max_examples=12)
 @given(st.sampled_from(KINDS), rngs, st.sampled_from([3, 12, 15]))
-def test_the_matching_shift_gives_the_rates(kind, rng, width):
+def test_the_matching_shift_gives_the_marginals(kind, rng, width):
     model = random_model(rng, kind, width, 0.7)
     wanted = marginals_of(model, width, rng.normal(0, 0.3, width))
     shift = matching_shift(inner(model, kind), wanted, wanted[None], 0.3, 1 << 28, ENGINE, rng)
@@ -37,7 +37,7 @@ def test_the_matching_shift_brings_back_a_lost_mode(rng):
 
 
 @pytest.mark.parametrize("work", [1 << 18, 1 << 28], ids=["annealed", "exact"])
-def test_a_census_follows_a_tilt(rng, work):
+def test_a_weighted_sample_follows_a_tilt(rng, work):
     sample, shift = (
         WeightedSample(inner(leaning_magnet()), POLES, work, ENGINE, rng),
         np.full(16, -0.15),
@@ -51,31 +51,31 @@ def test_a_census_follows_a_tilt(rng, work):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_weighted_draws_have_the_models_rates(rng, kind):
+def test_weighted_draws_have_the_models_marginals(rng, kind):
     model = random_model(rng, kind, 16, 0.8)
     states, logs = BitEnumeration(inner(model, kind), ENGINE).weighted_draws(40_000, 0.05, rng)
     np.testing.assert_allclose(softmax(logs) @ states, marginals_of(model, 16), atol=0.015)
 
 
-def test_the_checks_tell_a_miss_from_luck(rng):
-    model, rates = inner(leaning_magnet()), marginals_of(leaning_magnet(), 16)
-    assert misfit(model, rates, POLES, 1000, ENGINE, rng) is None
-    assert misfit(model, rates - 0.06, POLES, 1000, ENGINE, rng) is not None
-    assert worst_miss(model, rates, POLES, ENGINE) is None
-    column, own = worst_miss(model, rates - 0.2 * (np.arange(16) == 5), POLES, ENGINE)
-    assert (column, own) == (5, pytest.approx(rates[5], abs=0.03))
+def test_the_checks_tell_a_miss_from_monte_carlo_error(rng):
+    model, marginals = inner(leaning_magnet()), marginals_of(leaning_magnet(), 16)
+    assert misfit(model, marginals, POLES, 1000, ENGINE, rng) is None
+    assert misfit(model, marginals - 0.06, POLES, 1000, ENGINE, rng) is not None
+    assert worst_miss(model, marginals, POLES, ENGINE) is None
+    column, own = worst_miss(model, marginals - 0.2 * (np.arange(16) == 5), POLES, ENGINE)
+    assert (column, own) == (5, pytest.approx(marginals[5], abs=0.03))
 
 
 @pytest.mark.parametrize(("coupling", "stuck"), [(0.1, False), (1.5, True)])
 def test_chains_are_stuck_only_between_distant_modes(rng, coupling, stuck):
-    X, rates = two_modes(16), np.full(16, 0.3 if stuck else 0.5)
-    assert are_stuck(inner(leaning_magnet(coupling)), X[:64], rates, rng) == stuck
+    X, marginals = two_modes(16), np.full(16, 0.3 if stuck else 0.5)
+    assert are_stuck(inner(leaning_magnet(coupling)), X[:64], marginals, rng) == stuck
 
 
-@pytest.mark.parametrize(("levels", "mixes"), [(1, False), (6, True)])
-def test_ladders_carry_chains_between_modes(rng, levels, mixes):
+@pytest.mark.parametrize(("n_temperatures", "mixes"), [(1, False), (6, True)])
+def test_replicas_carry_chains_between_modes(rng, n_temperatures, mixes):
     replicas, model = Replicas(np.zeros((1, 1, 16)), np.full(16, 0.5), ENGINE), leaning_magnet(1.0)
-    replicas.resize(Sizes(1024, levels))
+    replicas.resize(Sizes(1024, n_temperatures))
     replicas.step(inner(model), 400, rng, 0)
     expected = marginals_of(model, 16).mean() if mixes else 0
     assert replicas.states[:, 0, :16].mean() == pytest.approx(expected, abs=0.05)

@@ -288,12 +288,12 @@ def test_a_mixed_network_is_the_same_on_any_threads(rng, survey):
 def test_a_blank_cell_does_not_change_its_columns_kind(survey, tmp_path):
     X = pd.DataFrame(survey)
     X.convert_dtypes().mask(np.eye(*X.shape, dtype=bool)).to_csv(tmp_path / "X.csv", index=False)
-    clean, holed = MixedLasso().fit(X), pd.read_csv(tmp_path / "X.csv")
-    for frame in holed, holed.convert_dtypes(), pl.read_csv(tmp_path / "X.csv"):
+    clean, incomplete = MixedLasso().fit(X), pd.read_csv(tmp_path / "X.csv")
+    for frame in incomplete, incomplete.convert_dtypes(), pl.read_csv(tmp_path / "X.csv"):
         model = MixedLasso().fit(frame)
         assert model.kinds_ == clean.kinds_
         np.testing.assert_allclose(model.weights_, clean.weights_, atol=0.05)
-    floats = holed[["score", "visits"]].assign(again=1.0 * np.roll(X["visits"], 1))
+    floats = incomplete[["score", "visits"]].assign(again=1.0 * np.roll(X["visits"], 1))
     assert MixedLasso().fit(floats).kinds_ == ["real"] * 3
 
 

@@ -45,16 +45,21 @@ either_solver = pytest.mark.parametrize("solver", ["lbfgs", "minibatch"])
 class Coins:
     """A user's noise: independent columns in two given values."""
 
-    def __init__(self, rates, levels=(0, 1)):
-        self.rates, self.levels = np.asarray(rates), levels
+    def __init__(self, marginals, levels=(0, 1)):
+        self.marginals, self.levels = np.asarray(marginals), levels
 
     def sample(self, n_samples, random_state=None):
-        on = np.random.default_rng(random_state).random((n_samples, len(self.rates))) < self.rates
+        on = (
+            np.random.default_rng(random_state).random((n_samples, len(self.marginals)))
+            < self.marginals
+        )
         return np.where(on, *self.levels[::-1])
 
     def log_likelihood(self, X):
         with np.errstate(divide="ignore"):
-            return np.log(np.where(self.levels[1] == X, self.rates, 1 - self.rates)).sum(axis=1)
+            return np.log(np.where(self.levels[1] == X, self.marginals, 1 - self.marginals)).sum(
+                axis=1
+            )
 
 
 def assert_normalised(model, tolerance=0.03):
@@ -86,9 +91,9 @@ def test_nce_matches_its_definition(kind, rng, shape, count, dtype):
 
 def test_the_default_noise_draws_what_it_scores(rng):
     coins = Coins([0.1, 0.5, 0.97])
-    noise = independent_bits(coins.rates, CPU, rng)
+    noise = independent_bits(coins.marginals, CPU, rng)
     draws = noise.draw(100_000)[0]
-    np.testing.assert_allclose(draws.mean(axis=0), coins.rates, atol=0.005)
+    np.testing.assert_allclose(draws.mean(axis=0), coins.marginals, atol=0.005)
     np.testing.assert_allclose(noise.log_q(draws), coins.log_likelihood(draws), atol=1e-6)
 
 

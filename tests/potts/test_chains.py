@@ -1,4 +1,4 @@
-"""The kernels of a Potts model's chains, pair rates and weights, against the slow reference."""
+"""The kernels of Potts chains, pairwise marginals and weights, against the slow reference."""
 
 from unittest.mock import patch
 
@@ -39,7 +39,7 @@ def test_paths(pulls, rng, counts, n_rows, key, first):
 
 
 @given(rngs, ragged, st.tuples(sizes(140), st.integers(1, 4)), keys, st.sampled_from([0, 64]))
-def test_ladders(pulls, rng, counts, shape, key, first):
+def test_replica_exchange(pulls, rng, counts, shape, key, first):
     check_exchange(rng, counts, shape, key, first)
 
 

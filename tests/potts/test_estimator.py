@@ -149,15 +149,15 @@ def test_columns_keep_their_own_levels():
     draws = model.sample(50)
     assert all(set(a) <= set(b) for a, b in zip(draws.T, model.categories_, strict=True))
     assert np.isfinite(model.log_likelihood(draws)).all()
-    holes = frame.mask(np.eye(4, 6, dtype=bool))
-    filled = model.impute(holes)
+    incomplete = frame.mask(np.eye(4, 6, dtype=bool))
+    filled = model.impute(incomplete)
     assert filled.notna().all(axis=None)
-    assert filled.dtypes.equals(holes.dtypes)
+    assert filled.dtypes.equals(incomplete.dtypes)
     with pytest.raises(ValueError, match=r"'town' of X holds 'Bath' in row 0.*\['Ely', 'York'\]"):
         model.score(frame.assign(town="Bath"))
 
 
-def test_doubtful_columns_are_named(rng):
+def test_suspicious_columns_are_named(rng):
     with pytest.warns(UserWarning, match="'answer' of X .* differ only in case"):
         Potts().fit(pd.DataFrame({"answer": ["yes", "Yes", "no"]}))
     with pytest.warns(UserWarning, match="Column 0 of X has the 30 states .* bins"):

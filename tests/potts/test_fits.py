@@ -66,7 +66,7 @@ def test_no_penalty_makes_the_steps_diverge(rng, l2, l2_fields):
     assert model.log_likelihood(X).mean() > -6 * np.log(5)
 
 
-def test_too_high_a_rate_is_named(rng):
+def test_too_high_a_learning_rate_is_named(rng):
     X = rng.integers(3, size=(200, 4))[:, [0, 0, 1, 2, 3]]
     with pytest.warns(ConvergenceWarning, match=r"Lower learning_rate \(now 100\)"):
         Potts(method="sml", learning_rate=100, random_state=0).fit(X)
@@ -87,7 +87,7 @@ def test_pseudolikelihood_on_a_table_says_if_its_draws_miss(rng):
         model.sample()
 
 
-def test_auto_keeps_a_sound_fit_and_repeats(rng):
+def test_auto_keeps_a_moment_matched_fit_and_repeats(rng):
     X = drawn(rng, reference.random_potts(rng, [3] * 5, 0.4), 500)
     auto, quick = Potts().fit(X), Potts(method="pseudolikelihood").fit(X)
     assert auto.method_ == "pseudolikelihood"
@@ -150,7 +150,7 @@ def test_sml_generates_an_rna_family():
     assert np.isin(draws, list(alignment)).mean() < 0.01
 
 
-def test_a_lucky_chain_does_not_set_its_modes_share(rng):
+def test_a_single_chain_does_not_set_its_modes_share(rng):
     slow = reference.random_potts(rng, [4] * 11, 0)
     slow.couplings[:, :, 0, 0] = 1.5 * (1 - np.eye(11))
     slow.fields[:, 0] = -6.9  # the row of zeros has 0.4% of the weight

@@ -81,18 +81,18 @@ def _temper_from(base, model, X, free, path):
     return X, sums, log_weights
 
 
-def _offer(levels, X, level, draws):
-    """Exchange two neighbouring levels' states by the Metropolis rule, and return where."""
-    (cold, hot), pair = levels[level : level + 2], X[:, level : level + 2]
+def _offer(models, X, t, draws):
+    """Exchange two neighbouring temperatures' states by the Metropolis rule, and return where."""
+    (cold, hot), pair = models[t : t + 2], X[:, t : t + 2]
     ratio = cold.log_p(pair[:, 1]) + hot.log_p(pair[:, 0])
     taken = np.log(draws) < ratio - cold.log_p(pair[:, 0]) - hot.log_p(pair[:, 1])
     pair[taken] = pair[taken, ::-1]
-    return taken * (level == 0)
+    return taken * (t == 0)
 
 
 def ising_exchange(model, X, temperatures):
-    """Return ladders by levels by sites after some steps, and the first pair's exchanges."""
-    levels = [tempered(model, temperatures.base, beta) for beta in temperatures.betas]
+    """Return replicas by temperatures by sites after some steps, and the first pair's exchanges."""
+    models = [tempered(model, temperatures.base, beta) for beta in temperatures.betas]
     X, replicas, swaps = (
         np.array(X, float),
         temperatures.first + np.arange(len(X)),
@@ -100,20 +100,20 @@ def ising_exchange(model, X, temperatures):
     )
     for step in range(*temperatures.steps):
         draws = iter(uniforms(temperatures.key, 2 * step, np.arange(X[0].size), replicas))
-        for (level, own), site in itertools.product(enumerate(levels), range(X.shape[2])):
-            chance = expit(X[:, level] @ own.couplings[site] + own.fields[site])
-            X[:, level, site] = next(draws) < chance
-        for level in range(step % 2, len(levels) - 1, 2):
+        for (t, own), site in itertools.product(enumerate(models), range(X.shape[2])):
+            chance = expit(X[:, t] @ own.couplings[site] + own.fields[site])
+            X[:, t, site] = next(draws) < chance
+        for t in range(step % 2, len(models) - 1, 2):
             swaps += _offer(
-                levels, X, level, uniforms(temperatures.key, 2 * step + 1, level + 1, replicas)[0]
+                models, X, t, uniforms(temperatures.key, 2 * step + 1, t + 1, replicas)[0]
             )
     return X, swaps
 
 
 def rbm_exchange(model, hidden, temperatures):
-    """Do the same for an RBM's hidden states."""
+    """Return an RBM's replicas' hidden states after some steps, and the first pair's exchanges."""
     base, (count, height, _) = np.r_[temperatures.base, 0 * model.hidden], hidden.shape
-    levels, swaps = [tempered(model, base, beta) for beta in temperatures.betas], np.zeros(count)
+    models, swaps = [tempered(model, base, beta) for beta in temperatures.betas], np.zeros(count)
 
     def drawn(means, clock):
         flat = np.stack(means, axis=1).reshape(count * height, -1)
@@ -122,14 +122,12 @@ def rbm_exchange(model, hidden, temperatures):
         )
 
     for step in range(*temperatures.steps):
-        fields = [hidden[:, k] @ own.components + own.visible for k, own in enumerate(levels)]
+        fields = [hidden[:, k] @ own.components + own.visible for k, own in enumerate(models)]
         X = drawn(list(map(expit, fields)), 3 * step)
-        for level in range(step % 2, height - 1, 2):
-            rows = (temperatures.first + np.arange(count)) * height + level
-            swaps += _offer(
-                levels, X, level, uniforms(temperatures.key, 3 * step + 1, rows, 0)[:, 0]
-            )
-        hidden = drawn([own.hidden_means(X[:, k]) for k, own in enumerate(levels)], 3 * step + 2)
+        for t in range(step % 2, height - 1, 2):
+            rows = (temperatures.first + np.arange(count)) * height + t
+            swaps += _offer(models, X, t, uniforms(temperatures.key, 3 * step + 1, rows, 0)[:, 0])
+        hidden = drawn([own.hidden_means(X[:, k]) for k, own in enumerate(models)], 3 * step + 2)
     return hidden, swaps
 
 

@@ -28,8 +28,8 @@ def violation(gradient, slopes, penalties):
 def path(X, y, weights):
     """Yield each point's penalty, slopes and loss. A slope is split into two bounded halves."""
     n, p, shares = weights.sum(), X.shape[1], weights / weights.sum()
-    (Z, scales), rate = standardised(X, shares), shares @ y
-    point = np.append(np.zeros(2 * p), np.log(rate / (1 - rate)))
+    (Z, scales), marginal = standardised(X, shares), shares @ y
+    point = np.append(np.zeros(2 * p), np.log(marginal / (1 - marginal)))
     null, gradient, _ = loss(Z, y, shares, np.zeros(p), point[-1])
     last, bounds = null, [(0, None)] * 2 * p + [(None, None)]
 

@@ -66,7 +66,7 @@ class Spins:
         return rng.choice(self.states, n_rows, p=np.exp(self.log_p(parameters)))
 
     def em(self, X, l2):
-        """Return the parameters of greatest penalised likelihood for rows with holes."""
+        """Return the parameters of greatest penalised likelihood for rows with missing values."""
         agrees = (np.isnan(X[:, None]) | (X[:, None] == self.states)).all(axis=2)
         point = np.zeros(self.statistics.shape[1])
         ridges = l2 * (np.arange(len(point)) < len(self.pairs[0]))

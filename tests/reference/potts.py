@@ -64,15 +64,15 @@ class Potts:
         return X, log_weights
 
     def exchange(self, X, base, betas, key, steps, first):
-        """Return ladders by levels by sites after some steps, and each one's first swaps."""
-        X, (count, n_levels, width), swaps = X.copy(), X.shape, np.zeros(len(X))
+        """Return replicas by temperatures by sites after some steps, and each one's first swaps."""
+        X, (count, n_temperatures, width), swaps = X.copy(), X.shape, np.zeros(len(X))
         replicas, columns = np.arange(count), np.arange(width)
-        numbers = (first + replicas // 64 * 64) * n_levels + replicas % 64
+        numbers = (first + replicas // 64 * 64) * n_temperatures + replicas % 64
         for step in range(*steps):
-            for level, beta in enumerate(betas):
-                self._sweep(X[:, level], True, base, beta, (key, step, numbers + 64 * level))
+            for t, beta in enumerate(betas):
+                self._sweep(X[:, t], True, base, beta, (key, step, numbers + 64 * t))
             gaps = [self.log_p(x) - base[columns, x].sum(axis=1) for x in X.transpose(1, 0, 2)]
-            for cold in range(step % 2, n_levels - 1, 2):
+            for cold in range(step % 2, n_temperatures - 1, 2):
                 gain = (betas[cold] - betas[cold + 1]) * (gaps[cold + 1] - gaps[cold])
                 taken = np.log(uniforms(key, step, [width], numbers + 64 * cold)[0]) < gain
                 X[taken, cold : cold + 2] = X[taken, cold : cold + 2][:, ::-1]

@@ -68,7 +68,7 @@ def compare(name, weights):
     assert ours.score(chunked(X)) == pytest.approx(theirs.score(X), rel=1e-6)
 
 
-def test_a_potts_models_sml_needs_only_the_rates():
+def test_a_potts_models_sml_needs_only_the_marginals():
     """Rounding sends the chains apart, so the fits agree only as distributions."""
     model = zf.Potts(method="sml", random_state=0)
     ours, theirs = (clone(model).fit(x, sample_weight=WEIGHTS) for x in (chunked(CODES), CODES))

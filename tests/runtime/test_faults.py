@@ -209,7 +209,7 @@ def assert_ctrl_c_ends(call, n_threads=2):
 
 @posix
 @every
-def test_ctrl_c_is_answered_and_leaves_no_fit(scores, name):
+def test_ctrl_c_takes_effect_and_leaves_no_fit(scores, name):
     model, data = long_work(name)
     before = set(vars(model))
     assert_ctrl_c_ends(partial(model.fit, *data))

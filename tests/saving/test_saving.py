@@ -126,7 +126,7 @@ def test_partial_fit_continues_bit_for_bit(reloaded, bits, method, seed):
         assert plain(resumed) == plain(model.partial_fit(part))
 
 
-def test_a_stream_of_distant_clusters_keeps_its_scouts(reloaded, rng):
+def test_a_stream_of_distant_clusters_keeps_its_search_for_modes(reloaded, rng):
     X = (rng.random((200, 1)) < 0.5) ^ (rng.random((200, 100)) < 0.02)
     model = zf.BernoulliRBM(5, random_state=0).partial_fit(X)
     resumed = reloaded(model)

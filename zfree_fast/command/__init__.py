@@ -13,7 +13,9 @@ from typing import Any, NoReturn
 from . import mutants, potts, sample
 
 _NAME = "zfree-fast"
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
+# A shell reports these exit statuses for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,8 +42,8 @@ def main(words: Sequence[str] | None = None) -> int:
         )
         module.describe(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(potts.joined(sys.argv[1:] if words is None else words))
-    atexit.register(gc.freeze)  # a last collection of the libraries' objects would take 0.3 s
+    arguments = parser.parse_args(potts.attach_alphabet(sys.argv[1:] if words is None else words))
+    atexit.register(gc.freeze)  # This skips a last garbage collection, which takes 0.3 s.
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
@@ -50,7 +52,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("error", "interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:  # as under `head`. Python would try to flush the output again.
+    except BrokenPipeError:
+        # A reader such as `head` has left. Python flushes at exit, so send the rest to nowhere.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except OSError as error:

@@ -17,7 +17,7 @@ MODEL_HELP = "a model from 'zfree-fast potts' with -o or --save, or from plmc's 
 
 
 def at_least(least: float, kind: type, **words: Any) -> Callable[[str], Any]:
-    """Return a reader of a finite number that is not too small, or of one of some words."""
+    """Return an argparse type for a finite number, or for a word that ``words`` gives a value."""
 
     def number(text: str) -> Any:
         if text in words:

@@ -11,6 +11,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from ..messages import warn
 from ..potts.mutants import is_mutant
@@ -31,7 +32,14 @@ def describe(parser: ArgumentParser) -> None:
     add("--name", default="score", help="the new column's name (default: score)")
 
 
-def _column(header: list[str], first_row: list[str], wanted: str | None) -> int:
+class _Table(NamedTuple):
+    comments: list[str]  # These are the lines above the header, kept as they were.
+    delimiter: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _mutant_column(header: list[str], first_row: list[str], wanted: str | None) -> int:
     names = [each.strip() for each in header]
     if wanted is not None:
         found = [k for k, name in enumerate(names) if name == wanted]
@@ -51,8 +59,8 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _read(path: str) -> tuple[list[str], str, list[list[str]]]:
-    """Return the comments above a table, its delimiter, and its rows. Any encoding survives."""
+def _read(path: str) -> _Table:
+    """Read a table as text. Bytes that are not UTF-8 are escaped, to be written back unchanged."""
     with Path(path).open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         lines = list(file)
     comments = list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines))
@@ -73,19 +81,20 @@ def _read(path: str) -> tuple[list[str], str, list[list[str]]]:
         raise ValueError(f"{path}, line {len(comments) + reader.line_num}: {error}.") from None
     if not rows:
         raise ValueError(f"{path} holds no table as UTF-8 text.")
-    return comments, delimiter, rows
+    return _Table(comments, delimiter, header=rows[0], rows=rows[1:])
 
 
 def run(arguments: Namespace) -> None:
     """Score and write. The output may replace the table itself."""
     check_outputs([arguments.output], [arguments.model])
-    comments, delimiter, (header, *rows) = _read(arguments.table)
-    column = _column(header, rows[0] if rows else header, arguments.column)
+    comments, delimiter, header, rows = _read(arguments.table)
+    column = _mutant_column(header, rows[0] if rows else header, arguments.column)
     if arguments.name in map(str.strip, header):
         raise ValueError(
             f"The table has a column {arguments.name!r} already. Choose another with --name."
         )
     scores = read_model(arguments.model).score_mutants([row[column] for row in rows])
+    # Adding 0 turns -0.0 into 0.0.
     added = [arguments.name, *("" if math.isnan(x) else f"{x + 0:.6g}" for x in scores.tolist())]
     table = [[*row, cell] for row, cell in zip([header, *rows], added, strict=True)]
     if count := sum(_as_text(cell) != cell for row in table for cell in row):

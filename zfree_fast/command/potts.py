@@ -23,9 +23,10 @@ from ..potts.pseudolikelihood import LISTENER, Iteration
 from ..saving.files import replacing
 from .common import at_least, check_outputs
 
-_UNLIMITED = 100_000  # iterations
-_EVERY_PAIR = 1e-12  # an identity that any two sequences share
-_REFUSED = {
+_UNLIMITED_ITERATIONS = 100_000
+# With --theta 1 all sequences are neighbours, but the identity given to `Potts` must be positive.
+_LEAST_IDENTITY = 1e-12
+_UNSUPPORTED_FLAGS = {
     ("--fast",): "stochastic gradients",
     ("-i", "--independent"): "a model without couplings",
     ("-ee", "--estimatele"): "estimating the penalties",
@@ -33,6 +34,8 @@ _REFUSED = {
 
 
 class _Refused(argparse.Action):
+    """A flag of plmc's that is an error here, unless its value is 0."""
+
     def __call__(self, parser: Any, _namespace: Any, value: Any, flag: str | None = None) -> None:
         if value != 0:
             parser.error(f"plmc's {flag}, for {self.const}, is not supported")
@@ -40,11 +43,11 @@ class _Refused(argparse.Action):
 
 def describe(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    real, file = at_least(0, float), {"metavar": "FILE"}
+    real = at_least(0, float)
     parser.add_argument("alignment", help="FASTA, A2M, A3M, Stockholm, or one sequence a line")
     add: Any = parser.add_argument_group("plmc's flags").add_argument
-    add("-c", "--couplings", **file, help="write a score for each pair of sites")
-    add("-o", "--output", **file, help="write the model in plmc's binary format")
+    add("-c", "--couplings", metavar="FILE", help="write a score for each pair of sites")
+    add("-o", "--output", metavar="FILE", help="write the model in plmc's binary format")
     add("-f", "--focus", metavar="NAME", help="keep the sites of the sequence whose name starts so")
     add("-g", "--gapignore", "--gapreduce", action="store_true", help="leave gaps out of the model")
     add("-a", "--alphabet", default="protein", help="the gap and the letters; or protein, rna, dna")
@@ -58,13 +61,18 @@ def describe(parser: ArgumentParser) -> None:
         help="neighbours differ by at most this (default: 0.2); negative turns reweighting off",
     )
     add("-s", "--scale", type=at_least(1e-9, float), default=1.0, help="a neighbourhood's weight")
-    add("-w", "--weights", **file, help="read a weight for each sequence, in place of reweighting")
-    add("--save-weights", **file, help="write them")
+    add(
+        "-w",
+        "--weights",
+        metavar="FILE",
+        help="read a weight for each sequence, in place of reweighting",
+    )
+    add("--save-weights", metavar="FILE", help="write them")
     add("-m", "--maxiter", type=at_least(0, int, max=0), default=0, help="the most iterations")
     add("-n", "--ncores", type=at_least(0, int, max=0), default=0, help="threads (default: all)")
     hidden = {"action": _Refused, "help": argparse.SUPPRESS}
     add("-lg", "--lambdag", type=float, const="a group penalty", **hidden)
-    for flags, purpose in _REFUSED.items():
+    for flags, purpose in _UNSUPPORTED_FLAGS.items():
         add(*flags, nargs=0, const=purpose, **hidden)
     add = parser.add_argument_group("more").add_argument
     add(
@@ -73,15 +81,15 @@ def describe(parser: ArgumentParser) -> None:
         default="pseudolikelihood",
         help="sml is slower, and is for generating sequences",
     )
-    add("--ccmpred", **file, help="write the scores as CCMpred's matrix")
-    add("--save", **file, help="write the model for zfree_fast.load")
-    add("--contact-map", **file, help="draw the top pairs, as .png, .svg or .pdf")
+    add("--ccmpred", metavar="FILE", help="write the scores as CCMpred's matrix")
+    add("--save", metavar="FILE", help="write the model for zfree_fast.load")
+    add("--contact-map", metavar="FILE", help="draw the top pairs, as .png, .svg or .pdf")
     add("--tol", type=real, default=2e-4, help="stop when cond is below this (default: 0.0002)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--seed", type=at_least(0, int), default=0, help="for sml (default: 0)")
 
 
-def joined(words: Iterable[str]) -> Iterator[str]:
+def attach_alphabet(words: Iterable[str]) -> Iterator[str]:
     """Yield a command line with ``-a -ACGU`` as one word, or the letters would pass for a flag."""
     for word in (rest := iter(words)):
         yield f"--alphabet={next(rest, '')}" if word in ("-a", "--alphabet") else word
@@ -99,7 +107,8 @@ def _read(arguments: Namespace) -> Alignment:
             f"With -g, the alphabet must start with '-' or '.', and not {alphabet[0]!r}."
         )
     family = read_family(arguments.alignment, arguments.focus, alphabet, like_plmc=True)
-    alignment, valid = family.alignment, ~family.ambiguous
+    alignment = family.alignment
+    valid = ~family.ambiguous
     if not valid.any():
         raise ValueError(
             f"Every sequence has a letter that is not in {alphabet}. Set -a, as -a .ACGU for RNA."
@@ -128,15 +137,18 @@ def _read_weights(path: str, alignment: Alignment) -> Array:
         raise ValueError(f"{path}: {error}") from None
 
 
-class _Table:
-    """plmc's line on the weights, and its table of iterations. ``cond`` is our own criterion."""
+class _Report:
+    """Print plmc's line on the weights and its table of iterations, with our residual as cond."""
 
     def __init__(self, weighting: str) -> None:
-        self._weighting, self._start = weighting, time.perf_counter()
-        self.count, self.residual = -1, 0.0
+        self._weighting = weighting
+        self._start = time.perf_counter()
+        self.count = -1  # The first call reports the starting point, which is iteration 0.
+        self.residual = 0.0
 
     def __call__(self, now: Iteration) -> None:
-        self.count, self.residual = self.count + 1, now.residual
+        self.count += 1
+        self.residual = now.residual
         if not self.count:
             _say(f"Effective number of samples: {now.total_weight:.1f}\t({self._weighting})")
             _say("iter\ttime\tcond\tfx\t-loglk\t||h||\t||e||")
@@ -148,36 +160,42 @@ class _Table:
 
 def _fit(arguments: Namespace, alignment: Alignment) -> tuple[Potts, Array]:
     """Return the model, and the weights that it was given."""
-    theta, scale, identity = arguments.theta, arguments.scale, None
+    theta, scale = arguments.theta, arguments.scale
+    identity = None
+    weights = np.full(len(alignment), scale)
     if arguments.weights:
-        weighting, weights = "from the file", _read_weights(arguments.weights, alignment)
+        weighting = "from the file"
+        weights = _read_weights(arguments.weights, alignment)
     elif 0 <= theta <= 1:
         weighting = f"{100 * (1 - theta):.0f}% identical neighborhood = {scale:.3f} samples"
-        identity, weights = max(1 - theta, _EVERY_PAIR), np.full(len(alignment), scale)
+        identity = max(1 - theta, _LEAST_IDENTITY)
     else:
-        weighting, weights = "no reweighting", np.full(len(alignment), scale)
+        weighting = "no reweighting"
     model = Potts(
         method=arguments.method,
         l2=2 * arguments.lambdae,
         l2_fields=2 * arguments.lambdah,
         reweight=identity,
         gaps="ignore" if arguments.gapignore else "state",
-        max_iter=arguments.maxiter or _UNLIMITED,
+        max_iter=arguments.maxiter or _UNLIMITED_ITERATIONS,
         tol=arguments.tol,
         device=arguments.device,
         n_threads=arguments.ncores or None,
         random_state=arguments.seed,
         verbose=int(sys.stderr.isatty()),
     )
-    token = LISTENER.set(table := _Table(weighting))
+    report = _Report(weighting)
+    token = LISTENER.set(report)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "L-BFGS ")  # the last line says why it stopped
+            warnings.filterwarnings(
+                "ignore", "L-BFGS "
+            )  # The report's last line says why it ended.
             model.fit(alignment, sample_weight=weights)
     finally:
         LISTENER.reset(token)
-    stopped = "MAXIMUMITERATION" if table.count == model.max_iter else "ROUNDING_ERROR"
-    status = "Minimization success" if table.residual <= model.tol else stopped
+    stopped = "MAXIMUMITERATION" if report.count == model.max_iter else "ROUNDING_ERROR"
+    status = "Minimization success" if report.residual <= model.tol else stopped
     _say(f"Gradient optimization: {status}")
     return model, weights
 
@@ -211,7 +229,10 @@ def run(arguments: Namespace) -> None:
     model, weights = _fit(arguments, alignment)
     if arguments.output:
         settings = Settings(
-            arguments.maxiter, arguments.theta, arguments.lambdah, arguments.lambdae
+            max_iter=arguments.maxiter,
+            theta=arguments.theta,
+            lambda_h=arguments.lambdah,
+            lambda_e=arguments.lambdae,
         )
         write_model(model, alignment, arguments.output, weights, settings)
     for path, kind in (arguments.couplings, "plmc"), (arguments.ccmpred, "ccmpred"):

@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
             "plmc's file does not say how its model was fitted. Unless that was by --method sml, "
             "the draws miss the alignment's correlations."
         )
-    seed = default_rng(arguments.seed)  # a saved model's own stream would repeat at each run
+    seed = default_rng(arguments.seed)  # A saved model's own stream would repeat at each run.
     draws = model.sample(arguments.number, seed, temperature=arguments.temperature)
     with output(arguments.output) as file:
         file.writelines(f">sample_{k}\n{each}\n".encode() for k, each in enumerate(draws, 1))

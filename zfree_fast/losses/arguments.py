@@ -1,4 +1,4 @@
-"""Checks on the arguments of the NCE losses. None reads more of a table than the batch names."""
+"""Checks on the arguments of the NCE losses. They read only the items that the batch names."""
 
 import math
 from typing import Any
@@ -32,8 +32,8 @@ def _expect_negatives(array: Array, name: str, n_rows: int, ndims: tuple[int, ..
         raise ValueError(f"{name} has shape {array.shape}, so K = 0. Pass at least one negative.")
 
 
-def _place(name: str, wrong: Array) -> tuple[str, tuple[int, ...]]:
-    """Return the first marked element's name and index."""
+def _first_wrong(name: str, wrong: Array) -> tuple[str, tuple[int, ...]]:
+    """Return the first wrong element's name, such as ``items[3, 0]``, and its index."""
     index = tuple(np.argwhere(wrong)[0].tolist())
     return f"{name}{list(index) if index else ''}", index
 
@@ -47,15 +47,17 @@ def _ids(ids: Array, name: str, device: Device) -> Array:
 def check_ids(log_q: Array, **named: Array) -> None:
     """Raise for an id that is out of range, or that the noise could not have drawn."""
     for name, ids in named.items():
-        if ids.view(np.uint64).max() >= len(log_q):  # a negative id is huge when unsigned
-            place, index = _place(name, ids.view(np.uint64) >= len(log_q))
+        unsigned = ids.view(np.uint64)  # A negative id becomes huge, so one bound catches it too.
+        if unsigned.max() >= len(log_q):
+            place, index = _first_wrong(name, unsigned >= len(log_q))
             raise ValueError(
                 f"{place} is {int(ids[index])}, which is out of range: there are {len(log_q)} "
                 f"items, so ids run from 0 to {len(log_q) - 1}."
             )
-        all_drawable = len(log_q) <= 8 * ids.size and np.isfinite(log_q).all()  # the cheaper look
+        # For a short log_q, scanning all of it is cheaper than gathering the batch's entries.
+        all_drawable = len(log_q) <= 8 * ids.size and np.isfinite(log_q).all()
         if not all_drawable and not (drawable := np.isfinite(log_q[ids])).all():
-            place, index = _place(name, ~drawable)
+            place, index = _first_wrong(name, ~drawable)
             item = int(ids[index])
             raise ValueError(f"{place} is id {item}, whose log_q {_bad_noise(float(log_q[item]))}")
 
@@ -66,7 +68,8 @@ def _bad_noise(value: float) -> str:
     return f"is {value}. It must be the log of a probability or a density."
 
 
-def _bits(values: Any) -> Any:
+def _stored(values: Any) -> Any:
+    """Return the array that holds some values: for 16-bit floats, that of their bits."""
     return values.bits if isinstance(values, Halves) else values
 
 
@@ -78,11 +81,14 @@ def read_candidates(
     A GPU's kernels check the ids as they go, so there `check_ids` is left until a loss is NaN.
     """
     queries, items, bias, positives, negatives, log_q = arrays
-    queries, table = numbers(queries, "queries", 2), numbers(_bits(items), "items", 2)
-    given, bias = (items, bias), numbers(_bits(bias), "bias", 1)
+    table_is_16_bit, bias_is_16_bit = isinstance(items, Halves), isinstance(bias, Halves)
+    queries = numbers(queries, "queries", 2)
+    table = numbers(_stored(items), "items", 2)
+    bias = numbers(_stored(bias), "bias", 1)
     log_q = numbers(log_q, "log_q", 1)
     positives, negatives = (holding(ids).put(ids) for ids in (positives, negatives))
-    (n_rows, width), n_items = queries.shape, len(table)
+    n_rows, width = queries.shape
+    n_items = len(table)
     _expect(table, "items", [(n_items, width)], f"queries has shape {queries.shape}")
     if not table.size:
         raise ValueError(f"items has shape {table.shape}. It needs at least one row and column.")
@@ -90,25 +96,29 @@ def read_candidates(
     _expect(log_q, "log_q", [(n_items,)], f"there are {n_items} items")
     _expect(positives, "positives", [(n_rows,)], f"queries has {n_rows} rows")
     _expect_negatives(negatives, "negatives", n_rows, ndims=(1, 2))
+    # The kernels read 16-bit parameters as they are, so those have no say in the working dtype.
     dtype = precision(
-        queries, *(x for x, y in zip((table, bias), given, strict=True) if _bits(y) is y)
+        queries, queries if table_is_16_bit else table, queries if bias_is_16_bit else bias
     )
-    table, bias = (
-        device.read_only(array, array.dtype if isinstance(each, Halves) else dtype)
-        for array, each in zip((table, bias), given, strict=True)
-    )
+    table = device.read_only(table, table.dtype if table_is_16_bit else dtype)
+    bias = device.read_only(bias, bias.dtype if bias_is_16_bit else dtype)
     log_q = device.read_only(log_q, precision(log_q))
-    ids = _ids(positives, "positives", device), _ids(negatives, "negatives", device)
+    positives = _ids(positives, "positives", device)
+    negatives = _ids(negatives, "negatives", device)
     if not device.is_gpu:
-        check_ids(log_q, positives=ids[0], negatives=ids[1])
-    return Items(table, bias, log_q, width), (device.read_only(queries, dtype), *ids)
+        check_ids(log_q, positives=positives, negatives=negatives)
+    return Items(table, bias, log_q, width), (
+        device.read_only(queries, dtype),
+        positives,
+        negatives,
+    )
 
 
 def _log_q(values: Any, name: str, shapes: list[tuple[int, ...]], scores: Array) -> Array:
     log_q = numbers(values, name, holding(values).put(values).ndim)
     _expect(log_q, name, [*shapes, ()], f"its scores have shape {scores.shape}")
     if not (finite := np.isfinite(log_q)).all():
-        place, index = _place(name, ~finite)
+        place, index = _first_wrong(name, ~finite)
         raise ValueError(f"{place} {_bad_noise(float(log_q[index]))}")
     return log_q
 
@@ -116,38 +126,41 @@ def _log_q(values: Any, name: str, shapes: list[tuple[int, ...]], scores: Array)
 def read_scores(
     arrays: tuple[Any, ...], ranking: bool, device: Device
 ) -> tuple[Array, tuple[Array, Array]]:
-    """Return the corrected positives, and the negatives with their log q in one row or in all.
+    """Return the positive scores less their log q, and the negative scores beside their log q.
 
-    A square matrix with no diagonal is a batch against itself, so binary NCE's K is one less than
-    the kernels take it for. A change in q makes up for that.
+    The negatives' log q is one shared row, or has a row for each positive. A square matrix with
+    -inf along its diagonal scores a batch against itself, so binary NCE's K is one less than its
+    width. The kernels use only the product of K and q, so q is scaled to make up for that.
     """
     positive, negative, log_q_positive, log_q_negative = arrays
-    positive, negative = numbers(positive, "positive", 1), numbers(negative, "negative", 2)
+    positive = numbers(positive, "positive", 1)
+    negative = numbers(negative, "negative", 2)
     _expect_negatives(negative, "negative", len(positive), ndims=(2,))
-    dtype, count = precision(positive, negative), negative.shape[1]
-    first = _log_q(log_q_positive, "log_q_positive", [positive.shape], positive)
-    rest = _log_q(
-        log_q_negative, "log_q_negative", [negative.shape, (count,), (1, count)], negative
-    )
+    dtype = precision(positive, negative)
+    count = negative.shape[1]
+    log_q_positive = _log_q(log_q_positive, "log_q_positive", [positive.shape], positive)
+    shapes = [negative.shape, (count,), (1, count)]
+    log_q_negative = _log_q(log_q_negative, "log_q_negative", shapes, negative)
     if not ranking and 1 < count == len(negative) and (negative.diagonal() == -np.inf).all():
-        first, rest = (each + math.log1p(-1 / count) for each in (first, rest))
-    rest = rest if rest.ndim == 2 else np.broadcast_to(rest, (1, count))
-    return device.read_only(device.put(positive) - device.put(first), dtype), (
-        device.read_only(negative, dtype),
-        device.read_only(rest, dtype),
-    )
+        shift = math.log1p(-1 / count)
+        log_q_positive, log_q_negative = log_q_positive + shift, log_q_negative + shift
+    if log_q_negative.ndim != 2:
+        log_q_negative = np.broadcast_to(log_q_negative, (1, count))
+    corrected = device.read_only(device.put(positive) - device.put(log_q_positive), dtype)
+    return corrected, (device.read_only(negative, dtype), device.read_only(log_q_negative, dtype))
 
 
 def non_finite(arrays: dict[str, Array], ids: dict[str, Array], device: Device) -> ValueError:
     """Return the error for a loss that came out NaN or infinite, naming the value behind it.
 
-    Of each array that ``ids`` names, only those rows are looked at. A score may be minus infinity.
+    ``ids`` maps the name of an array to the rows that the batch used, and its other rows are not
+    blamed. Nor is a score of -inf for a negative, which only drops that negative.
     """
     for name, array in zip(arrays, map(device.get, arrays.values()), strict=True):
         wrong = ~np.isfinite(array) & ~((array == -np.inf) & (name == "negative"))
         if name in ids:
             wrong[np.setdiff1d(np.arange(len(array)), ids[name])] = False
         if wrong.any():
-            place, index = _place(name, wrong)
+            place, index = _first_wrong(name, wrong)
             return ValueError(f"{place} is {array[index]}, and it must be finite.")
     return ValueError("The scores overflow. Scale the parameters down, or pass them as float64.")

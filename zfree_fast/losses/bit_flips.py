@@ -31,7 +31,7 @@ def _rows(X: Any, device: Device) -> Rows:
         X = device.put(X)
         if X.ndim == 2 and X.size and ((X == 0) | (X == 1)).all():
             return DeviceRows(X, device=device)
-        X = device.get(X)  # to say what is wrong
+        X = device.get(X)  # The host's checks will say what is wrong.
     return bits(read_table(X).numeric(), "Recode or threshold the data.")
 
 
@@ -65,7 +65,8 @@ def _ising(
             column_names(X), column_names(couplings), row_labels(couplings), row_labels(fields)
         )
         couplings, fields = read_ising(couplings, fields)
-        model, width = from_matrix(couplings, fields, device), len(fields)
+        model = from_matrix(couplings, fields, device)
+        width = len(fields)
         loss, (by_coupling, by_field) = _mean(objective, model, X, sample_weight, device)
         if isinstance(model, GraphIsing):
             tied = model.graph.to_sparse(by_coupling)
@@ -76,13 +77,14 @@ def _ising(
 
 
 def _rbm(
-    objective: BitFlips, X: Any, parameters: tuple[Any, Any, Any], sample_weight: Any
+    objective: BitFlips, X: Any, components: Any, visible: Any, hidden: Any, sample_weight: Any
 ) -> tuple[float, tuple[Array, Array, Array]]:
-    with on_device_of(X, *parameters, sample_weight) as device:
-        require_one_order(column_names(X), column_names(parameters[0]), row_labels(parameters[1]))
-        require_one_order(row_labels(parameters[0]), row_labels(parameters[2]))
-        components, visible, hidden = read_rbm(*parameters)
-        model, dtype = RBM.from_components(components, visible, hidden, device), components.dtype
+    with on_device_of(X, components, visible, hidden, sample_weight) as device:
+        require_one_order(column_names(X), column_names(components), row_labels(visible))
+        require_one_order(row_labels(components), row_labels(hidden))
+        components, visible, hidden = read_rbm(components, visible, hidden)
+        model = RBM.from_components(components, visible, hidden, device)
+        dtype = components.dtype
         loss, (by_weight, by_visible, by_hidden) = _mean(objective, model, X, sample_weight, device)
         order: Literal["C", "F"] = "F" if components.flags.f_contiguous else "C"
         return loss, (
@@ -178,9 +180,7 @@ def rbm_pseudolikelihood(
     >>> round(loss, 4), gradients[0]
     (1.3863, array([[ 0.25, -0.25]]))
     """
-    return _rbm(
-        PSEUDOLIKELIHOOD, X, (components, intercept_visible, intercept_hidden), sample_weight
-    )
+    return _rbm(PSEUDOLIKELIHOOD, X, components, intercept_visible, intercept_hidden, sample_weight)
 
 
 def rbm_ratio_matching(
@@ -195,4 +195,4 @@ def rbm_ratio_matching(
 
     The arguments and results are those of `rbm_pseudolikelihood`.
     """
-    return _rbm(RATIO_MATCHING, X, (components, intercept_visible, intercept_hidden), sample_weight)
+    return _rbm(RATIO_MATCHING, X, components, intercept_visible, intercept_hidden, sample_weight)

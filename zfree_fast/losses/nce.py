@@ -16,6 +16,7 @@ from .arguments import check_ids, non_finite, read_candidates, read_scores
 
 
 def _shares(sample_weight: Any, n_rows: int) -> Array:
+    """Return the rows' weights, scaled to sum to 1."""
     weights = read_weights(sample_weight, n_rows)
     return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
 
@@ -25,34 +26,35 @@ def _mean(losses: Array, shares: Array) -> float:
 
 
 def _on_table(
-    ranking: bool, arrays: tuple[Any, ...], sample_weight: Any, mask_hits: bool, sparse: bool
+    arrays: tuple[Any, ...], sample_weight: Any, *, ranking: bool, mask_hits: bool, sparse: bool
 ) -> tuple[float, tuple[Array, Any, Any]]:
     with on_device_of(*arrays, sample_weight) as device, Threads(device=device) as engine:
-        items, (queries, positives, negatives) = _, rows = read_candidates(arrays, device)
-        options = NceOptions(ranking, bool(mask_hits), negatives.shape[-1])
+        items, rows = read_candidates(arrays, device)
+        queries, positives, negatives = rows
+        options = NceOptions(ranking, bool(mask_hits), n_negatives=negatives.shape[-1])
         shares = _shares(sample_weight, len(queries))
         factors = contrast(options, items, rows, shares, engine)
-        *gradients, count = by_table(
+        touched, by_item, by_bias, n_touched = by_table(
             factors, queries, len(items.table), engine, sparse=bool(sparse)
         )
-        losses, count = device.get_all(factors.losses, count)
+        losses, n_touched = device.get_all(factors.losses, n_touched)
         if not math.isfinite(loss := _mean(losses, shares)):
             check_ids(items.log_q, positives=positives, negatives=negatives)
             used = np.union1d(device.get(positives), device.get(negatives))
             parameters = {"queries": queries, "items": items.table, "bias": items.bias}
             raise non_finite(parameters, {"items": used, "bias": used}, device)
     if not sparse:
-        return loss, (factors.by_query, gradients[1], gradients[2])
-    touched, by_item, by_bias = (each[: count[0]] for each in gradients)
+        return loss, (factors.by_query, by_item, by_bias)
+    touched, by_item, by_bias = (each[: n_touched[0]] for each in (touched, by_item, by_bias))
     return loss, (factors.by_query, (touched, by_item), (touched, by_bias))
 
 
 def _on_scores(
-    ranking: bool, arrays: tuple[Any, ...], sample_weight: Any
+    arrays: tuple[Any, ...], sample_weight: Any, *, ranking: bool
 ) -> tuple[float, tuple[Array, Array]]:
     with on_device_of(*arrays, sample_weight) as device, Threads(device=device) as engine:
         positive, negative = read_scores(arrays, ranking, device)
-        options = NceOptions(ranking, False, negative[0].shape[1])
+        options = NceOptions(ranking, mask_hits=False, n_negatives=negative[0].shape[1])
         shares = _shares(sample_weight, len(positive))
         losses, by_positive, by_negative = score_losses(options, positive, negative, shares, engine)
         if not math.isfinite(loss := _mean(device.get(losses), shares)):
@@ -118,7 +120,7 @@ def ranking_nce(
     (0.6931, (array([0, 3]), array([ 0.5, -0.5])))
     """
     arrays = queries, items, bias, positives, negatives, log_q
-    return _on_table(True, arrays, sample_weight, mask_hits, sparse)
+    return _on_table(arrays, sample_weight, ranking=True, mask_hits=mask_hits, sparse=sparse)
 
 
 def binary_nce(
@@ -142,7 +144,7 @@ def binary_nce(
     The arguments and results are those of `ranking_nce`, and ``mask_hits`` biases this loss too.
     """
     arrays = queries, items, bias, positives, negatives, log_q
-    return _on_table(False, arrays, sample_weight, mask_hits, sparse)
+    return _on_table(arrays, sample_weight, ranking=False, mask_hits=mask_hits, sparse=sparse)
 
 
 def ranking_nce_from_scores(
@@ -160,11 +162,11 @@ def ranking_nce_from_scores(
     positive : array-like of shape (n_samples,)
         The log of each observation's unnormalised probability, with no correction.
     negative : array-like of shape (n_samples, K)
-        The same for the noise draws. A score of ``-inf`` drops its negative.
+        The scores of the noise draws, likewise uncorrected. A score of ``-inf`` drops its negative.
     log_q_positive : float or array-like of shape (n_samples,)
         The noise's log-probability or log-density at each observation.
     log_q_negative : float or array-like of shape (n_samples, K) or (K,)
-        The same at the noise draws.
+        The noise's log-probability or log-density at each noise draw.
     sample_weight : array-like of shape (n_samples,), optional
         Non-negative weights for the mean.
 
@@ -181,7 +183,8 @@ def ranking_nce_from_scores(
     >>> round(loss, 4), by_positive, by_negative
     (1.3863, array([-0.75]), array([[0.25, 0.25, 0.25]]))
     """
-    return _on_scores(True, (positive, negative, log_q_positive, log_q_negative), sample_weight)
+    arrays = positive, negative, log_q_positive, log_q_negative
+    return _on_scores(arrays, sample_weight, ranking=True)
 
 
 def binary_nce_from_scores(
@@ -198,4 +201,5 @@ def binary_nce_from_scores(
     score is ``-inf``, as draws that the model rules out. But a square matrix with ``-inf`` all
     along its diagonal is a batch's scores against itself, and then K is ``n_samples - 1``.
     """
-    return _on_scores(False, (positive, negative, log_q_positive, log_q_negative), sample_weight)
+    arrays = positive, negative, log_q_positive, log_q_negative
+    return _on_scores(arrays, sample_weight, ranking=False)

@@ -26,7 +26,7 @@ def _rows(X: Any, n_states: int, device: Device) -> Rows:
         X = device.put(X)
         if X.ndim == 2 and X.size and X.min() >= 0 and X.max() < n_states and not (X % 1).any():
             return DeviceRows(X, device=device)
-        X = device.get(X)  # to say what is wrong
+        X = device.get(X)  # The host's checks will say what is wrong.
     return Rows(read_codes(read_table(X).numeric(), n_states))
 
 
@@ -69,8 +69,10 @@ def potts_pseudolikelihood(
         Threads(device=device) as engine,
     ):
         couplings, fields = read_potts(couplings, fields)
-        (n_sites, n_states), dtype = fields.shape, fields.dtype
-        rows, sites = _rows(X, n_states, device), Sites(np.full(n_sites, n_states), device)
+        n_sites, n_states = fields.shape
+        dtype = fields.dtype
+        rows = _rows(X, n_states, device)
+        sites = Sites(np.full(n_sites, n_states), device)
         if rows.width != n_sites:
             raise ValueError(
                 f"X has {rows.width} columns, but the parameters are for {n_sites}. "
@@ -82,5 +84,5 @@ def potts_pseudolikelihood(
         if not math.isfinite(loss):
             raise ValueError(f"The loss overflows {dtype}. Scale the parameters down.")
         tied, by_field = sites.unpack((by_coupling + by_coupling.T, by_field), dtype)
-        tied.reshape(n_sites**2, -1)[:: n_sites + 1] = 0
+        tied.reshape(n_sites**2, -1)[:: n_sites + 1] = 0  # No site is coupled to itself.
         return loss, (tied, by_field)

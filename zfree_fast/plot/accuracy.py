@@ -9,14 +9,15 @@ from matplotlib.ticker import PercentFormatter
 
 from .canvas import axes_or_new
 
-_INDICES = {"strength": "o", "expected_influence": "x"}  # and their markers
+_CENTRALITY_MARKERS = {"strength": "o", "expected_influence": "x"}
 _MOST_LABELS = 80
 
 
 def _label_rows(ax: Axes, names: Iterable[Any]) -> None:
     """Name the rows from the top down, unless they are too many to read."""
     labels = list(map(str, names))
-    count, shown = max(1, len(labels)), labels * (len(labels) <= _MOST_LABELS)
+    count = max(1, len(labels))
+    shown = labels if len(labels) <= _MOST_LABELS else []
     text: dict[str, Any] = {"fontsize": min(10, 280 / count), "parse_math": False, "usetex": False}
     ax.set_yticks(range(len(shown)), shown, **text)
     ax.set_ylim(count - 0.5, -0.5)
@@ -25,7 +26,8 @@ def _label_rows(ax: Axes, names: Iterable[Any]) -> None:
 
 def intervals(result: Any, n_edges: int | None = 30, *, ax: Axes | None = None) -> Axes:
     """Draw the strongest edges of a ``bootstrap`` with their intervals, or all of them for None."""
-    edges, ax = result.edges[:n_edges], axes_or_new(ax)
+    edges = result.edges[:n_edges]
+    ax = axes_or_new(ax)
     edges = edges[np.argsort(-edges.weight, kind="stable")]
     ax.hlines(range(len(edges)), edges.lower, edges.upper, color="0.5")
     ax.plot(edges.weight, range(len(edges)), "o", markersize=4)
@@ -36,8 +38,9 @@ def intervals(result: Any, n_edges: int | None = 30, *, ax: Axes | None = None) 
 
 def centrality(result: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the result of `networks.centrality`, with the strongest column on top."""
-    nodes, ax = result[np.argsort(-result.strength, kind="stable")], axes_or_new(ax)
-    for name, marker in _INDICES.items():
+    nodes = result[np.argsort(-result.strength, kind="stable")]
+    ax = axes_or_new(ax)
+    for name, marker in _CENTRALITY_MARKERS.items():
         ax.plot(nodes[name], range(len(nodes)), marker, label=name.replace("_", " "))
     _label_rows(ax, nodes.node)
     ax.legend()
@@ -46,9 +49,10 @@ def centrality(result: Any, *, ax: Axes | None = None) -> Axes:
 
 def stability(result: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the result of `networks.stability`: the mean correlations, and their middle 95%."""
-    subsets, ax = result.correlations, axes_or_new(ax)
+    subsets = result.correlations
+    ax = axes_or_new(ax)
     shares = np.unique(subsets.dropped)
-    for name, marker in _INDICES.items():
+    for name, marker in _CENTRALITY_MARKERS.items():
         groups = [subsets[name][subsets.dropped == share] for share in shares]
         label = f"{name.replace('_', ' ')}: {getattr(result, name):.2f}"
         (line,) = ax.plot(shares, [each.mean() for each in groups], marker=marker, label=label)
@@ -66,8 +70,9 @@ def comparison(result: Any, statistic: str = "structure", *, ax: Axes | None = N
     meanings = {"structure": "greatest difference in an edge", "strength": "difference in strength"}
     if statistic not in meanings:
         raise ValueError(f"statistic must be 'structure' or 'strength', not {statistic!r}.")
-    ax, p_value = axes_or_new(ax), getattr(result, f"p_{statistic}")
-    ax.hist(result.permuted[statistic], 30, color="0.7", label="rows dealt at random")
+    ax = axes_or_new(ax)
+    p_value = getattr(result, f"p_{statistic}")
+    ax.hist(result.permuted[statistic], bins=30, color="0.7", label="rows dealt at random")
     ax.axvline(getattr(result, statistic), color="tab:red", label=f"the groups: p = {p_value:.3g}")
     ax.set(xlabel=meanings[statistic], ylabel="permutations")
     ax.legend()

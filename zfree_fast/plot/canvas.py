@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..kernels.layout import Array
 
-COLOURS = colormaps["RdBu_r"].with_extremes(bad="0.35")  # red is positive, and gaps are grey
+COLOURS = colormaps["RdBu_r"].with_extremes(bad="0.35")  # Red is positive, and NaN is grey.
 
 
 def axes_or_new(ax: Axes | None) -> Axes:

@@ -13,10 +13,12 @@ from ..base.arguments import whole
 from ..kernels.layout import Array
 from .canvas import attribute, axes_or_new
 
-_BLUE, _ORANGE, _GREY = "#1f5fa8", "#e66101", "0.82"
+_BLUE = "#1f5fa8"
+_ORANGE = "#e66101"
+_GREY = "0.82"
 
 
-def _known(contacts: ArrayLike, size: int) -> Array:
+def _read_contacts(contacts: ArrayLike, size: int) -> Array:
     known = np.asarray(contacts)
     if known.shape != (size, size) or not np.isin(known, (0, 1)).all():
         raise ValueError(
@@ -52,32 +54,34 @@ def contact_map(
     """
     whole(1).or_else(None).check("n_pairs", n_pairs)
     whole(1).check("min_separation", min_separation)
-    scores, positions = attribute(model, "contact_scores")(), np.asarray(model.positions_)
+    scores = attribute(model, "contact_scores")()
+    positions = np.asarray(model.positions_)
     pairs = np.argwhere(np.triu(abs(positions - positions[:, None]) >= min_separation))
     if not len(pairs):
         raise ValueError(
             f"No two of the {len(scores)} columns are {min_separation} apart. Lower min_separation."
         )
-    known = None if contacts is None else _known(contacts, len(scores))
+    known = None if contacts is None else _read_contacts(contacts, len(scores))
     pairs = pairs[np.argsort(-scores[*pairs.T], kind="stable")[: n_pairs or len(scores)]]
-    ax, ends = axes_or_new(ax), (positions.min() - 0.5, positions.max() + 0.5)
-    title, groups = f"Top {len(pairs)} pairs, at least {min_separation} apart", {_BLUE: pairs}
+    ax = axes_or_new(ax)
+    ends = positions.min() - 0.5, positions.max() + 0.5
+    title = f"Top {len(pairs)} pairs, at least {min_separation} apart"
+    by_colour = {_BLUE: pairs}
     if known is not None:
         right = known[*pairs.T]
-        title, groups = f"{title}: {right.sum()} in contact", {_BLUE: pairs[right]}
-        groups[_ORANGE] = pairs[~right]
+        title += f": {right.sum()} in contact"
+        by_colour = {_BLUE: pairs[right], _ORANGE: pairs[~right]}
         square = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) / 2
         cells = positions[np.argwhere(known)][:, None] + square
         ax.add_collection(PolyCollection(list(cells), facecolors=_GREY, antialiased=False))
-        keys = (
-            (_GREY, "s", "contact"),
-            (_BLUE, "o", "predicted, true"),
-            (_ORANGE, "o", "predicted, false"),
-        )
-        marks = [Line2D([], [], color=c, marker=m, linestyle="", label=text) for c, m, text in keys]
-        ax.legend(handles=marks, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    for colour, some in groups.items():
-        x, y = positions[np.concatenate([some, some[:, ::-1]])].T
+        keys = [
+            Line2D([], [], color=_GREY, marker="s", linestyle="", label="contact"),
+            Line2D([], [], color=_BLUE, marker="o", linestyle="", label="predicted, true"),
+            Line2D([], [], color=_ORANGE, marker="o", linestyle="", label="predicted, false"),
+        ]
+        ax.legend(handles=keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for colour, group in by_colour.items():
+        x, y = positions[np.concatenate([group, group[:, ::-1]])].T
         ax.scatter(x, y, s=np.clip(250 / (ends[1] - ends[0]), 2, 10) ** 2, c=colour, linewidths=0)
     ax.plot(ends, ends, color="0.6", linewidth=0.6)
     ax.set(xlim=ends, ylim=ends[::-1], aspect="equal", title=title)

@@ -1,5 +1,6 @@
 """How well a Potts model's draws keep the data's correlations."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from .canvas import attribute, axes_or_new
 
-_DRAWS, _POINTS = 10_000, 20_000
+_DEFAULT_DRAWS = 10_000
+_MOST_POINTS = 20_000
 
 
 def correlations(
@@ -41,15 +43,17 @@ def correlations(
     data = connected(X, sample_weight=sample_weight)
     if not data.size or not np.ptp(data):
         raise ValueError("X has no correlations to compare with. It needs two columns that vary.")
-    own = connected(model.sample(_DRAWS) if draws is None else draws, reweight=False)
-    (variance, covariance), (_, own_variance) = np.cov(data, own)
-    pearson = covariance / np.sqrt(variance * own_variance) if own_variance else 0.0
-    sizes, half = np.maximum(abs(data), abs(own)), _POINTS // 2
-    shown = np.arange(0, len(data), -(-len(data) // half))  # the crowd near zero is thinned
-    shown = np.union1d(shown, np.argpartition(-sizes, min(half, len(data)) - 1)[:half])
+    drawn = connected(model.sample(_DEFAULT_DRAWS) if draws is None else draws, reweight=False)
+    (variance, covariance), (_, drawn_variance) = np.cov(data, drawn)
+    pearson = covariance / np.sqrt(variance * drawn_variance) if drawn_variance else 0.0
+    # Half of the points shown are the largest. The rest are an even subsample, mostly near zero.
+    half = _MOST_POINTS // 2
+    sizes = np.maximum(abs(data), abs(drawn))
+    largest = np.argpartition(-sizes, min(half, len(data)) - 1)[:half]
+    shown = np.union1d(largest, np.arange(0, len(data), math.ceil(len(data) / half)))
     ax = axes_or_new(ax)
     ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6)
-    ax.scatter(data[shown], own[shown], s=6, alpha=0.5, linewidths=0, rasterized=True)
+    ax.scatter(data[shown], drawn[shown], s=6, alpha=0.5, linewidths=0, rasterized=True)
     ax.set_title(f"Pearson {pearson:.3f}, slope {covariance / variance:.2f}")
     ax.set(xlabel="connected frequency in the data", ylabel="in the draws", aspect="equal")
     return ax

@@ -33,7 +33,8 @@ def loss_curves(models: Any, *, ax: Axes | None = None) -> Axes:
     for line, (name, _) in zip(lines, pairs, strict=True):
         line.set_label(name)
     named = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    legend = ax.legend(named, [""] * len(named))  # it would drop a label with a leading underscore
+    # The texts are set afterwards, since `legend` drops a label that starts with an underscore.
+    legend = ax.legend(named, [""] * len(named))
     for text, line in zip(legend.get_texts(), named, strict=True):
         text.set(text=line.get_label(), parse_math=False, usetex=False)
     units = {"iteration" if getattr(m, "solver_", "") == "lbfgs" else "epoch" for _, m in pairs}

@@ -1,5 +1,6 @@
 """A continuous model's gradient field."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def score_field(model: Any, X: Any = None, *, n_arrows: int = 25, ax: Axes | Non
     if X is None and not hasattr(model, "sample"):
         raise ValueError(f"This {kind} has no draws to set the limits. Pass X.")
     X = model.sample(1000, random_state=0) if X is None else X
-    model.grad_log_density(X[:1])  # checks the columns
+    model.grad_log_density(X[:1])  # This raises if the columns are not those of the fit.
     rows = real_rows(read_table(X)).take(slice(None))
     spans = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1)
     sides = np.linspace(rows.min(axis=0) - spans / 10, rows.min(axis=0) + 1.1 * spans, n_arrows)
@@ -50,7 +51,8 @@ def score_field(model: Any, X: Any = None, *, n_arrows: int = 25, ax: Axes | Non
     arrows = model.grad_log_density(grid) * spans
     lengths = np.hypot(*arrows.T)
     arrows /= np.maximum(lengths, np.quantile(lengths, 0.9) or 1.0)[:, None]
-    ax, shown = axes_or_new(ax), rows[:: -(-len(rows) // _MOST_POINTS)]
+    ax = axes_or_new(ax)
+    shown = rows[:: math.ceil(len(rows) / _MOST_POINTS)]
     ax.scatter(shown[:, 0], shown[:, 1], s=4, color="tab:orange", alpha=0.4, linewidths=0)
     moves = arrows * (sides[1] - sides[0])
     ax.quiver(*grid.T, *moves.T, angles="xy", scale_units="xy", scale=1, color="tab:blue")

@@ -19,27 +19,29 @@ from ..kernels.layout import Array
 from .canvas import COLOURS, attribute, axes_or_new
 
 _MOST_LABELS = 150
-_MOST_ARRANGED = 1000  # columns, since every pair repels
-_MOVES = 300
-_UNSIGNED = 0.5, 0.5, 0.5, 1
-_THINNEST, _WIDEST = 0.2, 5.0  # points
+_MOST_ARRANGED = 1000  # Every pair of nodes repels, so the layout's cost is quadratic.
+_LAYOUT_STEPS = 300
+_UNSIGNED_COLOUR = 0.5, 0.5, 0.5, 1
+_THINNEST, _WIDEST = 0.2, 5.0  # The lines' widths are in points.
 
 
 def _arrange(strengths: Array) -> Array:
     """Place nodes so that edges pull by their strength, and near neighbours push each other off."""
     size = len(strengths)
     # A sunflower's spiral spaces the nodes about 1 apart, with no random numbers.
-    turns, radii = np.arange(size) * math.pi * (3 - math.sqrt(5)), np.sqrt(np.arange(size) / 3)
-    points = radii[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+    angles = np.arange(size) * math.pi * (3 - math.sqrt(5))
+    radii = np.sqrt(np.arange(size) / 3)
+    points = radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
     springs = strengths / (strengths.sum(axis=1).mean() or 1)
-    for cooled in np.linspace(0, 1, _MOVES, endpoint=False):
+    for progress in np.linspace(0, 1, _LAYOUT_STEPS, endpoint=False):
         distances = cdist(points, points).clip(1e-3)
         squares = distances * distances
-        pulls = springs + 0.1 / size - 0.3 / (squares * squares)  # the second term gathers strays
+        # A weak pull between all pairs keeps unconnected nodes from drifting away.
+        pulls = springs + 0.1 / size - 0.3 / (squares * squares)
         np.fill_diagonal(pulls, 0)
         forces = pulls @ points - pulls.sum(axis=1, keepdims=True) * points
-        longest = math.sqrt(size) / 4 * (1 - cooled) ** 3
-        points += forces * (longest / np.linalg.norm(forces, axis=1, keepdims=True).clip(1e-2))
+        step = math.sqrt(size) / 4 * (1 - progress) ** 3
+        points += forces * (step / np.linalg.norm(forces, axis=1, keepdims=True).clip(1e-2))
     return points
 
 
@@ -86,20 +88,23 @@ def network(
     ax : Axes, optional
         Where to draw.
     """
-    attribute(model, "edge_list")  # which only a fitted network has
-    size = (couplings := model._network()).shape[0]
+    attribute(model, "edge_list")  # This raises unless the model is a fitted network.
+    couplings = model._network()
+    size = couplings.shape[0]
     positions = by_label(positions, fitted_labels(model), "positions", "the model's columns")
-    names, points = column_labels(model, labels, size), _read_positions(positions, couplings)
-    edges = model.edge_list(range(size))[::-1]  # the strongest on top
-    ends, weights = np.column_stack([edges.source, edges.target]).astype(int), edges.weight
+    names = column_labels(model, labels, size)
+    points = _read_positions(positions, couplings)
+    edges = model.edge_list(range(size))[::-1]  # The strongest are drawn last, and so on top.
+    ends = np.column_stack([edges.source, edges.target]).astype(int)
+    weights = edges.weight
     colours, widths = _styles(weights)
     if hasattr(model, "signs_"):
-        colours[model.signs_[*ends.T] == 0] = _UNSIGNED
+        colours[model.signs_[*ends.T] == 0] = _UNSIGNED_COLOUR
     lines = LineCollection(list(points[ends]), colors=colours, linewidths=widths, zorder=1)
     ax = axes_or_new(ax)
     ax.add_collection(lines)
     x, y = points.T
-    ax.scatter(x, y, min(80, 3000 / size), facecolor="white", edgecolor="0.2", zorder=2)
+    ax.scatter(x, y, s=min(80, 3000 / size), facecolor="white", edgecolor="0.2", zorder=2)
     text: dict[str, Any] = {
         "fontsize": min(10, 55 / math.sqrt(size)),
         "path_effects": [withStroke(linewidth=2, foreground="white")],

@@ -16,7 +16,7 @@ from ..kernels.layout import Array
 from .canvas import attribute, axes_or_new, signed_image
 
 _MOST_LABELS = 60
-_MOST_CELLS = 2000  # along the side of a matrix
+_MOST_CELLS_A_SIDE = 2000
 
 
 def filters(
@@ -59,7 +59,8 @@ def filters(
 def _strongest_by_cell(matrix: Any, step: int) -> Array:
     """Shrink a matrix, keeping the entry of greatest magnitude in each step-by-step square."""
     rows, columns, values = sparse.find(matrix)
-    highs, lows = np.zeros((2, *[math.ceil(matrix.shape[0] / step)] * 2))
+    side = math.ceil(matrix.shape[0] / step)
+    highs, lows = np.zeros((2, side, side))
     np.maximum.at(highs, (rows // step, columns // step), values)
     np.minimum.at(lows, (rows // step, columns // step), values)
     return np.where(highs >= -lows, highs, lows)
@@ -83,7 +84,8 @@ def couplings(model: Any, *, labels: Sequence[Any] | None = None, ax: Axes | Non
     size = matrix.shape[0]
     unnamed = labels is None and own_labels(fitted_labels(model)) is None
     names = None if unnamed else column_labels(model, labels, size)
-    ax, cells = axes_or_new(ax), _strongest_by_cell(matrix, math.ceil(size / _MOST_CELLS))
+    ax = axes_or_new(ax)
+    cells = _strongest_by_cell(matrix, math.ceil(size / _MOST_CELLS_A_SIDE))
     signed_image(ax, cells, "coupling", extent=(-0.5, size - 0.5, size - 0.5, -0.5))
     for axis, rotation in (ax.xaxis, 90), (ax.yaxis, 0):
         if names is None or size > _MOST_LABELS:
