@@ -184,10 +184,10 @@ def test_values_that_only_look_like_codes_are_observed(rng, likert):
 @every_model
 def test_a_column_with_no_observed_values_is_named(likert, model):
     frame = pd.DataFrame(likert, columns=list("abcd"))
-    with pytest.raises(ValueError, match=r"no answers.*: 'c'\."):
+    with pytest.raises(ValueError, match=r"only missing values.*: 'c'\."):
         clone(model).fit(frame.assign(c=None))
     frame.loc[5:, "c"] = np.nan
-    with pytest.raises(ValueError, match=r"no answers.*: 'c'\."):
+    with pytest.raises(ValueError, match=r"only missing values.*: 'c'\."):
         clone(model).fit(frame, sample_weight=1.0 * (frame.index >= 5))
 
 

@@ -240,7 +240,7 @@ def test_progress_convergence_and_search(capsys, table):
         ({"alphabet": "HP"}, [[0, 2]], r"holds 2 .* states are \[0, 1\]"),
         ({"reweight": True}, ["ACD"], "reweight must be a fraction"),
         ({}, "family.fasta", "read_alignment"),
-        ({}, [["a", None], ["a", " "]], r"no answers.*: 1\."),
+        ({}, [["a", None], ["a", " "]], r"only missing values.*: 1\."),
         ({"alphabet": "HP"}, ["HPX"], "'X' at position 3"),
         ({"alphabet": "HPH"}, ["HP"], "alphabet must be"),
         ({"categories": [[0, 1]]}, [[0, 1]], "each of the 2 columns"),

@@ -123,7 +123,7 @@ def _seen(table: Table, column: int, cells: Array) -> Array:
     return _as_array([value.strip() if isinstance(value, str) else value for value in values])
 
 
-def find_categories(X: Any, table: Table, no_answer: Any = ()) -> list[Array]:
+def find_categories(X: Any, table: Table, missing_values: Any = ()) -> list[Array]:
     """Return each column's states: those declared, all the codes, or else those that occur."""
     values = table.values
     if table.is_numeric:
@@ -140,7 +140,7 @@ def find_categories(X: Any, table: Table, no_answer: Any = ()) -> list[Array]:
     else:
         columns = list(values.T)
     declared = {
-        k: [state for state in states if not is_listed(state, no_answer)]
+        k: [state for state in states if not is_listed(state, missing_values)]
         for k, states in declared_categories(X).items()
     }
     return [

@@ -21,7 +21,7 @@ TIMES = np.datetime64, np.timedelta64, datetime.date, datetime.timedelta
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _INTEGER = re.compile(r"[+-]?\d{1,308}")
 _BLANKS = "", "nan", "NaN", "NAN"
-_DOUBTFUL = re.compile(r"NA|N/A|n/a|<NA>|NULL|null|NaT|\\N|#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)")
+_AMBIGUOUS = re.compile(r"NA|N/A|n/a|<NA>|NULL|null|NaT|\\N|#(N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?)")
 _FULL_WIDTH = {0xFEE0 + ord(sign): sign for sign in "+-.0123456789"}  # as East Asian keyboards type
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 
@@ -61,7 +61,7 @@ def folded(value: Any) -> float | str:
 
 def may_be_missing(value: Any) -> bool:
     """Return whether a cell is text that some program writes for a blank. NA is also Namibia."""
-    return isinstance(value, str) and bool(_DOUBTFUL.fullmatch(value.strip()))
+    return isinstance(value, str) and bool(_AMBIGUOUS.fullmatch(value.strip()))
 
 
 def as_category(value: Any) -> Any:

@@ -84,9 +84,9 @@ def declared_categories(X: Any) -> dict[int, list[Any]]:
 
 
 def _pandas_kinds(X: Any) -> list[str]:
-    """See through the floats that pandas makes of integers with holes.
+    """See through the floats that pandas makes of integers with missing values.
 
-    Whole floats without a hole show that this frame holds such numbers as floats by choice.
+    Whole floats with none missing show that this frame holds such numbers as floats by choice.
     """
     kinds = ["C" if hasattr(each, "categories") else each.kind for each in X.dtypes]
     floats = {k: X.iloc[:, k] for k, dtype in enumerate(X.dtypes) if dtype == np.float64}
@@ -99,7 +99,7 @@ def column_kinds(X: Any, values: Array) -> list[str]:
     if _is_pandas(X):
         return _pandas_kinds(X)
     if (frame := _other_frame(X)) is None:
-        dtype = getattr(X, "dtype", values.dtype)  # codes for no answer make floats of integers
+        dtype = getattr(X, "dtype", values.dtype)  # missing_values= makes floats of integers
         return [getattr(dtype, "kind", values.dtype.kind)] * values.shape[1]
     return [
         "C"

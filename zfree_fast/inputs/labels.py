@@ -82,7 +82,8 @@ def square_by_label(matrix: Any, wanted: Labels, name: str) -> Any:
     """
     if not is_frame(matrix):
         return matrix
-    rows, columns, values = row_labels(matrix), column_names(matrix), frame_values(matrix)
+    rows, columns = row_labels(matrix), column_names(matrix)
+    values = frame_values(matrix)
     if values.shape[0] != values.shape[1]:
         return values
     labels = own_labels(columns, rows) or columns

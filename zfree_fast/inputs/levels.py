@@ -82,9 +82,9 @@ def _order(seen: list[Any], orders: list[list[Any]]) -> Pair:
         )
     if declared:
         return next(iter(declared.values()))
-    if doubtful := list(filter(may_be_missing, seen)):
+    if ambiguous := list(filter(may_be_missing, seen)):
         raise ValueError(
-            f"X holds {doubtful[0]!r}, which may be a level or a missing value. If it is a level, "
+            f"X holds {ambiguous[0]!r}, which may be a level or a missing value. If it is a level, "
             "say so with levels=(off, on). Otherwise list it in missing_values=."
         )
     if len(seen) == 2:
@@ -106,7 +106,7 @@ def _refuse(table: Table, cell: Cell, levels: Pair) -> NoReturn:
     is_third = len(said) > 2 and said >= set(map(folded, levels))
     raise (ValueError if is_third else _OtherPairError)(
         f"{table.describe(cell)}, but the two levels are {levels[0]!r} and {levels[1]!r} (that "
-        f"column's values are {listed}). Recode or drop the column, list any code for no answer in "
+        f"column's values are {listed}). Recode or drop the column, list any missing-value code in "
         "missing_values=, or set a threshold with binarize=."
     )
 
@@ -189,7 +189,7 @@ def _own_pairs(
             pairs[k] = next(others, None)
         if pairs[k] is None and (codes := list(filter(is_usual_code, seen[k]))):
             raise ValueError(
-                f"Column {table.name(k)} of X holds {codes[0]:.0f}. If that means no answer, set "
+                f"Column {table.name(k)} of X holds {codes[0]:.0f}. If that means missing, set "
                 f"missing_values=[{codes[0]:.0f}]. If it is a level, list each column's in levels=."
             )
         column = Table(values[:, [k]], [names[k]])

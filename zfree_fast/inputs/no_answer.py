@@ -1,4 +1,4 @@
-"""Codes such as -99 that stand for "no answer": those that a user lists, and those left out."""
+"""Codes such as -99 for a missing value: those that a user lists, and those left unlisted."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,9 +17,12 @@ from .tables import Table
 _NINES = [10**digits - less for digits in range(2, 8) for less in (1, 2, 3)]  # 99, 98, 97, 999, ...
 _RUNS = [int(digit * length) for digit in "678" for length in range(2, 6)]  # 66, 666, ...
 _USUAL = np.array([-7, -8, -9, *(sign * code for code in _NINES + _RUNS for sign in (1, -1))])
-_SMALL = 200  # the greatest whole number that is taken for an answer on a scale, or an age
-_FAR = 3  # times the answers' range
-_SAMPLED = 64  # rows, which show most columns that are not whole
+# Whole numbers up to this size are taken for points on a scale, or for ages.
+_GREATEST_SCALE = 200
+# A code is suspect if it lies this many times the other values' range away from them.
+_FAR_RANGES = 3
+# This many rows show most of the columns that are not whole numbers.
+_SAMPLED_ROWS = 64
 
 
 def _meaning(value: Any) -> Any:
@@ -33,7 +36,7 @@ def is_listed(value: Any, codes: Any) -> bool:
 
 
 def is_usual_code(value: Any) -> bool:
-    """Return whether a cell's meaning is a number that often stands for no answer."""
+    """Return whether a cell's meaning is a number that often stands for a missing value."""
     return value in _USUAL.tolist()
 
 
@@ -53,8 +56,8 @@ def blanked(table: Table, codes: Any) -> Table:
     if not table.is_numeric:
         cells = table.values.ravel().tolist()
         coded = {each for each in set(cells) if _meaning(each) in codes}
-        holes = np.reshape([each in coded for each in cells], table.values.shape)
-        return replace(table, values=np.where(holes, np.array(None), table.values))
+        missing = np.reshape([each in coded for each in cells], table.values.shape)
+        return replace(table, values=np.where(missing, np.array(None), table.values))
     numbers = [each for each in codes if isinstance(each, int | float)]
     if not (numbers and (cell := table.find(partial(_is_among, numbers)))):
         return table
@@ -70,11 +73,11 @@ def _stray_code(values: Array) -> float | None:
     if not are_usual.any() or len(rest := values[~are_usual]) < 2:
         return None
     low, high = float(rest.min()), float(rest.max())
-    if (rest % 1).any() or max(-low, high) > _SMALL:
+    if (rest % 1).any() or max(-low, high) > _GREATEST_SCALE:
         return None
     for code in values[are_usual].tolist():
         gap = max(low - code, code - high)
-        if gap > max(_FAR * (high - low), 6) or code < 0 <= low:
+        if gap > max(_FAR_RANGES * (high - low), 6) or code < 0 <= low:
             return code
     return None
 
@@ -102,7 +105,7 @@ def _number_columns(table: Table) -> dict[int, Array]:
     if not ((least <= _USUAL) & (greatest >= _USUAL)).any():
         return {}
     rows = Rows(table.values)
-    whole = np.flatnonzero(~(rows.take(slice(_SAMPLED)) % 1).any(axis=0))
+    whole = np.flatnonzero(~(rows.take(slice(_SAMPLED_ROWS)) % 1).any(axis=0))
     if len(whole):
         whole = whole[np.isin(rows.reduce(partial(_ends, whole)), _USUAL).any(axis=0)]
     return {
@@ -111,11 +114,11 @@ def _number_columns(table: Table) -> dict[int, Array]:
 
 
 def refuse_undeclared_codes(table: Table) -> None:
-    """Raise for a code such as -99 among small whole numbers, in a table with no holes."""
+    """Raise for a code such as -99 among small whole numbers, in a complete table."""
     for column, values in {} if table.of_letters else _number_columns(table).items():
         if (code := _stray_code(values)) is not None:
             raise ValueError(
                 f"Column {table.name(column)} of X holds {code:.0f}, far from its other values. If "
-                f"that means no answer, set missing_values=[{code:.0f}]. If it is an answer, set "
+                f"that means missing, set missing_values=[{code:.0f}]. If it is a real value, set "
                 "missing_values=None."
             )

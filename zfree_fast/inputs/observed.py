@@ -1,7 +1,7 @@
-"""Tables in which some answers are missing, as `fit` reads them.
+"""Tables in which some values are missing, as `fit` reads them.
 
-Each hole first gets its column's commonest answer, so that the readers of complete tables can find
-the levels and check the values. A fit then draws its own, in `fitting.holes`.
+Each missing cell first gets its column's commonest value, so that the readers of complete tables
+can find the levels and check the values. A fit then draws its own, in `mcmc.stochastic_em`.
 """
 
 from collections import Counter
@@ -17,32 +17,33 @@ from .missing import missing_if_any
 from .no_answer import refuse_undeclared_codes
 from .tables import Table
 
-_CELL_BYTES = 24  # of a table with holes, which is held whole
+# A table with missing values is held whole, at about this many bytes for each cell.
+_CELL_BYTES = 24
 
 
 @dataclass(frozen=True)
 class IncompleteRows:
-    """Decoded rows of positive weight, each with some answer. ``values`` mean nothing in holes."""
+    """Decoded rows of positive weight, none blank. ``values`` mean nothing where ``missing``."""
 
     values: Array
     missing: Array
     weights: Array
 
     def pair_counts(self) -> Array:
-        """Return the weight of the rows that answer both of each pair of columns."""
-        answered = ~self.missing * 1.0
-        return answered.T * self.weights @ answered
+        """Return the weight of the rows in which both of each pair of columns are observed."""
+        observed = ~self.missing * 1.0
+        return observed.T * self.weights @ observed
 
 
 class Observed(NamedTuple):
-    """A complete table that stands in for a user's, and a mask of its holes if there were any."""
+    """A complete table that stands in for a user's, and the mask of any missing cells."""
 
     table: Table
     missing: Array | None
 
     @property
     def n_incomplete(self) -> int:
-        """The rows with holes."""
+        """The number of rows with missing values."""
         return 0 if self.missing is None else int(self.missing.any(axis=1).sum())
 
     def weights(self, given: Array | None) -> Array:
@@ -51,14 +52,14 @@ class Observed(NamedTuple):
         return weights if self.missing is None else weights * ~self.missing.all(axis=1)
 
     def marked(self, rows: Rows, code: int) -> Rows:
-        """Return the stand-in's decoded rows, with a code in each hole."""
+        """Return the stand-in's decoded rows, with a code in each missing cell."""
         if self.missing is None:
             return rows
         values = rows.take(slice(None))
         return Rows(np.where(self.missing, values.dtype.type(code), values), rows.weights)
 
     def counted(self, rows: Rows) -> Rows | IncompleteRows:
-        """Return the stand-in's decoded rows without the blank ones, and with any holes marked."""
+        """Return the stand-in's decoded rows without the blank ones, and with any mask."""
         if self.missing is None:
             return rows
         kept = np.flatnonzero(weights := self.weights(rows.weights))
@@ -71,8 +72,7 @@ class Observed(NamedTuple):
 def _require_observed(table: Table, missing: Array) -> None:
     if len(empty := np.flatnonzero(missing.all(axis=0))):
         raise ValueError(
-            f"Some columns of X have no answers, only missing values (NaN): "
-            f"{table.listing(empty)}. Drop them."
+            f"Some columns of X have only missing values (NaN): {table.listing(empty)}. Drop them."
         )
 
 
@@ -84,15 +84,15 @@ def _commonest(cells: Array) -> Any:
 
 
 def read_observed(table: Table, *, check_codes: bool) -> Observed:
-    """Find a table's holes. With ``check_codes``, refuse a number that looks like one."""
-    if (holes := missing_if_any(table)) is not None:
-        work = f"Fitting {holes.shape[0]:,} x {holes.shape[1]:,} cells with missing values"
-        require_memory(_CELL_BYTES * holes.shape[0] * holes.shape[1], work, "Use fewer rows.")
-        _require_observed(table, holes := holes.toarray())
+    """Find a table's missing cells. With ``check_codes``, refuse a number such as -99."""
+    if (missing := missing_if_any(table)) is not None:
+        work = f"Fitting {missing.shape[0]:,} x {missing.shape[1]:,} cells with missing values"
+        require_memory(_CELL_BYTES * missing.shape[0] * missing.shape[1], work, "Use fewer rows.")
+        _require_observed(table, missing := missing.toarray())
         values = np.array(dense(table.values, slice(None)))
-        for column in np.flatnonzero(holes.any(axis=0)):
-            values[holes[:, column], column] = _commonest(values[~holes[:, column], column])
+        for column in np.flatnonzero(missing.any(axis=0)):
+            values[missing[:, column], column] = _commonest(values[~missing[:, column], column])
         table = replace(table, values=values)
     if check_codes:
         refuse_undeclared_codes(table)
-    return Observed(table, holes)
+    return Observed(table, missing)

@@ -46,7 +46,7 @@ def read_shaped(sizes: dict[str, int], **named: tuple[Any, str]) -> Iterator[Arr
 
 
 def read_arrays(**named: tuple[Any, str]) -> tuple[Array, ...]:
-    """Do `read_shaped` for float64 parameters, none of which may be empty."""
+    """Return finite float64 parameters of matching shapes, none of which may be empty."""
     arrays = tuple(each.astype(np.float64, copy=False) for each in read_shaped({}, **named))
     if empty := [name for name, each in zip(named, arrays, strict=True) if not each.size]:
         raise ValueError(f"{empty[0]} is empty, which no parameter may be.")

@@ -15,7 +15,8 @@ from .categories import MISSING
 PROTEIN, RNA, DNA = "-ACDEFGHIKLMNPQRSTVWY", "-ACGU", "-ACGT"
 GAP = "-"
 _AMBIGUOUS = string.ascii_uppercase + "?*"
-_NUCLEOTIDE_SHARE = 0.9  # of the residues, if they are RNA or DNA
+# Sequences are RNA or DNA if at least this share of their residues are nucleotides.
+_NUCLEOTIDE_SHARE = 0.9
 
 
 def gap_of(alphabet: str) -> str:
@@ -113,7 +114,7 @@ def letters(sequences: Sequence[str], names: Sequence[str] | None = None) -> Arr
 
 
 def strings(points: Array) -> Array:
-    """Undo `letters`, as an array."""
+    """Return a matrix of code points as an array of strings."""
     return np.ascontiguousarray(points, np.uint32).view(f"U{points.shape[1]}")[:, 0]
 
 
@@ -160,9 +161,9 @@ def known_letters(alphabet: str) -> set[str]:
 def encode(points: Array, alphabet: str, names: Sequence[str] | None = None) -> Coded:
     """Return each letter's place in the alphabet. Case matters only if the alphabet has both."""
     code_of, own = _codes(alphabet), {letter: code for code, letter in enumerate(alphabet)}
-    seen, table = _counts(points), np.zeros(points.max() + 1, np.uint16)
+    table = np.zeros(points.max() + 1, np.uint16)
     ambiguous = Counter[str]()
-    for letter, count in seen.items():
+    for letter, count in _counts(points).items():
         code = own.get(letter, code_of.get(letter.upper()))
         if code is None:
             row, column = np.argwhere(points == ord(letter))[0]

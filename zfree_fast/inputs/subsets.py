@@ -63,7 +63,8 @@ def read_blocks(blocks: Any, width: int, names: list[Any] | None) -> list[Array]
             "blocks must be a list of lists of columns, such as [[0, 1], [1, 2]], "
             f"not {blocks!r:.80}."
         )
-    places, subsets, alone = _named_places(blocks, names or []), [], np.ones(width, bool)
+    places = _named_places(blocks, names or [])
+    subsets, alone = [], np.ones(width, bool)
     for number, block in enumerate(blocks):
         where = f"blocks[{number}]"
         if not len(block):

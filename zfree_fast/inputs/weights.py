@@ -9,7 +9,8 @@ from ..kernels.placement import holding
 from .labels import require_same_rows
 from .masks import unmasked
 
-_SLIGHT = 0.05  # a penalty for each unit of weight, which only someone who scaled it would have
+# A penalty this small beside the weights' sum must have been scaled along with them.
+_SLIGHT_PENALTY = 0.05
 
 
 def read_weights(sample_weight: Any, n_rows: int, X: Any = None) -> Array | None:
@@ -46,9 +47,9 @@ def _are_shares(weights: Array) -> bool:
 def refuse_shares(weights: Array | None, penalty: float) -> None:
     """Raise if a penalty is to be weighed against shares of 1, which lack the sample's size.
 
-    Sixteen of them may stand for sixteen people, or for a million people's patterns of answers.
+    Sixteen of them may stand for sixteen people, or for a million people's distinct rows.
     """
-    if weights is not None and _are_shares(weights) and penalty > _SLIGHT * weights.sum():
+    if weights is not None and _are_shares(weights) and penalty > _SLIGHT_PENALTY * weights.sum():
         raise ValueError(
             f"sample_weight adds up to {weights.sum():.3g}, but a weight is how many times its row "
             "counts, so the penalty would outweigh the data. Scale the weights to add up to the "
@@ -58,7 +59,7 @@ def refuse_shares(weights: Array | None, penalty: float) -> None:
 
 
 def read_counts(sample_weight: Any, n_rows: int, X: Any, penalty: float) -> Array | None:
-    """Do `read_weights` for a fit, to which their sum is the sample's size."""
+    """Check a fit's ``sample_weight``, whose sum is the sample's size."""
     weights = read_weights(sample_weight, n_rows, X)
     refuse_shares(weights, penalty)
     if weights is None or penalty or not _are_shares(weights):

@@ -65,18 +65,18 @@ def find_kinds(X: Any, table: Table, given: Any) -> list[str]:
     return [str(kind or _guess(values[:, k], dtypes[k])) for k, kind in enumerate(given)]
 
 
-def read_mixed(X: Any, table: Table, kinds: list[str], no_answer: Any) -> Mixed:
-    """Check a table that has no holes against its columns' kinds."""
+def read_mixed(X: Any, table: Table, kinds: list[str], missing_values: Any) -> Mixed:
+    """Check a complete table against its columns' kinds."""
     values, declared = dense(table.values, slice(None)), declared_categories(X)
     out, states = np.empty(values.shape, order="F"), []
     for k, kind in enumerate(kinds):
         column, own = Table(values[:, [k]], [table.names[k] if table.names else k]), np.empty(0)
         if kind == CATEGORICAL:
-            order = [each for each in declared.get(k, ()) if not is_listed(each, no_answer)]
+            order = [each for each in declared.get(k, ()) if not is_listed(each, missing_values)]
             own = categories.column_states(column, order)
             out[:, k] = categories.encode(column, [own])[:, 0]
-            for doubt in categories.doubts(column, [own], remedy=""):
-                warn(doubt)
+            for message in categories.doubts(column, [own], remedy=""):
+                warn(message)
         else:
             out[:, k] = real_rows(column).take(slice(None))[:, 0]
         if kind == COUNT and (cell := column.numeric().find(lambda x: (x < 0) | (x % 1 != 0))):
@@ -87,10 +87,10 @@ def read_mixed(X: Any, table: Table, kinds: list[str], no_answer: Any) -> Mixed:
     return Mixed(out, kinds, states)
 
 
-def refuse_many_levels(table: Table, mixed: Mixed, answered: Rows) -> None:
+def refuse_many_levels(table: Table, mixed: Mixed, observed: Rows) -> None:
     """Raise for a column of categories that is a row number, or has too many to regress."""
     sizes = np.array(list(map(len, mixed.categories)))
-    categories.refuse_identifiers(table, answered, sizes, _REMEDY)
+    categories.refuse_identifiers(table, observed, sizes, _REMEDY)
     if sizes.max() > _MOST_LEVELS:
         raise ValueError(
             f"Column {table.name(int(sizes.argmax()))} of X has {sizes.max()} categories, and the "
