@@ -3,7 +3,7 @@ PYTHON ?= python3
 FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 CUDA_TESTS = tests/cuda --ignore tests/cuda/test_compilation.py
 
-.PHONY: demo test simulate ptx gpu stand-in lint bench bench-quick wheel-check oldest clean
+.PHONY: demo test fuzz simulate ptx gpu stand-in lint bench bench-quick wheel-check oldest clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
@@ -12,6 +12,10 @@ demo: .venvs/plot/ready
 # Two processes, each with one thread unless a test asks for more.
 test: .venvs/test/ready
 	OMP_NUM_THREADS=1 .venvs/test/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# The property tests alone, on new examples each time.
+fuzz:
+	HYPOTHESIS_PROFILE=random $(MAKE) test ARGS="-m hypothesis $(ARGS)"
 
 # The CUDA kernels in Numba's simulator: with narrow blocks, then a few at their real size.
 simulate: export NUMBA_ENABLE_CUDASIM = 1

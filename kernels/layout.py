@@ -1,5 +1,6 @@
 """The matrices that kernels work on: C-ordered, aligned, and zero-padded to whole panels."""
 
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ def empty(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> A
     """Allocate a matrix whose padded rows each start on a cache line."""
     columns = padded(columns, multiple)
     memory = np.empty(rows * columns * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray((rows, columns), dtype, memory, -memory.ctypes.data % 64)
+    address = addressof(c_char.from_buffer(memory.data))  # NumPy's way is four times as slow.
+    return np.ndarray((rows, columns), dtype, memory, -address % 64)
 
 
 def zeros(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> Array:
@@ -33,6 +35,7 @@ def read_only(values: Array, dtype: DTypeLike) -> Array:
     """Return a C-ordered, unwritable view or copy. Numba compiles again for each other kind."""
     if np.dtype(dtype) == np.uint8 and getattr(values, "dtype", None) == np.bool_:
         values = values.view(np.uint8)
-    view = np.require(values, dtype, ("C", "A", "E")).view()
+    view = np.asarray(values, dtype, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from zfree_fast import BernoulliRBM, Ising
-from zfree_fast.runtime.threads import Threads
 
 from .reference import models as reference
 
@@ -110,7 +109,7 @@ def assert_close(actual, expected, dtype, scale=1.0):
 
 
 def model_of(estimator, device, dtype=None):
-    distribution = estimator._distribution(Threads(1, device))
+    distribution = estimator._current(device)[1]
     return distribution.build(*distribution.terms, device, dtype)
 
 

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -5,10 +7,10 @@ from sklearn.datasets import load_digits
 
 from .cases import draw_exact, random_ising
 
-settings.register_profile(
-    "seeded", derandomize=True, max_examples=40, deadline=None, suppress_health_check=HealthCheck
-)
-settings.load_profile("seeded")
+PATIENT = settings(deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("seeded", PATIENT, derandomize=True, max_examples=40)
+settings.register_profile("random", PATIENT, max_examples=200, print_blob=True)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.fixture

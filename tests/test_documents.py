@@ -81,5 +81,5 @@ def test_the_api_page_names_everything_public():
     names = {name for module in modules for name in module.__all__}
     for kind in (getattr(zfree_fast, name) for name in zfree_fast.__all__):
         if isinstance(kind, type):
-            names |= {name for name in dir(kind) if not name.startswith(("_", "set_"))}
+            names |= {x for x in dir(kind) if not x.startswith(("_", "set_")) and x[-1] != "_"}
     assert names - set(dir(BaseEstimator)) <= set(re.findall(r"`(\w+)", PAGES["docs/api.md"]))

@@ -69,7 +69,7 @@ def modules(layer=""):
 def test_imports_run_one_way(layer):
     assert modules(layer)
     for name, module in modules(layer).items():
-        assert not set(upward(*module, layer)) - set(FAMILIES * (layer == "saving")), name
+        assert not upward(*module, layer), name
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def X(rng):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [
+        GaussianMRF(),
         GaussianMRF(method=DENOISING),
         GaussianRBM(2, max_iter=5, n_iter=1),
         ProductOfExperts(method=DENOISING, max_iter=2),

@@ -139,7 +139,7 @@ def test_a_square_products_likelihood_and_its_gradient(rng, width, n_rows):
         return ExactLikelihood().block_sums(family.model(at, np.float64), X, weights)
 
     def slow(at):
-        matrix, rates = at.reshape(width, width), Experts(names).rates
+        matrix, rates = at.reshape(width, width), Experts(names).inverse_scales
         kinds, gains = np.array([EXPERTS[name][:2] for name in names]).T
         parameters = rates[:, None] * matrix, *np.zeros((3, width))
         energies = reference.Projections(kinds.astype(int), gains, parameters).energy(X)

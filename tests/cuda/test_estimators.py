@@ -15,6 +15,7 @@ from zfree_fast.runtime.rows import Rows
 from zfree_fast.runtime.threads import Threads
 
 from ..cases import KINDS, METHODS, fitted, model_of, random_model, ready
+from ..saved import attributes
 from .checks import ROWS, STEPS, assert_same, both
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -186,7 +187,7 @@ def test_log_bilinear(gpu, rng, arguments):
     settings = {"n_negatives": 5, "n_iter": 1, "batch_size": rows * 7 // 8, "random_state": 0}
     ours, cpu = both(LogBilinear(5, **settings | arguments), X, y, sample_weight=np.full(rows, 11))
     assert ours.validation_loss_curve_
-    for name in (name for name in vars(cpu) if name.endswith("_") and name != "random_state_"):
+    for name in attributes(cpu).keys() - {"random_state_"}:
         assert_same(getattr(ours, name), getattr(cpu, name))
     for name in "predict_proba", "predict_log_proba", "predict", "top_k":
         assert_same(getattr(ours, name)(X[:9]), getattr(cpu, name)(X[:9]))

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from numba import njit
 from scipy import special, stats
 
+from zfree_fast.kernels.layout import read_only
 from zfree_fast.kernels.maths import functions as maths
-from zfree_fast.kernels.maths import philox
+from zfree_fast.kernels.maths import hashing, philox
 from zfree_fast.kernels.maths.simd import LANES, PANEL, load, store
 
 from ..cases import dtypes, keys, rngs
@@ -103,3 +104,13 @@ def test_uniforms_are_uniform_and_uncorrelated():
     fill_uniforms(1, 0, 0, out)
     assert stats.kstest(out.ravel(), "uniform").pvalue > 0.01
     assert np.abs(np.corrcoef(out.T) - np.eye(128)).max() < 5 / np.sqrt(len(out))
+
+
+@given(rngs, st.integers(0, 3))
+def test_the_hash_matches_its_definition(rng, n_blocks):
+    words = rng.integers(1 << 32, size=(n_blocks, hashing.BLOCK_WORDS), dtype=np.uint32)
+    state = 0
+    for first, second in (words + hashing.KEYS).reshape(-1, 2, len(hashing.KEYS) // 2).tolist():
+        state = (state + sum(a * b for a, b in zip(first, second, strict=True))) % 2**64
+        state = (state ^ state >> 32) * int(hashing.MIXER) % 2**64
+    assert hashing.hash_blocks(read_only(words.ravel(), np.uint32)) == state

@@ -46,4 +46,4 @@ def test_the_search_reports_a_mode_by_its_weight_and_its_data(has_data, lead, fo
 def test_an_rbm_tempers_only_once_its_chains_stick(rng):
     tables = rng.random((2000, 20)) < 0.3, two_modes(20)
     fits = (BernoulliRBM(8, n_iter=2, random_state=0).fit(X) for X in tables)
-    assert [fit._progress.hidden.shape for fit in fits] == [(16, 1, 8), (24, 6, 8)]
+    assert [fit._fitted.progress.hidden.shape for fit in fits] == [(16, 1, 8), (24, 6, 8)]

@@ -250,7 +250,7 @@ def test_a_fit_that_fails_late_changes_nothing(name, monkeypatch):
     fitted, fresh = clone(model).fit(*data), clone(model)
     before = fitted.score(*data)
     with monkeypatch.context() as patch:
-        patch.setattr(Threads, "__exit__", fail)  # after every attribute has been set
+        patch.setattr(Threads, "__exit__", fail)  # By then, the new fitted model is whole.
         for each in fitted, fresh:
             with pytest.raises(OSError):  # noqa: PT011
                 each.fit(data[0][:999, :1], *(y[:999] for y in data[1:]))

@@ -21,6 +21,7 @@ from zfree_fast.runtime.rows import slices
 from zfree_fast.runtime.threads import Threads
 
 from ..cases import METHODS
+from ..saved import attributes
 
 
 @given(st.integers(1, 10**6), st.integers(1, 5000), st.integers(32, 5000), st.sampled_from([4, 64]))
@@ -126,7 +127,7 @@ def test_a_seed_gives_the_same_bits_for_any_thread_count(case):
 
     def results(n_threads, seed=0):
         fit = clone(model).set_params(n_threads=n_threads, random_state=seed).fit(X, *y)
-        found = {name: value for name, value in vars(fit).items() if name.endswith("_")}
+        found = attributes(fit)
         found["random_state_"] = None
         found["score"] = fit.energy(X) if hasattr(fit, "denoise") else fit.score(X, *y)
         found |= {

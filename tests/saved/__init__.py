@@ -18,11 +18,16 @@ def statistics(X):
     return np.hstack([X, X**2])
 
 
+def attributes(model):
+    """Return the public attributes that a fitted model holds."""
+    names = (name for name in vars(model._fitted or model) if name[0] != "_" and name[-1] == "_")
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
 def plain(value):
     """Return a value as JSON that shows its types, whatever the versions of NumPy and pandas."""
     if hasattr(value, "get_params"):
-        fitted = {k: v for k, v in vars(value).items() if k[0] != "_" and k[-1] == "_"}
-        named = value.get_params(deep=False) | fitted
+        named = value.get_params(deep=False) | attributes(value)
         return {type(value).__name__: {name: plain(each) for name, each in named.items()}}
     if isinstance(value, np.random.RandomState):
         state = value.get_state()

@@ -18,7 +18,8 @@ from sklearn.exceptions import NotFittedError
 
 import zfree_fast as zf
 from zfree_fast.base.estimator import Estimator
-from zfree_fast.saving import archive, fields, values
+from zfree_fast.saving import archive, storing, values
+from zfree_fast.saving.schema import parts_of
 
 from ..cases import METHODS, ROOT
 from ..saved import FOLDER, plain, statistics
@@ -58,6 +59,11 @@ def everything(model, X):
     return found, plain(model)
 
 
+def set_fields(model):
+    names = (part.attribute for part in parts_of(model._fitted_type))
+    return {*vars(model), *(name for name in names if getattr(model._fitted, name) is not None)}
+
+
 def assert_includes(now, then):
     """Let a later release add arguments and attributes, but not lose or change any."""
     if isinstance(then, dict):
@@ -86,9 +92,11 @@ def test_the_kept_files_and_the_manual_cover_the_format():
     public = [getattr(zf, name) for name in zf.__all__]
     names = {cls.__name__ for cls in public if isinstance(cls, type) and issubclass(cls, Estimator)}
     files = list(FOLDER.glob(f"v{archive.VERSION}/*.npz"))
-    assert {file.stem for file in files} == names == set(fields.FIELDS)
+    assert {file.stem for file in files} == names == set(storing.CLASSES)
     text = "".join(file.read_bytes().decode("latin-1") for file in files)
-    types, parts = {*values._BUILDERS, *values._SPELLED}, set().union(*fields.FIELDS.values())
+    types = {*values._BUILDERS, *values._SPELLED}
+    declared = (parts_of(cls._fitted_type) for cls in storing.CLASSES.values())
+    parts = {storing.OUTPUT} | {part.name for each in declared for part in each}
     assert types <= set(re.findall(r'"type": "(\w+)"', text))
     assert parts <= set(re.findall(r'"(\w+)": ', text))
     manual = (ROOT / "docs/saving.md").read_text(encoding="utf-8")
@@ -100,7 +108,7 @@ def test_a_loaded_or_unpickled_model_gives_the_same_bits(reloaded, name):
     model, X = example(name)
     everything(model, X)  # moves the stream on, and finds log Z
     copies = reloaded(model, **code_for(name)), pickle.loads(pickle.dumps(model))
-    assert [vars(each).keys() for each in copies] == [vars(model).keys()] * 2
+    assert [set_fields(each) for each in copies] == [set_fields(model)] * 2
     assert [everything(each, X) for each in copies] == [everything(model, X)] * 2
 
 
@@ -130,7 +138,7 @@ def test_a_stream_of_distant_clusters_keeps_its_search_for_modes(reloaded, rng):
     X = (rng.random((200, 1)) < 0.5) ^ (rng.random((200, 100)) < 0.02)
     model = zf.BernoulliRBM(5, random_state=0).partial_fit(X)
     resumed = reloaded(model)
-    assert resumed._progress.scouts.shape == (16, 100)
+    assert resumed._fitted.progress.search_chains.shape == (16, 100)
     assert plain(resumed.partial_fit(X)) == plain(model.partial_fit(X))
 
 

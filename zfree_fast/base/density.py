@@ -1,38 +1,41 @@
 """What every model of whole rows can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from ..energy.protocols import ChainModel
 from ..inputs.codings import CategoryCoding
-from ..inputs.labels import fitted_labels, own_labels
+from ..inputs.labels import Labels, own_labels
 from ..inputs.tables import Table
 from ..inputs.weights import read_weights
+from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..mcmc.diagnostics import Unchecked, worst_miss
+from ..mcmc.diagnostics import worst_miss
 from ..mcmc.distribution import Distribution, Stream
-from ..mcmc.partition import CHAINS, Annealing, Known, LogPartition, check_log_partition, digest
+from ..mcmc.partition import (
+    CHAINS,
+    Annealing,
+    Estimate,
+    LogPartition,
+    check_log_partition,
+)
 from ..messages import warn
-from ..methods.job import Job
 from ..runtime.memory import require_result
 from ..runtime.threads import Threads
 from .arguments import RULES, whole
-from .estimator import Estimator, generator
+from .estimator import Estimator
+from .fitted import FittedDensity, Seed, generator
 from .gpu_input import in_place_on_gpu
 
 
 class RowDistribution(Protocol):
     """What the public calls ask of a distribution over rows, whether discrete or real."""
 
-    parameters: tuple[Array, ...]
     offset: float
     draw_bytes: int
 
@@ -40,28 +43,25 @@ class RowDistribution(Protocol):
     def width(self) -> int:
         """The number of columns."""
 
-    def energy(self, table: Table) -> Array:
+    def energy(self, table: Table, engine: Threads) -> Array:
         """Return each row's -log of the unnormalised probability."""
 
-    def starting_at(self, table: Table, settings: Annealing) -> Annealing:
+    def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
         """Return settings that anneal from some rows."""
 
-    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+    def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z, without the offset."""
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+    def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return some draws."""
 
 
 D = TypeVar("D", bound=RowDistribution)
+F = TypeVar("F", bound=FittedDensity[Any])
 
 
-class Density(Estimator, ABC, Generic[D]):
-    """The public calls of a fitted model. It checks their input, and its distribution answers."""
-
-    @abstractmethod
-    def _distribution(self, engine: Threads) -> D:
-        """Return what the public attributes describe, after checking them."""
+class Density(Estimator[F], ABC, Generic[F, D]):
+    """The public calls. They check their input, and the distribution does the rest."""
 
     @abstractmethod
     def score_samples(self, X: Any) -> Array:
@@ -94,8 +94,10 @@ class Density(Estimator, ABC, Generic[D]):
         ndarray of shape (n_samples,)
             Lower is likelier.
         """
-        with self._fitted() as distribution:
-            return distribution.energy(self._table(X, distribution.width))
+        fitted, distribution = self._current()
+        table = self._table(fitted, X, distribution.width)
+        with self._engine() as engine:
+            return distribution.energy(table, engine)
 
     @in_place_on_gpu
     def log_partition(
@@ -134,12 +136,13 @@ class Density(Estimator, ABC, Generic[D]):
         n_steps = None if isinstance(n_temperatures, str | None) else int(n_temperatures)
         asked = any(each is not None for each in (X, n_chains, n_temperatures))
         settings = Annealing(int(n_chains or CHAINS), n_steps, binding=asked)
-        with self._fitted() as distribution:
+        fitted, distribution = self._current()
+        with self._engine() as engine:
             if X is not None:
-                table = self._table(X, distribution.width, needs_names=False)
-                settings = distribution.starting_at(table, settings)
-            result = self._log_partition(distribution, settings)
-            return result._replace(value=result.value - distribution.offset)
+                table = self._table(fitted, X, distribution.width, needs_names=False)
+                settings = distribution.starting_at(table, settings, engine)
+            result = self._log_partition(fitted, distribution, settings, engine)
+        return result._replace(value=result.value - distribution.offset)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
         """Draw from the model.
@@ -159,82 +162,77 @@ class Density(Estimator, ABC, Generic[D]):
         ndarray of shape (n_samples, n_features)
             In the data's own units.
         """
-        with self._drawing(n_samples, random_state) as (distribution, rng):
-            return distribution.sample(int(n_samples), rng)
-
-    @contextmanager
-    def _drawing(self, n_samples: int, seed: Any) -> Iterator[tuple[D, np.random.Generator]]:
-        """Yield the distribution and a stream, after the checks that `sample` makes."""
-        whole(1).check("n_samples", n_samples)
-        with self._fitted() as distribution:
-            require_result((n_samples, distribution.width), distribution.draw_bytes)
-            rng = self._generator() if seed is None else generator(seed)
-            self._check_draws(distribution)
-            yield distribution, rng
-
-    @contextmanager
-    def _fitted(self) -> Iterator[D]:
-        """Yield the distribution, on an engine for one call."""
-        check_is_fitted(self)
-        self._check_arguments()
+        fitted, distribution = self._current()
         with self._engine() as engine:
-            yield self._distribution(engine)
+            rng = self._before_drawing(fitted, distribution, n_samples, random_state, engine)
+            return distribution.sample(int(n_samples), rng, engine)
 
-    def _parameters(self) -> tuple[Array, ...]:
-        """Return checked arrays that fix the distribution."""
-        return self._distribution(Threads(1)).parameters
+    def _reading(self) -> Any:
+        """Return the argument, if any, that decides how the fitted model reads a table."""
+        return None
 
-    def _log_partition(self, distribution: D, settings: Annealing) -> LogPartition:
+    def _current(self, device: Device | None = None) -> tuple[F, D]:
+        """Return the fitted model and its distribution, which a call reads once."""
+        fitted = self._current_fit()
+        return fitted, fitted.distribution(self._reading(), device or self._device())
+
+    def _before_drawing(
+        self, fitted: F, distribution: D, n_samples: int, seed: Seed, engine: Threads
+    ) -> np.random.Generator:
+        """Make the checks of `sample`, and return its stream."""
+        whole(1).check("n_samples", n_samples)
+        require_result((n_samples, distribution.width), distribution.draw_bytes)
+        rng = fitted.generator(self.random_state) if seed is None else generator(seed)
+        self._check_draws(fitted, distribution, engine)
+        return rng
+
+    def _log_partition(
+        self, fitted: F, distribution: D, settings: Annealing, engine: Threads
+    ) -> LogPartition:
         """Return log Z without the distribution's offset, and remember it."""
-        known: Known | None = getattr(self, "_known", None)
-        if not (known and known.is_of(distribution.parameters) and known.answers(settings)):
-            result = distribution.log_partition(settings, partial(generator, self.random_state))
-            self._known = known = Known(result, digest(*distribution.parameters), settings.digest())
-        check_log_partition(known.result)
-        return known.result
+        estimate = fitted.log_partition
+        if not (estimate and estimate.suits(settings)):
+            stream = partial(generator, self.random_state)
+            value, stderr, method = distribution.log_partition(settings, stream, engine)
+            fitted.log_partition = estimate = Estimate(value, stderr, method, settings.digest())
+        check_log_partition(estimate.result)
+        return estimate.result
 
-    def _note_unchecked(self, job: Job) -> None:
-        """Remember a fit by a method that need not give its draws the data's marginals."""
-        if not job.matches_moments:
-            self._unchecked = Unchecked.of(self._parameters())
-
-    def _check_draws(self, distribution: D) -> None:
+    def _check_draws(self, fitted: F, distribution: D, engine: Threads) -> None:
         """Warn if draws will be unlike the training data."""
-        self._check_marginals(distribution)
+        self._check_marginals(fitted, distribution, engine)
 
-    def _unchecked_fit(self, distribution: D) -> Unchecked | None:
-        """Return the record of an unchecked fit, if the parameters are still that fit's."""
-        doubt: Unchecked | None = getattr(self, "_unchecked", None)
-        return doubt if doubt and doubt.is_of(distribution.parameters) else None
-
-    def _check_marginals(self, distribution: D) -> None:
+    def _check_marginals(self, fitted: F, distribution: D, engine: Threads) -> None:
         """Warn if an unchecked fit's draws do miss the training marginals."""
-        if doubt := self._unchecked_fit(distribution):
-            if doubt.warning is None:
-                names, sound = own_labels(fitted_labels(self)), self._has_auto
-                warning = wrong_marginal(distribution, names, self.method_, has_auto=sound)
-                self._unchecked = doubt = doubt._replace(warning=warning)
-            if doubt.warning:
-                warn(doubt.warning)
+        if fitted.is_unchecked and fitted.marginals_warning is None:
+            method = getattr(fitted, "method_", None)
+            remedy = "method='auto'" if self._has_auto else "method='sml'"
+            remedy = "the default n_chains and n_temperatures" if method == "sml" else remedy
+            miss = _worst_marginal(distribution, own_labels(fitted.labels), engine)
+            fitted.marginals_warning = miss and (
+                "This model's draws miss the training marginals, so they and its likelihoods are "
+                f"poor: {miss}. Fit with {remedy}, to give distant modes their shares."
+            )
+        if fitted.marginals_warning:
+            warn(fitted.marginals_warning)
 
 
-def wrong_marginal(distribution: Any, names: Any, method: str, *, has_auto: bool) -> str:
-    """Return a warning if the draws of a model's discrete units miss their training marginals."""
+def _worst_marginal(distribution: Any, names: Labels, engine: Threads) -> str:
+    """Describe the discrete unit whose draws are furthest from its marginal, if one is far."""
     units: Distribution = getattr(distribution, "hidden", distribution)
-    miss = worst_miss(cast(ChainModel, units.quick), units.marginals, units.centres, units.engine)
+    if units.marginals is None or units.centres is None:
+        return ""
+    miss = worst_miss(cast(ChainModel, units.quick), units.marginals, units.centres, engine)
     if not miss:
         return ""
-    feature, own = miss
+    feature, drawn = miss
     unit, state = feature, "on"
     if isinstance(coding := units.coding, CategoryCoding):
         states = [(k, each) for k, own in enumerate(coding.states) for each in own.tolist()]
         unit, state = states[feature][0], repr(states[feature][1])
     what = f"column {unit if names is None else repr(names[unit])}"
     what = what if units is distribution else f"hidden unit {unit}"
-    remedy = "method='auto'" if has_auto else "method='sml'"
-    remedy = "the default n_chains and n_temperatures" if method == "sml" else remedy
     return (
-        "This model's draws miss the training marginals, so they and its likelihoods are poor: "
-        f"{what} is {state} in {units.marginals[feature]:.0%} of the rows, but in {own:.0%} of the "
-        f"draws. Fit with {remedy}, to give distant modes their shares."
+        f"{what} is {state} in {units.marginals[feature]:.0%} of the rows, but in {drawn:.0%} of "
+        "the draws"
     )

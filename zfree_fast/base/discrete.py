@@ -8,13 +8,15 @@ from ..mcmc.distribution import Distribution
 from ..mcmc.partition import Annealing, check_log_partition, shortfall
 from ..runtime.shards import refuse_dask
 from .arguments import POSITIVE, one_of, whole
-from .density import Density
-from .estimator import generator
+from .density import Density, F
+from .fitted import generator
 from .gpu_input import decoded_on_host, in_place_on_gpu
 
 
-class Discrete(Density[Distribution]):
+class Discrete(Density[F, Distribution]):
     """The calls that only discrete rows have."""
+
+    _calls_use_blas = False
 
     @in_place_on_gpu
     def score_samples(self, X: Any) -> Array:
@@ -32,8 +34,10 @@ class Discrete(Density[Distribution]):
         ndarray of shape (n_samples,)
             Higher is better.
         """
-        with self._fitted() as distribution:
-            return distribution.log_pseudolikelihood(self._table(X, distribution.width))
+        fitted, distribution = self._current()
+        table = self._table(fitted, X, distribution.width)
+        with self._engine() as engine:
+            return distribution.log_pseudolikelihood(table, engine)
 
     @in_place_on_gpu
     def log_likelihood(self, X: Any) -> Array:
@@ -51,19 +55,19 @@ class Discrete(Density[Distribution]):
         ndarray of shape (n_samples,)
             In nats. Every row shares any error in log Z.
         """
-        with self._fitted() as distribution:
-            table = self._table(X, distribution.width, needs_names=False)
-            self._check_marginals(distribution)
-            if incomplete := distribution.incomplete_scores(table, only_states=True):
+        fitted, distribution = self._current()
+        table = self._table(fitted, X, distribution.width, needs_names=False)
+        with self._engine() as engine:
+            self._check_marginals(fitted, distribution, engine)
+            if incomplete := distribution.incomplete_scores(table, engine, only_states=True):
                 rows, energies = None, incomplete.energies()
             else:
                 rows = distribution.coding.encode(table, only_states=True)
-                energies = distribution.engine.energies(distribution.exact, rows)
-        with self._fitted() as distribution:
-            result = self._log_partition(distribution, Annealing(rows=rows))
-            if rows and shortfall(result, energies):  # they prove a remembered estimate too low
-                del self._known
-                result = self._log_partition(distribution, Annealing(rows=rows))
+                energies = engine.energies(distribution.exact, rows)
+            result = self._log_partition(fitted, distribution, Annealing(rows=rows), engine)
+            if rows and shortfall(result, energies):  # The rows prove a kept estimate too low.
+                fitted.log_partition = None
+                result = self._log_partition(fitted, distribution, Annealing(rows=rows), engine)
                 check_log_partition(result._replace(stderr=shortfall(result, energies)))
         return -energies - result.value
 
@@ -92,8 +96,10 @@ class Discrete(Density[Distribution]):
             side of it.
         """
         POSITIVE.check("temperature", temperature)
-        with self._drawing(n_samples, random_state) as (distribution, rng):
-            return distribution.at(float(temperature)).sample(int(n_samples), rng)
+        fitted, distribution = self._current()
+        with self._engine() as engine:
+            rng = self._before_drawing(fitted, distribution, n_samples, random_state, engine)
+            return distribution.at(float(temperature)).sample(int(n_samples), rng, engine)
 
     @in_place_on_gpu
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
@@ -112,9 +118,11 @@ class Discrete(Density[Distribution]):
             The final states, in the form that `sample` gives.
         """
         whole(0).check("n_steps", n_steps)
-        with self._fitted() as distribution:
-            table = self._table(X, distribution.width, needs_names=False)
-            return distribution.gibbs(table, int(n_steps), self._generator)
+        fitted, distribution = self._current()
+        table = self._table(fitted, X, distribution.width, needs_names=False)
+        stream = partial(fitted.generator, self.random_state)
+        with self._engine() as engine:
+            return distribution.gibbs(table, int(n_steps), stream, engine)
 
     @decoded_on_host
     def impute(self, X: Any, how: str = "mode") -> Any:
@@ -138,8 +146,9 @@ class Discrete(Density[Distribution]):
             A copy of ``X`` in which only the missing values differ, or an array of sequences.
         """
         refuse_dask(X, "impute")
-        with self._fitted() as distribution:
-            one_of("mode", *["mean"] * distribution.states.has_mean, "sample").check("how", how)
-            table = self._table(X, distribution.width, needs_names=False)
-            stream = self._generator if how == "sample" else partial(generator, self.random_state)
-            return distribution.impute(X, table, how, stream)
+        fitted, distribution = self._current()
+        one_of("mode", *["mean"] * distribution.states.has_mean, "sample").check("how", how)
+        table = self._table(fitted, X, distribution.width, needs_names=False)
+        stream = partial(fitted.generator if how == "sample" else generator, self.random_state)
+        with self._engine() as engine:
+            return distribution.impute(X, table, how, stream, engine)

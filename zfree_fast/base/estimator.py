@@ -1,75 +1,104 @@
 """What every estimator shares."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from operator import attrgetter, is_
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..inputs.frames import column_names, stacked
-from ..inputs.labels import Labels, by_label, fitted_labels, require_same_columns
+from ..inputs.frames import stacked
+from ..inputs.labels import Labels, require_same_columns
 from ..inputs.no_answer import blanked
 from ..inputs.observed import Observed, read_observed
 from ..inputs.tables import Table, read_table
 from ..kernels.device import Device
 from ..kernels.placement import named
 from ..messages import ArgumentError
-from ..methods.job import Fit, Job
+from ..methods.job import Job
 from ..methods.table import Part, checked, methods_for
 from ..runtime.blas import limited_blas
 from ..runtime.memory import require_memory
 from ..runtime.shards import is_dask
-from ..runtime.threads import Threads, available_threads
+from ..runtime.threads import Threads
 from ..saving import storing
 from ..saving.files import FilePath
+from ..saving.schema import parts_of
 from ..saving.storing import CLASSES
 from .arguments import RULES, Rule, one_of
+from .fitted import Fitted, generator
 from .gpu_input import GIVEN_GPU_ARRAYS
 
 E = TypeVar("E")
-Seed = int | np.random.RandomState | np.random.Generator | None
+F = TypeVar("F", bound=Fitted)
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field,))
 def estimator(cls: type[E]) -> type[E]:
-    """Write the constructor that stores a class's arguments, and let `load` find the class."""
+    """Write a class's constructor and its fitted attributes, and let `load` find the class."""
     made: Any = dataclass(cls, eq=False, repr=False, match_args=False)
-    for name in vars(made).keys() & {each.name for each in fields(made)}:
+    names = [each.name for each in fields(made)]
+    for name in vars(made).keys() & names:
         delattr(made, name)
     # Dask would take a dataclass for its fields alone, and so confuse two fits.
     del made.__dataclass_fields__, made.__dataclass_params__
+    made._get_arguments = attrgetter(*names)
+    for part in parts_of(made._fitted_type):
+        if part.attribute.endswith("_"):
+            setattr(made, part.attribute, _fitted_attribute(part.attribute, part.nullable))
     CLASSES[cls.__name__] = cls
     return cls
 
 
-def generator(random_state: Seed) -> np.random.Generator:
-    """Return a stream seeded by anything that scikit-learn takes, or by a ``Generator``."""
-    if isinstance(random_state, np.random.Generator):
-        return random_state
-    seeds = check_random_state(random_state).randint(1 << 32, size=4, dtype=np.uint32)
-    return np.random.default_rng(seeds)
+def _fitted_attribute(name: str, is_nullable: bool) -> property:
+    """Return the property through which users read and replace one field of the fitted model."""
+
+    def read(self: "Estimator[Any]") -> Any:
+        fitted = self._fitted
+        if fitted is None or (getattr(fitted, name) is None and not is_nullable):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(fitted, name)
+
+    def write(self: "Estimator[Any]", value: Any = None) -> None:
+        self._fitted = replace(self._fitted or self._fitted_type(), **{name: value})
+
+    return property(read, write, write, "See the class's attributes.")
 
 
-class Estimator(BaseEstimator):
-    """Checks on arguments and columns, the random stream, and all-or-nothing fits."""
+class Estimator(BaseEstimator, Generic[F]):
+    """Checks on arguments and columns, around one `Fitted` object."""
 
     _rules: ClassVar[dict[str, Rule]] = {}
-    _parts: ClassVar[Part] = Part(0)  # of its model, which decide the methods that it offers
+    _parts: ClassVar[Part] = Part(0)  # Its model's parts decide the methods that it offers.
     _has_auto: ClassVar[bool] = False
+    _calls_use_blas: ClassVar[bool] = True  # If not, only `fit` has to limit BLAS's threads.
+    _get_arguments: ClassVar[Callable[[Any], tuple[Any, ...]]]
+    _fitted_type: type[F]
+    _fitted: F | None = None
+
     device: str
     n_threads: int | None
     random_state: Any
     verbose: int
 
+    if TYPE_CHECKING:  # `estimator` adds the fitted attributes, which a checker cannot see.
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = "missing_values" in vars(self)
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
 
     def __sklearn_clone__(self) -> Self:
         """Keep a model that is the ``noise``, since its clone would be unfitted."""
@@ -78,8 +107,9 @@ class Estimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set some arguments. Another ``random_state`` starts another stream."""
-        if not np.array_equal(params.get("random_state", self.random_state), self.random_state):
-            self.__dict__.pop("random_state_", None)
+        seed = params.get("random_state", self.random_state)
+        if self._fitted and not np.array_equal(seed, self.random_state):
+            self._fitted = replace(self._fitted, random_state_=None)
         return super().set_params(**params)
 
     def save(self, path: FilePath) -> None:
@@ -104,97 +134,87 @@ class Estimator(BaseEstimator):
         for name, rule in self._argument_rules().items():
             rule.check(name, getattr(self, name))
 
+    def _current_fit(self) -> F:
+        """Return the fitted model, which a call reads once. Check any argument that has changed."""
+        if self._fitted is None:
+            check_is_fitted(self)
+        fitted, arguments = cast(F, self._fitted), type(self)._get_arguments(self)
+        if not (fitted.arguments and all(map(is_, arguments, fitted.arguments))):
+            fitted.require_whole()
+            self._check_arguments()
+            fitted.arguments = arguments
+        return fitted
+
+    @contextmanager
+    def _fitting(self, earlier: F | None = None) -> Iterator[tuple[F, Threads]]:
+        """Yield a new fitted model, or a copy of an earlier one, and take it if all goes well."""
+        self._check_arguments()
+        fitted = earlier.continued() if earlier else self._fitted_type()
+        with _limiting_blas(Threads(self.n_threads, self._device())) as engine:
+            yield fitted, engine
+        self._fitted = fitted
+
     def _device(self) -> Device:
         """Return where to work. GPU arrays choose their card, if there is a choice."""
         return named("cuda" if GIVEN_GPU_ARRAYS.get() and "device" in vars(self) else self.device)
 
-    @contextmanager
-    def _engine(self, device: Device | None = None) -> Iterator[Threads]:
-        count = int(self.n_threads or available_threads())
-        with limited_blas(count), Threads(count, device or self._device()) as engine:
-            yield engine
+    def _engine(self, device: Device | None = None) -> AbstractContextManager[Threads]:
+        """Return the threads for one call of a fitted model."""
+        threads = Threads(self.n_threads, device or self._device())
+        return _limiting_blas(threads) if self._calls_use_blas else threads
 
     def _require_memory(self, n_bytes: int, size: str, advice: str) -> None:
         """Refuse a fit of some size, in words, if it would run out of memory."""
         work = f"Fitting {type(self).__name__} with {size}"
         require_memory(n_bytes, work, advice, self._device())
 
+    def _learn_columns(self, fitted: F, X: Any, width: int, names: Labels) -> None:
+        """Record the columns of the training data."""
+        if names:  # scikit-learn refuses a mixture of strings and other labels.
+            _check_names(BaseEstimator(), X, reset=True)
+        fitted.name_columns(width, names)
+
     def _check_columns(
-        self, X: Any, width: int, expected: int | None, check_names: bool = True
+        self, fitted: F, X: Any, names: Labels, widths: tuple[int, int], needs_names: bool = True
     ) -> None:
-        """Record the width and names of ``X``, or compare them if a width is ``expected``."""
-        X = X._meta if is_dask(X) else stacked(X)  # for Dask, an empty table with the same columns
-        names = column_names(X)
-        if check_names:  # ensure_2d=False leaves the width to the lines below
-            validate_data(self, X, reset=expected is None, skip_check_array=True, ensure_2d=False)
-        if expected is None:
-            self.n_features_in_ = width
-            self._name_columns(names)
-        elif width == expected:
-            require_same_columns(names, fitted_labels(self))
-        else:
+        """Compare the labels of ``X`` with the model's, and then the two ``widths``."""
+        if names or (needs_names and fitted.feature_names_in_ is not None):
+            _check_names(self, X, reset=False)
+        if widths[0] != widths[1]:
             raise ValueError(
-                f"X has {width} features, but {type(self).__name__} is expecting {expected} "
+                f"X has {widths[0]} features, but {type(self).__name__} is expecting {widths[1]} "
                 "features as input. Pass the columns that it was fitted on, in order."
             )
+        if names:
+            require_same_columns(names, fitted.labels)
 
-    def _name_columns(self, names: Labels) -> None:
-        """Record the columns' labels, in scikit-learn's attribute if they are all strings."""
-        self.__dict__.pop("_column_labels", None)
-        if names and all(type(name) is str for name in names):
-            self.feature_names_in_ = np.array(names, object)
-        elif names:
-            self._column_labels = names
+    def _read_table(self, X: Any, fitted: F | None) -> Table:
+        """Read ``X`` for a fitted model, or else for a fit. Blank any ``missing_values``."""
+        return blanked(read_table(X), vars(self).get("missing_values", ()))
 
-    def _one_row(self, values: Any, name: str) -> Any:
-        """Return something for each column, in the columns' order whatever its labels'."""
-        return by_label(values, fitted_labels(self), name, "the model's columns")
+    def _table(self, fitted: F, X: Any, width: int, needs_names: bool = True) -> Table:
+        """Read rows for a fitted model. Its draws are arrays, so some calls need no names."""
+        table = self._read_table(X, fitted)
+        widths = table.values.shape[1], width
+        self._check_columns(fitted, X, table.names, widths, needs_names and not table.of_letters)
+        return table
 
-    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
-        """Read ``X``. Record its width and names, or compare them if ``width`` is given.
+    def _training_table(self, fitted: F, X: Any) -> Table:
+        """Read training data, and record their columns."""
+        table = self._read_table(X, fitted=None)
+        self._learn_columns(fitted, X, table.values.shape[1], table.names)
+        return table
 
-        The model's own draws are arrays, so the calls that take them back need no names.
-        """
-        table = read_table(X)
-        self._check_columns(X, table.values.shape[1], width, needs_names or bool(table.names))
-        return blanked(table, getattr(self, "missing_values", ()))
-
-    def _observed(self, X: Any, *, are_declared: bool = False) -> Observed:
-        """Read training data. Unless its values ``are_declared``, refuse an unlisted code."""
-        check_codes = vars(self)["missing_values"] is not None and not are_declared
-        return read_observed(self._table(X, width=None), check_codes=check_codes)
-
-    def _stream(self) -> np.random.RandomState | np.random.Generator:
-        """Return ``random_state_``, which calls share so that none repeats."""
-        if not hasattr(self, "random_state_"):
-            is_stream = isinstance(seed := self.random_state, np.random.Generator)
-            self.random_state_ = seed if is_stream else check_random_state(seed)
-        return self.random_state_
-
-    def _generator(self) -> np.random.Generator:
-        """Return a generator that continues the estimator's stream."""
-        return generator(self._stream())
+    def _observed(self, fitted: F, X: Any, *, are_declared: bool = False) -> Observed:
+        """Read training data with missing values. Unless they ``are_declared``, look for codes."""
+        check_codes = self.missing_values is not None and not are_declared
+        return read_observed(self._training_table(fitted, X), check_codes=check_codes)
 
     def _repeatable(self) -> np.random.Generator:
         """Return a stream for a fit that must repeat, with or without ``random_state``."""
         return generator(0 if self.random_state is None else self.random_state)
 
-    @contextmanager
-    def _fitting(self, *, afresh: bool = True) -> Iterator[Threads]:
-        """Check the arguments, and put the estimator back as it was if the fit fails."""
-        self._check_arguments()
-        before = dict(vars(self))
-        try:
-            for name in "nce_log_partition_", "_known", "_unchecked", *["random_state_"] * afresh:
-                self.__dict__.pop(name, None)
-            with self._engine() as engine:
-                yield engine
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
-
-    def _job(self, engine: Threads) -> Job:
+    def _job(self, fitted: F, engine: Threads) -> Job:
         """Return the arguments as `solve` takes them."""
         names = {each.name for each in fields(Job)} & vars(self).keys()
         given: dict[str, Any] = {name: getattr(self, name) for name in names}
@@ -203,11 +223,17 @@ class Estimator(BaseEstimator):
             raise ArgumentError("noise is the model being fitted. Pass a copy.deepcopy of it.")
         quick, auto = methods_for(self._parts)[0], given["method"] == "auto"
         given |= {"method": quick if auto else given["method"], "quick_method": quick, "auto": auto}
-        return checked(Job(type(self).__name__, engine, self._generator, self._repeatable, **given))
+        stream = partial(fitted.generator, self.random_state)
+        return checked(Job(type(self).__name__, engine, stream, self._repeatable, **given))
 
-    def _record(self, fit: Fit[Any]) -> None:
-        """Set the attributes that say how a fit went."""
-        self.method_, self.solver_ = fit.method, fit.solver
-        self.loss_curve_, self.n_iter_ = fit.losses, len(fit.losses)
-        if fit.log_partition is not None:
-            self.nce_log_partition_ = fit.log_partition
+
+@contextmanager
+def _limiting_blas(threads: Threads) -> Iterator[Threads]:
+    with limited_blas(threads.n_wanted), threads:
+        yield threads
+
+
+def _check_names(model: BaseEstimator, X: Any, *, reset: bool) -> None:
+    """Give scikit-learn's own warnings and errors about the columns' names, and no others."""
+    X = X._meta if is_dask(X) else stacked(X)  # Dask's is an empty table with the same columns.
+    validate_data(model, X, reset=reset, skip_check_array=True, ensure_2d=False)

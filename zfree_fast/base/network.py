@@ -1,26 +1,39 @@
-"""What every estimator of a network can do. Each has ``_network``, its matrix of signed edges."""
+"""What every estimator of a network can do. Its fitted model is a `Network`."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
-from ..inputs.labels import column_labels
+from ..inputs.labels import Labels, column_labels
 from ..inputs.weights import read_weights
 from ..kernels.layout import Array
 from ..runtime.memory import require_memory
 from ..runtime.shards import refuse_dask
 from .arguments import PROPORTION, whole
 from .edges import Bootstrap, edge_records, summarise
-from .estimator import generator
+from .fitted import generator
 from .gpu_input import decoded_on_host
 from .resampling import Refits
+
+
+class Network(Protocol):
+    """A fitted model whose columns are joined by edges."""
+
+    @property
+    def labels(self) -> Labels:
+        """The columns' labels."""
+
+    def network(self) -> Any:
+        """Return the checked matrix of signed edges, dense or sparse."""
+
+    def left_out(self) -> Array:
+        """Return a mask of the columns that varied too little to have edges."""
 
 
 def edge_list(
@@ -42,9 +55,9 @@ def edge_list(
     record array with the fields source, target and weight
         For ``pandas.DataFrame``, or networkx's ``Graph.add_weighted_edges_from``.
     """
-    check_is_fitted(self)
-    matrix, more = self._network(), {}
-    names = column_labels(self, labels, matrix.shape[0])
+    fitted: Network = self._current_fit()
+    matrix, more = fitted.network(), {}
+    names = column_labels(fitted.labels, labels, matrix.shape[0])
     first, second, weights = sparse.find(sparse.triu(matrix))
     if standard_errors is not None:
         errors = getattr(standard_errors, "couplings", standard_errors)
@@ -111,10 +124,9 @@ def stream_for(model: Any, random_state: Any) -> np.random.Generator:
     return generator(model.random_state if random_state is None else random_state)
 
 
-def dense_network(model: Any) -> Array:
+def dense_network(fitted: Network) -> Array:
     """Return a fitted model's matrix of signed edges."""
-    check_is_fitted(model)
-    matrix = model._network()
+    matrix = fitted.network()
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
@@ -130,11 +142,11 @@ def refits(
     """Yield a way to fit a copy of a model to any weights on the rows of ``X``."""
     refuse_dask(X, "Resampling")
     model = clone(self).fit(X, sample_weight=sample_weight).set_params(verbose=0)
-    observed, width = model._observed(X, are_declared=True), model.n_features_in_
+    observed = model._observed(model._fitted_type(), X, are_declared=True)
     counts = observed.weights(read_weights(sample_weight, observed.table.values.shape[0], X))
 
     def outcome() -> tuple[Array, Array]:
-        return result(model), model._left_out()
+        return result(model._fitted), model._fitted.left_out()
 
     def fit(weights: Array) -> tuple[Array, Array]:
         model.fit(X, sample_weight=weights)
@@ -142,4 +154,6 @@ def refits(
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Some columns of X are|Column .* of X has the")
-        yield Refits(counts, fit, *outcome(), column_labels(model, None, width), self.verbose)
+        labels = column_labels(model._fitted.labels, None, model.n_features_in_)
+        whole_network, left_out = outcome()
+        yield Refits(counts, fit, whole_network, left_out, labels, self.verbose)

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Hashable
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from ..base.arguments import FLAG, NON_NEGATIVE, POSITIVE, PROPORTION, Rule, one_of, whole
-from ..base.estimator import Estimator, Seed, estimator
+from ..base.estimator import Estimator, estimator
+from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host
-from ..inputs.frames import row_labels
-from ..inputs.labels import by_label, own_labels, require_same_rows
-from ..inputs.parameters import read_shaped
+from ..inputs.frames import column_names, row_labels, stacked
+from ..inputs.labels import by_label, in_column_order, own_labels, require_same_rows
 from ..inputs.weights import read_counts, read_weights
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
@@ -31,8 +30,9 @@ from ..runtime.memory import require_result
 from ..runtime.progress import progress
 from ..runtime.threads import Threads
 from .adagrad import AdagradSteps, Negatives
-from .contexts import Vocabulary, find_groups, number_groups
+from .contexts import find_groups, number_groups
 from .early_stopping import Stopping, check_history, descend
+from .fitted import FittedBilinear
 from .ids import Ids, extended, read_collections, read_contexts, read_items
 from .model import Bilinear, Embeddings, Ranker, queries_of
 from .online import Experience, grown, smoothed
@@ -56,7 +56,7 @@ class SimilarItems(NamedTuple):
 
 
 @estimator
-class LogBilinear(ClassifierMixin, Estimator):
+class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
     """A model of an item given context ids, for vocabularies too large for a softmax.
 
     ``p(y | x) = softmax(item_embeddings_ @ query + intercept_)[y]``, where the query is the sum
@@ -174,6 +174,8 @@ class LogBilinear(ClassifierMixin, Estimator):
     random_state: Seed = None
     verbose: int = 0
 
+    _fitted_type = FittedBilinear
+    _calls_use_blas = False
     _rules: ClassVar = {
         "batch_size": whole(1).or_else("auto"),
         "early_stopping": FLAG,
@@ -216,10 +218,8 @@ class LogBilinear(ClassifierMixin, Estimator):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting() as engine:
-            steps, weights, rng = self._prepare(
-                (X, y, sample_weight), self.classes, engine, afresh=True
-            )
+        with self._fitting() as (fitted, engine):
+            steps, weights, rng = self._prepare(fitted, X, y, sample_weight, self.classes, engine)
             n_epochs = self._most_epochs(steps.batch_size, len(weights))
             fraction = self.validation_fraction * self.early_stopping
             stopping = Stopping(n_epochs, fraction, self.n_iter_no_change)
@@ -228,7 +228,7 @@ class LogBilinear(ClassifierMixin, Estimator):
                     steps, weights, (self.learning_rate, self.l2), stopping, rng, report
                 )
             check_history(history, self.learning_rate)
-            self._keep(steps, history.training, history.validation)
+            _keep(fitted, steps, history.training, history.validation)
         return self
 
     @decoded_on_host
@@ -251,20 +251,21 @@ class LogBilinear(ClassifierMixin, Estimator):
         classes : array-like, optional
             More items to know of, beside those in ``y``.
         """
-        with self._fitting(afresh=False) as engine:
-            afresh, curve = not hasattr(self, "classes_"), getattr(self, "loss_curve_", [])
-            listed = self.classes if classes is None and afresh else classes
+        with self._fitting(self._fitted) as (fitted, engine):
+            listed = self.classes if classes is None and fitted.classes_ is None else classes
             steps, weights, rng = self._prepare(
-                (X, y, sample_weight), listed, engine, afresh=afresh, is_open=True
+                fitted, X, y, sample_weight, listed, engine, is_open=True
             )
-            (n_rows, counts, _), order = self._experience, rng.permutation(len(weights))
-            unit = counts[: len(self.classes_)].sum() / n_rows
+            n_rows, counts, _ = cast(Experience, fitted.experience)
+            order = rng.permutation(len(weights))
+            unit = counts[: len(fitted.classes_)].sum() / n_rows
             steps.penalise(self.l2 / unit, counts / unit, n_rows)
             loss = steps.epoch(
                 order, (weights / unit).astype(np.float32), self.learning_rate, new_key(rng)
             )
             check_finite(float(np.maximum(loss, steps.largest())), 1, self.learning_rate)
-            self._keep(steps, [*curve, loss], getattr(self, "validation_loss_curve_", []))
+            losses = [*(fitted.loss_curve_ or []), loss]
+            _keep(fitted, steps, losses, fitted.validation_loss_curve_ or [])
         return self
 
     @decoded_on_host
@@ -304,17 +305,17 @@ class LogBilinear(ClassifierMixin, Estimator):
             Normalised over all the items, the excluded ones too.
         """
         whole(1).check("k", k)
-        parameters, contexts = self._fitted(X)
+        fitted, parameters, contexts = self._read(X)
         require_same_rows(X, exclude, "exclude")
-        barred = sparse.csr_array((len(contexts), len(self.classes_)), dtype=bool)
+        barred = sparse.csr_array((len(contexts), len(fitted.classes_)), dtype=bool)
         if exclude is not None:
-            barred = read_collections(exclude, "exclude", len(contexts), self.classes_)
+            barred = read_collections(exclude, "exclude", len(contexts), fitted.classes_)
 
         def queries(at: slice) -> Array:
             return queries_of(parameters, contexts[at])[:, : parameters.items.shape[1]]
 
         best, log_p = self._rank(parameters[:2], queries, barred, k, normalise=True)
-        return TopItems(best, np.exp(log_p))
+        return TopItems(fitted.classes_[best], np.exp(log_p))
 
     @decoded_on_host
     def similar_items(self, items: Any, k: int = 10) -> SimilarItems:
@@ -335,24 +336,27 @@ class LogBilinear(ClassifierMixin, Estimator):
             The cosines of the angles.
         """
         whole(1).check("k", k)
-        table, is_one = self._parameters().items, np.isscalar(items)
-        places = self._targets(read_items([items] if is_one else items, "items"), "items")
+        fitted = self._current_fit()
+        table, is_one = fitted.embeddings().items, np.isscalar(items)
+        places = fitted.targets(read_items([items] if is_one else items, "items"), "items")
         table = (table / np.maximum(np.linalg.norm(table, axis=1)[:, None], 1e-30)).astype(
             np.float32
         )
         cells = np.ones(len(places), bool), places, np.arange(len(places) + 1)
         selves, bias = sparse.csr_array(cells, (len(places), len(table))), np.zeros(len(table))
-        found = self._rank((table, bias), lambda at: table[places[at]], selves, k, normalise=False)
-        return SimilarItems(
-            *(each[0] if is_one else each for each in (found[0], found[1].clip(-1, 1)))
+        best, cosines = self._rank(
+            (table, bias), lambda at: table[places[at]], selves, k, normalise=False
         )
+        which = 0 if is_one else slice(None)
+        return SimilarItems(fitted.classes_[best[which]], cosines[which].clip(-1, 1))
 
     @decoded_on_host
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean of log p(y | x), weighted by ``sample_weight``. Higher is better."""
-        parameters, contexts = self._fitted(X)
+        fitted, parameters, contexts = self._read(X)
         model = Bilinear(parameters, self._device())
-        targets, log_p = self._targets(read_items(y, "y", len(contexts))), np.empty(len(contexts))
+        targets = fitted.targets(read_items(y, "y", len(contexts)))
+        log_p = np.empty(len(contexts))
         weights = read_weights(sample_weight, len(contexts), X)
         require_same_rows(X, y, "y")
 
@@ -366,72 +370,26 @@ class LogBilinear(ClassifierMixin, Estimator):
         """Return ``exp(-score)``. Lower is better."""
         return float(np.exp(-self.score(X, y, sample_weight)))
 
-    def _empty(self, contexts: Ids, weights: Array) -> tuple[Embeddings, Experience]:
-        """Settle the groups, forget any ids, and return a model that has none."""
-        n_columns, width = self.n_features_in_, int(self.n_components)
+    def _empty(
+        self, fitted: FittedBilinear, contexts: Ids, weights: Array
+    ) -> tuple[Embeddings, Experience]:
+        """Settle the groups, and return a model that has no ids yet."""
+        n_columns, width = fitted.n_features_in_, int(self.n_components)
         if isinstance(self.groups, str):
-            self.groups_ = find_groups(contexts, weights)
+            fitted.groups_ = find_groups(contexts, weights)
         else:
-            self.groups_ = number_groups(self._one_row(self.groups, "groups"), n_columns)
-        self.classes_ = self.contexts_ = self.context_groups_ = np.empty(0, np.int64)
+            labels = in_column_order(self.groups, fitted.labels, "groups")
+            fitted.groups_ = number_groups(labels, n_columns)
+        fitted.classes_ = fitted.contexts_ = fitted.context_groups_ = np.empty(0, np.int64)
         self._require_memory(64 * n_columns * width, f"width {width:,}", "Lower n_components.")
         nothing = np.empty((0, width))
         model = Embeddings(nothing, np.empty(0), nothing, np.ones((n_columns, width)))
         return model, Experience.none(n_columns)
 
-    def _prepare(
-        self,
-        data: tuple[Any, Any, Any],
-        classes: Any,
-        engine: Threads,
-        *,
-        afresh: bool,
-        is_open: bool = False,
-    ) -> tuple[AdagradSteps, Array, np.random.Generator]:
-        """Learn any new ids, and return steps on the rows of positive weight, with those weights.
-
-        If the items are listed, ``y`` may add to them only if the list ``is_open``.
-        """
-        (X, y, sample_weight), contexts = data, read_contexts(data[0], self.padding)
-        n_rows, width = contexts.codes.shape
-        self._check_columns(X, width, expected=None if afresh else self.n_features_in_)
-        require_same_rows(X, y, "y")
-        items = read_items(y, "y", n_rows)
-        weights = (
-            read_counts(sample_weight, n_rows, X, np.inf)
-            if afresh
-            else read_weights(sample_weight, n_rows, X)
-        )
-        counted = slice(None) if weights is None else weights > 0
-        weights = np.ones(n_rows) if weights is None else weights[counted]
-        contexts = contexts._replace(codes=contexts.codes[counted])
-        model, seen = self._empty(contexts, weights) if afresh else self._so_far()
-        moved, listed = (
-            np.arange(len(self.classes_)),
-            [] if classes is None else [self._given_classes(classes)],
-        )
-        for ids in [*listed, items] if is_open or not listed else listed:
-            self.classes_, moves = extended(self.classes_, ids)
-            moved = moves[moved]
-        vocabulary, moved_contexts = self._vocabulary.extended(contexts, self.padding)
-        self.contexts_, self.context_groups_, self.groups_ = vocabulary
-        places, sizes = vocabulary.places(contexts), (len(self.classes_), len(self.contexts_))
-        pairs = Pairs(
-            np.where(places < 0, places, places + sizes[0]), self._targets(items)[counted]
-        )
-        size, rng = self._batch_size(len(weights), seen.n_rows), self._generator()
-        self._require_room(size)
-        start, self._experience = grown(
-            model, seen, (moved, moved_contexts), sizes, (pairs, weights), rng
-        )
-        counts = self._experience.counts[: sizes[0]]
-        noise = self._noise(counts, smoothed(counts, counts.sum() / self._experience.n_rows))
-        steps = AdagradSteps(start, pairs, noise, size, engine)
-        steps.resume(self._experience.squares)
-        return steps, weights, rng
-
-    def _so_far(self) -> tuple[Embeddings, Experience]:
-        model, seen = self._parameters(), getattr(self, "_experience", None)
+    def _so_far(self, fitted: FittedBilinear) -> tuple[Embeddings, Experience]:
+        """Return the model to continue, and what it has seen."""
+        fitted.require_whole()
+        model, seen = fitted.embeddings(), fitted.experience
         if (width := model.items.shape[1]) != self.n_components:
             raise ValueError(
                 f"n_components is {self.n_components}, but the embeddings have width {width}. Set "
@@ -440,18 +398,60 @@ class LogBilinear(ClassifierMixin, Estimator):
         n_rows = len(model.items) + len(model.contexts) + len(model.columns)
         return model, seen if seen and len(seen.counts) == n_rows else Experience.assumed(model)
 
-    @property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.contexts_, self.context_groups_, self.groups_)
+    def _prepare(
+        self,
+        fitted: FittedBilinear,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        classes: Any,
+        engine: Threads,
+        *,
+        is_open: bool = False,
+    ) -> tuple[AdagradSteps, Array, np.random.Generator]:
+        """Learn any new ids, and return steps on the rows of positive weight, with those weights.
 
-    def _keep(self, steps: AdagradSteps, losses: list[float], held_out: list[float]) -> None:
-        fitted, self._experience = (
-            steps.parameters(),
-            self._experience._replace(squares=steps.squares),
+        If the items are listed, ``y`` may add to them only if the list ``is_open``.
+        """
+        contexts, is_first = read_contexts(X, self.padding), fitted.classes_ is None
+        (n_rows, width), names = contexts.codes.shape, column_names(stacked(X))
+        if is_first:
+            self._learn_columns(fitted, X, width, names)
+        else:
+            self._check_columns(fitted, X, names, (width, fitted.n_features_in_))
+        require_same_rows(X, y, "y")
+        items = read_items(y, "y", n_rows)
+        if is_first:
+            weights = read_counts(sample_weight, n_rows, X, np.inf)
+        else:
+            weights = read_weights(sample_weight, n_rows, X)
+        counted = slice(None) if weights is None else weights > 0
+        weights = np.ones(n_rows) if weights is None else weights[counted]
+        contexts = contexts._replace(codes=contexts.codes[counted])
+        model, seen = self._empty(fitted, contexts, weights) if is_first else self._so_far(fitted)
+
+        listed = [] if classes is None else [self._given_classes(classes)]
+        moved = np.arange(len(fitted.classes_))
+        for ids in [*listed, items] if is_open or not listed else listed:
+            fitted.classes_, moves = extended(fitted.classes_, ids)
+            moved = moves[moved]
+        vocabulary, moved_contexts = fitted.vocabulary.extended(contexts, self.padding)
+        fitted.contexts_, fitted.context_groups_, fitted.groups_ = vocabulary
+        sizes = n_items, n_contexts = len(fitted.classes_), len(fitted.contexts_)
+        places = vocabulary.places(contexts)
+        pairs = Pairs(
+            np.where(places < 0, places, places + n_items), fitted.targets(items)[counted]
         )
-        self.item_embeddings_, self.intercept_ = fitted.items, fitted.bias
-        self.context_embeddings_, self.position_weights_ = fitted.contexts, fitted.columns
-        self.loss_curve_, self.validation_loss_curve_, self.n_iter_ = losses, held_out, len(losses)
+
+        batch_size = self._batch_size(len(weights), seen.n_rows)
+        rng = fitted.generator(self.random_state)
+        self._require_room(n_items + n_contexts, batch_size)
+        start, seen = grown(model, seen, (moved, moved_contexts), sizes, (pairs, weights), rng)
+        fitted.experience, counts = seen, seen.counts[:n_items]
+        noise = self._noise(fitted, counts, smoothed(counts, counts.sum() / seen.n_rows))
+        steps = AdagradSteps(start, pairs, noise, batch_size, engine)
+        steps.resume(seen.squares)
+        return steps, weights, rng
 
     def _given_classes(self, given: Any) -> Ids:
         classes = read_items(given, "classes")
@@ -459,21 +459,13 @@ class LogBilinear(ClassifierMixin, Estimator):
             raise ValueError("classes repeats an item, so noise cannot follow its order.")
         return classes
 
-    def _targets(self, items: Ids, name: str = "y") -> Array:
-        targets = items.places_in(self.classes_)
-        if len(unseen := np.flatnonzero(targets < 0)):
-            raise ValueError(
-                f"{name} holds the item {items.label(unseen[0])!r} in row {unseen[0]}, which is "
-                f"not among the model's {len(self.classes_)} classes ({len(unseen)} such row(s) "
-                "in all). List every item in classes= before fitting, or drop these rows."
-            )
-        return targets
-
-    def _sampler(self, marginals: Array) -> AliasSampler:
+    def _sampler(self, fitted: FittedBilinear, marginals: Array) -> AliasSampler:
         if isinstance(self.noise, str):
             return AliasSampler.unigram(marginals, self.noise_power * (self.noise == "unigram"))
         if own_labels(row_labels(self.noise)):  # such as y.value_counts()
-            return AliasSampler(by_label(self.noise, self.classes_.tolist(), "noise", "the items"))
+            return AliasSampler(
+                by_label(self.noise, fitted.classes_.tolist(), "noise", "the items")
+            )
         given = self.noise if isinstance(self.noise, AliasSampler) else AliasSampler(self.noise)
         if len(given) != len(marginals):
             raise ValueError(
@@ -483,15 +475,15 @@ class LogBilinear(ClassifierMixin, Estimator):
         if self.classes is None:
             return given
         return AliasSampler(
-            np.exp(given.log_q)[self._targets(self._given_classes(self.classes)).argsort()]
+            np.exp(given.log_q)[fitted.targets(self._given_classes(self.classes)).argsort()]
         )
 
-    def _noise(self, counts: Array, marginals: Array) -> Negatives:
+    def _noise(self, fitted: FittedBilinear, counts: Array, marginals: Array) -> Negatives:
         if self.method == "softmax":  # ranking against every other item, with no correction
             options = NceOptions(ranking=True, mask_hits=True, n_negatives=len(counts))
             return Negatives(options, ALL, np.empty(0, np.int64), np.zeros(len(counts)))
-        sampler = self._sampler(marginals)
-        if len(barred := self.classes_[(counts > 0) & (sampler.log_q == -np.inf)].tolist()):
+        sampler = self._sampler(fitted, marginals)
+        if len(barred := fitted.classes_[(counts > 0) & (sampler.log_q == -np.inf)].tolist()):
             raise ValueError(
                 f"noise gives q = 0 to the item {barred[0]!r}, which occurs in y. Give every item "
                 "that occurs a positive weight."
@@ -510,32 +502,21 @@ class LogBilinear(ClassifierMixin, Estimator):
         enough = max(_AUTO_EPOCHS, -(-_AUTO_STEPS * batch_size // n_rows))
         return enough if isinstance(self.n_iter, str) else int(self.n_iter)
 
-    def _require_room(self, batch_size: int) -> None:
-        n_ids, width = len(self.classes_) + len(self.contexts_), int(self.n_components)
+    def _require_room(self, n_ids: int, batch_size: int) -> None:
+        width = int(self.n_components)
         count = 0 if self.method == "softmax" else int(self.n_negatives)
         size = f"{n_ids:,} ids of width {width:,} and {count:,} negatives"
         drawn = count * (width + PANEL if self.shared_negatives else batch_size)
         n_bytes = 20 * ((n_ids + batch_size) * (width + LANES) + drawn)
         self._require_memory(n_bytes, size, "Lower n_components or n_negatives.")
 
-    def _parameters(self) -> Embeddings:
-        check_is_fitted(self)
-        self._check_arguments()
-        arrays = read_shaped(
-            {"v": len(self.classes_), "c": len(self.contexts_), "d": self.n_features_in_},
-            item_embeddings_=(self.item_embeddings_, "vm"),
-            intercept_=(self.intercept_, "v"),
-            context_embeddings_=(self.context_embeddings_, "cm"),
-            position_weights_=(self.position_weights_, "dm"),
-            groups_=(self.groups_, "d"),
-            context_groups_=(self.context_groups_, "c"),
-        )
-        return Embeddings(*list(arrays)[:4])
-
-    def _fitted(self, X: Any) -> tuple[Embeddings, Array]:
-        parameters, contexts = self._parameters(), read_contexts(X, self.padding)
-        self._check_columns(X, contexts.codes.shape[1], self.n_features_in_)
-        return parameters, self._vocabulary.places(contexts)
+    def _read(self, X: Any) -> tuple[FittedBilinear, Embeddings, Array]:
+        """Return the fitted model, its parameters, and each cell's row of the context table."""
+        fitted = self._current_fit()
+        parameters, contexts = fitted.embeddings(), read_contexts(X, self.padding)
+        widths = contexts.codes.shape[1], fitted.n_features_in_
+        self._check_columns(fitted, X, column_names(stacked(X)), widths)
+        return fitted, parameters, fitted.vocabulary.places(contexts)
 
     def _in_blocks(
         self, function: Callable[[slice], None], n_rows: int, blocking: Blocking
@@ -552,8 +533,8 @@ class LogBilinear(ClassifierMixin, Estimator):
         *,
         normalise: bool,
     ) -> tuple[Array, Array]:
-        """Return the best items that a mask leaves to each row, and their scores or log p."""
-        left = len(self.classes_) - np.diff(barred.indptr)
+        """Return the places of the best items that a mask leaves, and their scores or log p."""
+        left = barred.shape[1] - np.diff(barred.indptr)
         require_result(shape := (len(left), int(min(k, left.max()))), cell_bytes=24)
         if left.min() < shape[1]:
             raise ValueError(
@@ -573,16 +554,26 @@ class LogBilinear(ClassifierMixin, Estimator):
 
         if shape[1]:
             self._in_blocks(part, len(left), ranker.blocking)
-        return self.classes_[best], scores
+        return best, scores
 
     def _distributions(self, X: Any, *, as_logs: bool) -> Array:
-        parameters, contexts = self._fitted(X)
-        require_result(shape := (len(contexts), len(self.classes_)), cell_bytes=8)
+        _, parameters, contexts = self._read(X)
+        require_result(shape := (len(contexts), len(parameters.items)), cell_bytes=8)
         model, out = Bilinear(parameters, self._device()), np.empty(shape)
         self._in_blocks(
             lambda at: model.fill(contexts[at], out[at], as_logs=as_logs), len(out), model.blocking
         )
         return out
+
+
+def _keep(
+    fitted: FittedBilinear, steps: AdagradSteps, losses: list[float], held_out: list[float]
+) -> None:
+    """Record where some steps ended."""
+    fitted.set_embeddings(steps.parameters())
+    fitted.experience = cast(Experience, fitted.experience)._replace(squares=steps.squares)
+    fitted.loss_curve_, fitted.validation_loss_curve_ = losses, held_out
+    fitted.n_iter_ = len(losses)
 
 
 def _is_distribution(noise: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The three densities of real rows. They answer the calls that `Distribution` does."""
+"""What the densities of real rows share. They take the calls that `Distribution` does."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -30,16 +30,15 @@ class RealDistribution(ABC):
     model: Any
     centre: Array
     constant: float
-    engine: Threads
-    offset = 0.0  # the constant is in log Z too
-    draw_bytes = 32  # for each cell of `sample`'s result, at the peak
+    offset = 0.0  # The constant is in log Z too.
+    draw_bytes = 32  # Each cell of `sample`'s result takes this much at the peak.
 
     @abstractmethod
-    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+    def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z."""
 
     @abstractmethod
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+    def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return some draws."""
 
     @property
@@ -51,17 +50,19 @@ class RealDistribution(ABC):
         """Return a table's rows as the model sees them."""
         return replace(real_rows(table), decode=OnEitherDevice(less, self.centre))
 
-    def each(self, function: Callable[[Any, Array], Array], table: Table, *shape: int) -> Array:
+    def each(
+        self, function: Callable[[Any, Array], Array], table: Table, engine: Threads, *shape: int
+    ) -> Array:
         """Return ``function(model, block)``, which has some shape for each row."""
         model, rows = self.model, self.centred(table)
-        out = self.engine.new_result(rows, shape[0], np.float64) if shape else np.empty(len(rows))
-        return self.engine.apply(lambda block, _: function(model, block), rows, model.blocking, out)
+        out = engine.new_result(rows, shape[0], np.float64) if shape else np.empty(len(rows))
+        return engine.apply(lambda block, _: function(model, block), rows, model.blocking, out)
 
-    def energy(self, table: Table) -> Array:
+    def energy(self, table: Table, engine: Threads) -> Array:
         """Return each row's -log of the unnormalised density."""
-        return self.engine.energies(self.model, self.centred(table)) + self.constant
+        return engine.energies(self.model, self.centred(table)) + self.constant
 
-    def starting_at(self, table: Table, settings: Annealing) -> Annealing:
+    def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
         """Check some rows, of which annealing makes no use."""
         self.centred(table)
         return settings

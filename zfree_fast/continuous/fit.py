@@ -21,6 +21,7 @@ from ..objectives.nce import Nce
 from ..objectives.score_matching import Denoising, ScoreMatching
 from ..optim.full_batch import Descent, Penalty
 from ..runtime.rows import Rows
+from ..runtime.threads import Threads
 from .distribution import RealDistribution
 from .moments import Frame, Moments, read_noise_std
 from .noise import in_frame, real_source
@@ -119,15 +120,16 @@ class RealData:
         return shown, Rows(values)
 
     def in_own_units(
-        self, fit: Fit[Array], family: Family[Energy], public: RealDistribution
+        self, fit: Fit[Array], family: Family[Energy], public: RealDistribution, engine: Threads
     ) -> Fit[Array]:
         """Put NCE's log Z on the scale of the public energy."""
         if fit.log_partition is None:
             return fit
         some = self.rows.take(slice(1000))
         inner = family.model(fit.parameters, np.float64)
-        own = public.engine.energies(inner, Rows(self.frame.inward(some)))
-        shift = self.frame.log_volume + float(np.mean(own - public.energy(Table(some, None))))
+        own = engine.energies(inner, Rows(self.frame.inward(some)))
+        gaps = own - public.energy(Table(some, None), engine)
+        shift = self.frame.log_volume + float(np.mean(gaps))
         return fit._replace(log_partition=fit.log_partition + shift)
 
 

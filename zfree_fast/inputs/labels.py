@@ -65,9 +65,16 @@ def by_label(values: Any, wanted: Labels, name: str, other: str = "X's columns")
     return np.fromiter(values.values(), object)[index].tolist()
 
 
+def in_column_order(values: Any, labels: Labels, name: str) -> Any:
+    """Return something for each of a model's columns, in their order whatever its own labels'."""
+    return by_label(values, labels, name, "the model's columns")
+
+
 def fitted_labels(model: Any) -> Labels:
-    """Return the labels of a model's columns. scikit-learn keeps only those that are strings."""
-    return list(getattr(model, "feature_names_in_", getattr(model, "_column_labels", ()))) or None
+    """Return the labels of the columns of an estimator, which may be another library's."""
+    if fitted := getattr(model, "_fitted", None):
+        return fitted.labels
+    return list(getattr(model, "feature_names_in_", ())) or None
 
 
 def own_labels(*axes: Labels) -> Labels:
@@ -128,10 +135,9 @@ def require_same_rows(X: Any, values: Any, name: str) -> None:
         )
 
 
-def column_labels(model: Any, labels: Any, width: int) -> list[Any]:
-    """Return the given labels, else the names that a model was fitted with, else positions."""
-    own = fitted_labels(model)
-    given = by_label(labels, own, "labels", "the model's columns")
+def column_labels(own: Labels, labels: Any, width: int) -> list[Any]:
+    """Return the given labels, else a model's ``own``, else positions."""
+    given = in_column_order(labels, own, "labels")
     names = list((own or range(width)) if labels is None else given)
     if len(names) != width:
         raise ValueError(f"There are {len(names)} labels, but the model has {width} columns.")

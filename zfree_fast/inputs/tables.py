@@ -21,6 +21,7 @@ from .frames import column_names, frame_values, is_frame, may_be_rounded, stacke
 from .masks import unmasked
 
 _NUMBERS_ONLY = "A Dask array or DataFrame must be a table of numbers or booleans"
+_PLAIN_NUMBERS = "?efd" + np.typecodes["AllInteger"]
 _NEAR_CELLS = 1 << 20
 
 
@@ -188,6 +189,8 @@ def _dask_values(X: Any) -> Any:
 
 def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in _PLAIN_NUMBERS:
+        return Table(X, None)
     names = column_names(X := stacked(X))
     X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
     values = _dask_values(X) if is_dask(X) else _card_values(X) if on_gpu(X) else _values(X)

@@ -1,6 +1,6 @@
 """The `Ising` estimator."""
 
-from dataclasses import KW_ONLY, field, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +11,12 @@ from scipy import sparse
 from ..base import network
 from ..base.arguments import one_of, whole
 from ..base.discrete import Discrete
-from ..base.estimator import Seed, estimator
+from ..base.estimator import estimator
+from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host, in_place_on_gpu
 from ..inputs.frames import column_names, row_labels
-from ..inputs.labels import own_labels, square_by_label
-from ..inputs.levels import SPINS, Levels, by_column
+from ..inputs.labels import in_column_order, own_labels, square_by_label
+from ..inputs.levels import SPINS, by_column
 from ..inputs.observed import read_observed
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts
@@ -24,12 +25,14 @@ from ..mcmc.stochastic_em import filled
 from ..messages import ArgumentError
 from ..methods.solve import solve
 from ..methods.table import Part
+from ..runtime.blas import limited_blas
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
-from . import pairwise
-from .fit import ising_imputation_model, ising_problem
+from .fit import IsingSolution, ising_imputation_model, ising_problem
+from .fitted import FittedIsing
 from .graphs import CompleteGraph, Graph, read_graph
 from .parameters import read_ising
+from .reading import given_levels, read_bits
 from .sandwich import StandardErrors
 from .standard_errors import require_room, sandwich_errors
 
@@ -37,7 +40,7 @@ _PAIR_BYTES = 100  # at a fit's peak, for each entry of the couplings
 
 
 @estimator
-class Ising(Discrete):
+class Ising(Discrete[FittedIsing]):
     """A pairwise model of binary data, fitted without its partition function.
 
     ``log p(x) = fields_ @ x + sum_{i<j} couplings_[i, j] x[i] x[j] - log Z``
@@ -168,13 +171,10 @@ class Ising(Discrete):
     random_state: Seed = None
     verbose: int = 0
 
-    levels_: Levels = field(init=False)
-    coding_: str = field(init=False)
     edge_list = network.edge_list
     bootstrap = network.bootstrap
-    _network = pairwise.network
     _refits = network.refits
-    _distribution = pairwise.distribution
+    _fitted_type = FittedIsing
     _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS | Part.BITS
     _has_auto = True
 
@@ -200,18 +200,19 @@ class Ising(Discrete):
         one_of("binary", "spin").or_else(None).check("coding", coding)
         model._check_arguments()
         names = own_labels(column_names(couplings), row_labels(couplings), row_labels(fields))
-        model._name_columns(names)
-        usual = SPINS if coding == "spin" else (0, 1)
-        pairwise.set_levels(model, pairwise.given_levels(model) or usual)
-        if coding not in (None, model.coding_):
+        fitted = FittedIsing()
+        fitted.set_levels(given_levels(model, names) or (SPINS if coding == "spin" else (0, 1)))
+        if coding not in (None, fitted.coding_):
             raise ArgumentError(
-                f"coding={coding!r} does not suit levels={model.levels_}: parameters are in spin "
+                f"coding={coding!r} does not suit levels={fitted.levels_}: parameters are in spin "
                 "coding exactly when the levels are -1 and 1."
             )
-        couplings = square_by_label(couplings, names, "couplings")
-        couplings, fields = read_ising(couplings, model._one_row(fields, "fields"))
-        model.couplings_, model.fields_ = couplings.astype(np.float64), fields.astype(np.float64)
-        model.n_features_in_ = len(by_column(model.levels_, len(fields)))
+        couplings, fields = read_ising(
+            square_by_label(couplings, names, "couplings"), in_column_order(fields, names, "fields")
+        )
+        fitted.couplings_, fitted.fields_ = couplings.astype(np.float64), fields.astype(np.float64)
+        fitted.name_columns(len(by_column(fitted.levels_, len(fields))), names)
+        model._fitted = fitted
         return model
 
     @in_place_on_gpu
@@ -227,21 +228,23 @@ class Ising(Discrete):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
-        with self._fitting() as engine:
-            job = self._job(engine)
-            observed, rows = pairwise.read_bits(self, X, sample_weight, self.l2 + self.l1)
-            graph = self._read_graph(table := observed.table)
-            imputation_model = partial(ising_imputation_model, graph, self.l2 + self.l1, engine)
+        with self._fitting() as (fitted, engine):
+            job, penalty = self._job(fitted, engine), self.l2 + self.l1
+            observed, rows = read_bits(self, fitted, X, sample_weight, penalty)
+            table = observed.table
+            graph = self._read_graph(table)
+            imputation_model = partial(ising_imputation_model, graph, penalty, engine)
             rows = filled(observed.counted(rows), imputation_model, engine, self._repeatable)
-            fit = solve(ising_problem(table, rows, self.levels_, graph, self.l2, self.l1, job), job)
-            couplings, fields, self._marginals, self._centres = fit.parameters
-            self._set_parameters(graph, couplings, fields)
-            self._record(fit)
-            self._note_unchecked(job)
-            if job.method == "nce":  # which saw neither the constant columns nor the spins
-                constant = np.logaddexp(0, fields[self._left_out()]).sum()
-                apart = float(constant - self._distribution(engine).offset)
-                self.nce_log_partition_ = (fit.log_partition or 0.0) + apart
+            problem = ising_problem(table, rows, fitted.levels_, graph, self.l2, self.l1, job)
+            fit = solve(problem, job)
+            self._keep(fitted, graph, fit.parameters)
+            fitted.record(fit)
+            if job.method == "nce":  # It saw neither the constant columns nor the spins.
+                constant = np.logaddexp(0, fit.parameters.fields[fitted.left_out()]).sum()
+                apart = float(constant - fitted.distribution(self.binarize).offset)
+                fitted.nce_log_partition_ = (fit.log_partition or 0.0) + apart
+            if not job.matches_moments:
+                fitted.mark_unchecked()
         return self
 
     @decoded_on_host
@@ -270,30 +273,33 @@ class Ising(Discrete):
         """
         whole(2).check("n_resamples", n_resamples)
         refuse_dask(X, "standard_errors")
-        with self._fitted() as model:
-            observed = read_observed(self._table(X, model.width), check_codes=False)
-            rows = model.coding.encode(observed.table)
-            weights = read_counts(sample_weight, len(rows), X, self.l2 + self.l1)
-            data, graph = (
-                observed.counted(replace(rows, weights=weights)),
-                self._read_graph(observed.table),
-            )
-            if isinstance(data, Rows) and (method := self._smooth_method()):
-                require_room(graph)
-                errors = sandwich_errors(
-                    model, graph, data.merged(), method, self.l2, is_spin=self.coding_ == "spin"
+        fitted, model = self._current()
+        table = self._table(fitted, X, model.width)
+        observed = read_observed(table, check_codes=False)
+        rows = model.coding.encode(observed.table)
+        weights = read_counts(sample_weight, len(rows), X, self.l2 + self.l1)
+        data = observed.counted(replace(rows, weights=weights))
+        graph = self._read_graph(table)
+        if isinstance(data, Rows) and (method := self._smooth_method(fitted)):
+            require_room(graph)
+            is_spin = fitted.coding_ == "spin"
+            with self._engine() as engine, limited_blas(engine.n_wanted):
+                by_edge, by_field = sandwich_errors(
+                    model, graph, data.merged(), method, self.l2, engine, is_spin=is_spin
                 )
-            else:
-                errors = self._resampled_errors(X, sample_weight, graph, n_resamples)
-        couplings = graph.to_sparse(errors[0])
-        return StandardErrors(
-            couplings if sparse.issparse(self.couplings_) else couplings.toarray(), errors[1]
-        )
+        else:
+            by_edge, by_field = self._resampled_errors(X, sample_weight, graph, n_resamples)
+        couplings = graph.to_sparse(by_edge)
+        is_sparse = sparse.issparse(fitted.couplings_)
+        return StandardErrors(couplings if is_sparse else couplings.toarray(), by_field)
 
-    def _smooth_method(self) -> str | None:
+    def _reading(self) -> float | None:
+        return self.binarize
+
+    def _smooth_method(self, fitted: FittedIsing) -> str | None:
         """Return the method whose optimum the parameters are, if it has a sandwich."""
-        method = getattr(self, "method_", self.method.replace("auto", "pseudolikelihood"))
-        is_exact = getattr(self, "solver_", "lbfgs") == "lbfgs" and self.blocks is None
+        method = fitted.method_ or self.method.replace("auto", "pseudolikelihood")
+        is_exact = fitted.solver_ in (None, "lbfgs") and self.blocks is None
         is_classic = (self.n_chains, self.n_temperatures) == (self.batch_size, 1)
         has_one = (is_exact and method in ("pseudolikelihood", "ratio_matching")) or (
             method == "sml" and not is_classic
@@ -303,7 +309,7 @@ class Ising(Discrete):
     def _resampled_errors(
         self, X: Any, sample_weight: Any, graph: Graph, count: int
     ) -> tuple[Array, Array]:
-        def flat(model: Self) -> Array:
+        def flat(model: FittedIsing) -> Array:
             return np.append(
                 model.couplings_[*graph.edges.T] if len(graph.edges) else [], model.fields_
             )
@@ -314,24 +320,23 @@ class Ising(Discrete):
         errors = found.std(axis=0, ddof=1)
         return errors[: len(graph.edges)], errors[len(graph.edges) :]
 
-    def _left_out(self) -> Array:
-        return np.isin(self._marginals, (0, 1))
-
     def _read_graph(self, table: Table) -> Graph:
-        width = self.n_features_in_
+        width = table.values.shape[1]
         if self.graph is None:
             advice = "Use fewer columns, or pass a sparse graph."
             self._require_memory(_PAIR_BYTES * width**2, f"{width:,} columns", advice)
             return CompleteGraph(width)
         return Graph(width, read_graph(self.graph, width, table.names))
 
-    def _set_parameters(self, graph: Graph, couplings: Array, fields: Array) -> None:
-        if self.coding_ == "spin":  # substitute x = (s + 1) / 2
+    def _keep(self, fitted: FittedIsing, graph: Graph, solution: IsingSolution) -> None:
+        """Record a solution in the data's coding, and in the form of the ``graph`` argument."""
+        couplings, fields, fitted.marginals, fitted.centres = solution
+        if fitted.coding_ == "spin":  # Substitute x = (s + 1) / 2.
             couplings = couplings / 4
             fields = fields / 2 + graph.times(couplings, np.ones(graph.n_sites))
-        self.fields_ = fields
+        fitted.fields_ = fields
         if sparse.issparse(self.graph):
-            self.couplings_ = graph.to_sparse(couplings)
-            self.couplings_.eliminate_zeros()
+            fitted.couplings_ = graph.to_sparse(couplings)
+            fitted.couplings_.eliminate_zeros()
         else:
-            self.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()
+            fitted.couplings_ = graph.to_dense(couplings, np.float64)[:, : graph.n_sites].copy()

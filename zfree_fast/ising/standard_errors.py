@@ -9,6 +9,7 @@ from ..kernels.layout import Array
 from ..mcmc.distribution import Distribution
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, to_bits
+from ..runtime.threads import Threads
 from . import sandwich
 from .graphs import Graph
 
@@ -17,12 +18,12 @@ _DRAWS_PER_PARAMETER = 50  # The inverse of a sample covariance is too large by 
 _FEWEST_DRAWS = 50_000
 
 
-def _draws(model: Distribution, size: int) -> Rows:
+def _draws(model: Distribution, size: int, engine: Threads) -> Rows:
     if model.width > _MOST_ENUMERATED_BITS:
         n_draws = max(_FEWEST_DRAWS, _DRAWS_PER_PARAMETER * size)
-        return Rows(model.sampler(np.random.default_rng(0))(n_draws))
+        return Rows(model.sampler(np.random.default_rng(0), engine)(n_draws))
     states = to_bits(np.arange(1 << model.width), model.width)
-    return Rows(states, softmax(-model.engine.energies(model.exact, Rows(states))))
+    return Rows(states, softmax(-engine.energies(model.exact, Rows(states))))
 
 
 def _recoding(graph: Graph, is_spin: bool) -> sparse.csr_array:
@@ -44,7 +45,14 @@ def require_room(graph: Graph) -> None:
 
 
 def sandwich_errors(
-    model: Distribution, graph: Graph, rows: Rows, method: str, l2: float, *, is_spin: bool
+    model: Distribution,
+    graph: Graph,
+    rows: Rows,
+    method: str,
+    l2: float,
+    engine: Threads,
+    *,
+    is_spin: bool,
 ) -> tuple[Array, Array]:
     """Return the errors of the edges' couplings and of the fields: NaN for a constant column."""
     marginals = rows.means()
@@ -57,7 +65,7 @@ def sandwich_errors(
     if varying.any():
         own = Rows(rows.table, rows.weights, rows.decode, np.flatnonzero(varying))
         if method == "sml":
-            draws = _draws(model, count + among.n_sites)
+            draws = _draws(model, count + among.n_sites, engine)
             draws = Rows(draws.table[:, varying], draws.weights)
             hessian, gradients = sandwich.of_likelihood(among, draws, rows.total_weight)
         else:

@@ -1,14 +1,13 @@
 """Whether a model's draws have the data's marginals, as they do at the greatest likelihood."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from ..energy.protocols import ChainModel
 from ..kernels.layout import Array
 from ..runtime.threads import Threads
-from .partition import digest
 from .weighted_sample import WeightedSample, usual_work
 
 _DATA_SIGMAS = 2.5  # A moment-matched fit is within this many standard errors of its data.
@@ -114,19 +113,3 @@ def misses_twice(
         if abs(sides).max() < looks:
             return False
     return True
-
-
-class Unchecked(NamedTuple):
-    """A fit by a method that need not give the model the data's rates."""
-
-    sums: bytes  # which tell whether the parameters are still the fit's
-    warning: str | None = None  # empty if it has those rates, and None until that is known
-
-    @classmethod
-    def of(cls, arrays: tuple[Array, ...]) -> Self:
-        """Return the doubt about some parameters."""
-        return cls(digest(*(np.float32(array.sum(dtype=np.float64)) for array in arrays)))
-
-    def is_of(self, arrays: tuple[Array, ...]) -> bool:
-        """Return whether it is still about some parameters."""
-        return self.sums == self.of(arrays).sums

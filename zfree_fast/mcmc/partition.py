@@ -1,7 +1,7 @@
 """A partition function: how to ask for one, when it still holds, and whether to trust it."""
 
 import hashlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -27,47 +27,41 @@ class Annealing(NamedTuple):
 
     n_chains: int = CHAINS
     n_steps: int | None = None
-    centres: Array | None = None  # rates to start from
-    rows: Rows | None = None  # to anneal back from
-    binding: bool = False  # whether these were asked for, so that no other result will do
+    centres: Array | None = None  # These are the marginals of the base distributions.
+    rows: Rows | None = None  # Reverse AIS starts from these.
+    binding: bool = False  # If a user asked for these settings, no other result will do.
 
     def digest(self) -> bytes:
         """Return a hash of the forward run's settings."""
-        return digest(self.n_chains, self.n_steps, self.centres)
+        state = hashlib.blake2b(repr((self.n_chains, self.n_steps)).encode())
+        state.update(b"" if self.centres is None else self.centres.tobytes())
+        return state.digest()
 
 
-class Known(NamedTuple):
-    """A partition function, and digests of what it was computed from."""
+class Estimate(NamedTuple):
+    """A `LogPartition`, and the digest of the settings that it was found with."""
 
-    result: LogPartition
-    parameters: bytes
-    settings: bytes
+    value: float
+    stderr: float
+    method: str
+    settings: bytes = b""
 
-    def is_of(self, arrays: tuple[Array, ...]) -> bool:
-        """Return whether it is still the partition function of some parameters."""
-        return self.parameters == digest(*arrays)
+    @property
+    def result(self) -> LogPartition:
+        """The part that users are given."""
+        return LogPartition(self.value, self.stderr, self.method)
 
-    def answers(self, settings: Annealing) -> bool:
-        """Return whether it will do for some settings."""
-        is_exact = self.result.method == "exact"
-        return is_exact or not settings.binding or settings.digest() == self.settings
-
-
-def digest(*values: Any) -> bytes:
-    """Return a hash of some numbers and arrays."""
-    state = hashlib.blake2b()
-    for value in values:
-        array = np.ascontiguousarray(value, np.float64)  # None is NaN
-        state.update(repr(array.shape).encode())
-        state.update(array.data)
-    return state.digest()
+    def suits(self, settings: Annealing) -> bool:
+        """Return whether a call with some settings can reuse it."""
+        return self.method == "exact" or not settings.binding or settings.digest() == self.settings
 
 
 def shortfall(result: LogPartition, energies: Array) -> float:
     """Return how far some rows' own weights put log Z above an estimate, or 0 within its error."""
     if result.method == "exact":
         return 0.0
-    gap = logsumexp(np.unique(-energies.round(2))) - result.value  # rows that differ are distinct
+    # Rows whose energies differ are distinct states, so their weights add up to at most Z.
+    gap = logsumexp(np.unique(-energies.round(2))) - result.value
     return float(gap) if gap > 0.05 + 4 * result.stderr else 0.0
 
 

@@ -23,6 +23,7 @@ from ..mcmc.partition import Annealing
 from ..objectives.nce import POOL_CELLS, NoiseDistribution, log_q_of
 from ..runtime.memory import require_memory
 from ..runtime.rows import Generated, Rows, slices, to_bits
+from ..runtime.threads import Threads
 from .job import Job
 
 _MOST_STATES = 1 << 22  # A list of up to this many states can take the place of a sample.
@@ -158,17 +159,19 @@ class _Fitted:
     """One of this package's models, which is asked for bits and keeps its chains between calls."""
 
     def __init__(
-        self, noise: Any, own: Distribution, table: Table, levels: Levels, rng: np.random.Generator
+        self, noise: Any, table: Table, levels: Levels, rng: np.random.Generator, engine: Threads
     ) -> None:
+        fitted, own = noise._current(engine.device)
         if own.width != (width := table.values.shape[1]):
             raise ValueError(f"noise is a model of {own.width} columns, but X has {width}.")
-        require_same_columns(table.names, fitted_labels(noise), "noise")
+        require_same_columns(table.names, fitted.labels, "noise")
         pairs = by_column(cast(BitCoding, own.coding).levels, width), by_column(levels, width)
         self._swapped = np.array(
             [[*map(folded, a)] == [*map(folded, b[::-1])] for a, b in zip(*pairs, strict=True)]
         )
-        self._draw, self._energies = own.sampler(rng), partial(own.engine.energies, own.exact)
-        self._log_z = noise._log_partition(own, Annealing()).value
+        self._draw = own.sampler(rng, engine)
+        self._energies = partial(engine.energies, own.exact)
+        self._log_z = noise._log_partition(fitted, own, Annealing(), engine).value
 
     def draws(self, count: int, _rng: np.random.Generator) -> Rows:
         return Rows(self._draw(count) ^ self._swapped)
@@ -182,12 +185,12 @@ def given_bits(
 ) -> NoiseDistribution:
     """Return a user's noise on the columns in ``keep``. The others are constant in ``rows``."""
     noise, rng, own = job.noise, job.stream(), None
-    if hasattr(noise, "_distribution"):
+    if hasattr(noise, "_current"):
         check_is_fitted(noise, msg="noise is an unfitted %(name)s. Fit it first.")
-        own = noise._distribution(job.engine)
+        own = noise._current(job.device)[1]
     source: Source
     if isinstance(own, Distribution) and isinstance(own.coding, BitCoding):
-        source = _Fitted(noise, own, table, levels, rng)
+        source = _Fitted(noise, table, levels, rng, job.engine)
     else:
         source = GivenNoise(noise, rows.width, levels).checked(rows, table.names, rng)
     device = job.device

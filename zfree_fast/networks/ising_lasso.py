@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,25 +12,51 @@ from sklearn.base import clone
 from ..base import network
 from ..base.arguments import NON_NEGATIVE, one_of, whole
 from ..base.discrete import Discrete
-from ..base.estimator import Seed, estimator
+from ..base.estimator import estimator
+from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host
 from ..base.resampling import Refits
 from ..inputs.labels import column_labels
-from ..inputs.levels import Levels
 from ..inputs.observed import Observed
-from ..ising import pairwise
+from ..ising.fitted import FittedPairwise
+from ..ising.reading import read_bits
 from ..kernels.layout import Array
 from ..runtime.progress import progress
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from ..runtime.threads import Threads
+from ..saving.schema import reals, saved
+from ..saving.values import Record
 from .ebic import check_paths
 from .ising_fit import check_regressions, refitted_fields, regressions, require_sums
 from .nodewise import RESAMPLED, Regressions
 
 
+@dataclass(eq=False, repr=False)
+class FittedLasso(FittedPairwise):
+    """An Ising model, and the regressions that chose its edges."""
+
+    nodewise_couplings_: Array = saved(reals("dd"))
+    lambdas_: Array = saved(reals("d"))
+    thresholds_: Array = saved(reals("d"))
+
+    @classmethod
+    def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
+        """Copy the thresholds from the fields, which were the regressions' intercepts."""
+        super().upgrade_version_1(parts, arguments)
+        parts["thresholds_"] = np.copy(parts["fields_"])
+
+    def in_coding(self, couplings: Array) -> Array:
+        """Return couplings for 0/1 coding in the data's own, by substituting x = (s + 1) / 2."""
+        return couplings / (4 if self.coding_ == "spin" else 1)
+
+    def fields_in_coding(self, fields: Array) -> Array:
+        """Return fields for 0/1 coding in the data's own, once ``couplings_`` is set."""
+        return fields / 2 + self.couplings_.sum(axis=1) if self.coding_ == "spin" else fields
+
+
 @estimator
-class IsingLasso(Discrete):
+class IsingLasso(Discrete[FittedLasso]):
     """A sparse Ising network, by a lasso regression for each column with EBIC (eLasso).
 
     Each column is regressed on the others in 0/1 coding, minimising
@@ -109,12 +135,9 @@ class IsingLasso(Discrete):
     verbose: int = 0
 
     device = "cpu"
-    levels_: Levels = field(init=False)
-    coding_: str = field(init=False)
     edge_list = network.edge_list
     bootstrap = network.bootstrap
-    _network = pairwise.network
-    _distribution = pairwise.distribution
+    _fitted_type = FittedLasso
     _rules: ClassVar = {
         "gamma": NON_NEGATIVE,
         "min_sum": whole(0).or_else(None),
@@ -134,55 +157,56 @@ class IsingLasso(Discrete):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts. Their sum is the n of EBIC.
         """
-        with self._fitting() as engine:
-            rows, fits = self._regress(*self._read(X, sample_weight), engine)
+        with self._fitting() as (fitted, engine):
+            observed, rows = self._read(fitted, X, sample_weight)
+            rows, fits = self._regress(observed, rows, engine)
             couplings = fits.couplings(self.rule)
-            fields, self._centres = refitted_fields(
+            fields, fitted.centres = refitted_fields(
                 fits, couplings, rows, engine, self._repeatable, are_selected=bool(self.min_sum)
             )
-            self.couplings_, self.lambdas_ = couplings / self._scale, fits.penalties
-            self.nodewise_couplings_ = fits.slopes / self._scale
-            self.n_iter_, self._marginals = fits.n_points, fits.marginals
-            self.thresholds_, self.fields_ = (
-                each / 2 + self.couplings_.sum(axis=1) if self.coding_ == "spin" else each
-                for each in (fits.intercepts, fields)  # for spins, substitute x = (s + 1) / 2
-            )
+            fitted.couplings_ = fitted.in_coding(couplings)
+            fitted.nodewise_couplings_ = fitted.in_coding(fits.slopes)
+            fitted.fields_ = fitted.fields_in_coding(fields)
+            fitted.thresholds_ = fitted.fields_in_coding(fits.intercepts)
+            fitted.lambdas_, fitted.marginals = fits.penalties, fits.marginals
+            fitted.n_iter_ = fits.n_points
         return self
+
+    def _reading(self) -> float | None:
+        return self.binarize
 
     @contextmanager
     def _refits(self, X: Any, sample_weight: Any, *, may_merge: bool) -> Iterator[Refits]:
-        """Read the rows once, and skip the fields."""
+        """Yield a way to fit other weights, which reads the rows once and skips the fields."""
         model = clone(self)
-        with model._fitting() as engine:
-            observed, rows = model._read(X, sample_weight)
-            whole, counts = (
-                model._regress(observed, rows, engine)[1],
-                observed.weights(rows.weights),
-            )
+        with model._fitting() as (fitted, engine):
+            observed, rows = model._read(fitted, X, sample_weight)
+            whole = model._regress(observed, rows, engine)[1]
+            counts = observed.weights(rows.weights)
             if may_merge and isinstance(data := observed.counted(rows), Rows):
                 observed, rows = observed._replace(missing=None), data.merged()
                 counts = rows.shares(slice(0, len(rows)), 1.0)
 
             def outcome(fits: Regressions) -> tuple[Array, Array]:
                 check_paths(observed.table, fits.unconverged)
-                return fits.couplings(self.rule) / model._scale, fits.rare
+                return fitted.in_coding(fits.couplings(self.rule)), fits.rare
 
             def fit(weights: Array) -> tuple[Array, Array]:
                 data = observed.counted(replace(rows, weights=weights))
-                settings = self.gamma, self.min_sum, engine, model._repeatable
-                return outcome(regressions(data, *settings, tolerance=RESAMPLED)[1])
+                _, fits = regressions(
+                    data, self.gamma, self.min_sum, engine, model._repeatable, tolerance=RESAMPLED
+                )
+                return outcome(fits)
 
-            labels = column_labels(model, None, rows.width)
-            yield Refits(counts, fit, *outcome(whole), labels, self.verbose)
+            labels = column_labels(fitted.labels, None, rows.width)
+            whole_network, left_out = outcome(whole)
+            yield Refits(counts, fit, whole_network, left_out, labels, self.verbose)
 
-    @property
-    def _scale(self) -> int:
-        """A coupling in 0/1 coding, over the one reported."""
-        return 4 if self.coding_ == "spin" else 1
-
-    def _read(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Observed, Rows]:
+    def _read(
+        self, fitted: FittedLasso, X: Any, sample_weight: ArrayLike | None
+    ) -> tuple[Observed, Rows]:
         refuse_dask(X, "IsingLasso")
-        observed, rows = pairwise.read_bits(self, X, sample_weight, np.inf)
+        observed, rows = read_bits(self, fitted, X, sample_weight, np.inf)
         each_bytes = 56 if observed.missing is None else 160
         self._require_memory(
             each_bytes * rows.width**2, f"{rows.width:,} columns", "Use fewer columns."
@@ -192,13 +216,11 @@ class IsingLasso(Discrete):
         return observed, rows
 
     def _regress(self, observed: Observed, rows: Rows, engine: Threads) -> tuple[Rows, Regressions]:
-        data, settings = (
-            observed.counted(rows),
-            (self.gamma, self.min_sum, engine, self._repeatable),
-        )
+        data = observed.counted(rows)
+        data = data.merged() if isinstance(data, Rows) else data
         with progress(self.verbose, type(self).__name__, rows.width, "column") as report:
             rows, fits = regressions(
-                data.merged() if isinstance(data, Rows) else data, *settings, report
+                data, self.gamma, self.min_sum, engine, self._repeatable, report
             )
         check_regressions(observed.table, rows, fits)
         return rows, fits

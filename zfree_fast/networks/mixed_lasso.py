@@ -1,6 +1,6 @@
 """The `MixedLasso` estimator."""
 
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +9,8 @@ from sklearn.utils import Tags
 
 from ..base import network
 from ..base.arguments import NON_NEGATIVE, Rule, one_of
-from ..base.estimator import Estimator, Seed, estimator
+from ..base.estimator import Estimator, estimator
+from ..base.fitted import Fitted, Seed
 from ..base.gpu_input import decoded_on_host
 from ..inputs.categories import MISSING
 from ..inputs.parameters import read_arrays
@@ -19,15 +20,40 @@ from ..messages import warn
 from ..runtime.progress import progress
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
+from ..saving.schema import ROUNDING, Kind, Sizes, check_shape, plain, reals, saved
 from .ebic import check_paths
-from .kinds import find_kinds, read_mixed, refuse_many_levels
+from .kinds import KINDS, find_kinds, read_mixed, refuse_many_levels
 from .mixed_fit import neighbourhoods
 
 _COMPLETIONS = 40  # of a row with missing values, at most
 
 
+def _read_kinds(name: str, value: Any, sizes: Sizes) -> list[str]:
+    check_shape(name, (len(value),), "d", sizes)
+    return plain(lambda kinds: set(kinds) <= set(KINDS), f"among {KINDS}").read(name, value, sizes)
+
+
+@dataclass(eq=False, repr=False)
+class FittedMixed(Fitted):
+    """A network of mixed columns."""
+
+    weights_: Array = saved(reals("dd", -ROUNDING))
+    signs_: Array = saved(reals("dd", -2, 2))
+    lambdas_: Array = saved(reals("d"))
+    kinds_: list[str] = saved(Kind(_read_kinds))
+
+    def network(self) -> Array:
+        """Return the checked weights, with any signs."""
+        weights, signs = read_arrays(weights_=(self.weights_, "dd"), signs_=(self.signs_, "dd"))
+        return np.where(signs < 0, -weights, weights)
+
+    def left_out(self) -> Array:
+        """Return a mask of the columns that were constant."""
+        return self.lambdas_ == 0
+
+
 @estimator
-class MixedLasso(Estimator):
+class MixedLasso(Estimator[FittedMixed]):
     """A sparse network of real, count and categorical columns, as R's mgm finds it with EBIC.
 
     Each column is regressed on the others along a lasso path: linearly, by Poisson regression or by
@@ -92,11 +118,10 @@ class MixedLasso(Estimator):
     verbose: int = 0
 
     device = "cpu"
-    weights_: Array = field(init=False)
-    signs_: Array = field(init=False)
     edge_list = network.edge_list
     bootstrap = network.bootstrap
     _refits = network.refits
+    _fitted_type = FittedMixed
     _rules: ClassVar = {
         "gamma": NON_NEGATIVE,
         "kinds": Rule(np.iterable, "a kind, or a list or a dict of them,").or_else(None),
@@ -122,19 +147,20 @@ class MixedLasso(Estimator):
             How many times each row counts. Their sum is the n of EBIC.
         """
         refuse_dask(X, "MixedLasso")
-        with self._fitting() as engine:
-            table = (observed := self._observed(X)).table
-            self.kinds_ = find_kinds(X, table, self.kinds)
-            mixed = read_mixed(X, table, self.kinds_, self.missing_values)
+        with self._fitting() as (fitted, engine):
+            table = (observed := self._observed(fitted, X)).table
+            fitted.kinds_ = find_kinds(X, table, self.kinds)
+            mixed = read_mixed(X, table, fitted.kinds_, self.missing_values)
             rows = Rows(mixed.values, read_counts(sample_weight, len(mixed.values), X, np.inf))
             refuse_many_levels(table, mixed, observed.marked(rows, MISSING))
             self._require_room(mixed.categories, len(rows) + _COMPLETIONS * observed.n_incomplete)
             data, name = observed.counted(rows), type(self).__name__
             with progress(self.verbose, name, rows.width, "column", "lambda") as report:
                 found = neighbourhoods(
-                    data, self.kinds_, self.gamma, engine, self._repeatable, report
+                    data, fitted.kinds_, self.gamma, engine, self._repeatable, report
                 )
-            (self.weights_, self.signs_), self.lambdas_ = found.edges(self.rule), found.penalties
+            fitted.weights_, fitted.signs_ = found.edges(self.rule)
+            fitted.lambdas_ = found.penalties
             if found.constant.any():
                 names = table.listing(np.flatnonzero(found.constant))
                 warn(f"Some columns of X are constant, and get no edges: {names}.")
@@ -146,10 +172,3 @@ class MixedLasso(Estimator):
         n_bytes = 32 * (sum(sizes) + 4 * max(sizes)) * n_rows + 64 * sum(sizes) ** 2
         advice = "Use fewer columns or rows, or group rare categories."
         self._require_memory(n_bytes, f"{sum(sizes):,} columns and categories", advice)
-
-    def _left_out(self) -> Array:
-        return self.lambdas_ == 0
-
-    def _network(self) -> Array:
-        weights, signs = read_arrays(weights_=(self.weights_, "dd"), signs_=(self.signs_, "dd"))
-        return np.where(signs < 0, -weights, weights)

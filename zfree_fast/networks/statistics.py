@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
 
 
 def _require_network(model: Any) -> None:
-    if not hasattr(model, "_network"):
+    if not hasattr(model, "_refits"):
         raise TypeError(
             f"model must be an IsingLasso, a MixedLasso, a GaussianMRF or an Ising, not {model!r}."
         )
@@ -70,8 +70,8 @@ def centrality(model: Any, labels: Any = None) -> Array:
         influence is their sum with their signs. An edge with no sign counts as positive.
     """
     _require_network(model)
-    network = dense_network(model)
-    names = np.fromiter(column_labels(model, labels, len(network)), object)
+    network = dense_network(fitted := model._current_fit())
+    names = np.fromiter(column_labels(fitted.labels, labels, len(network)), object)
     return _records(node=names, **_indices(network))
 
 

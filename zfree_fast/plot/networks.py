@@ -89,10 +89,10 @@ def network(
         Where to draw.
     """
     attribute(model, "edge_list")  # This raises unless the model is a fitted network.
-    couplings = model._network()
+    couplings = model._current_fit().network()
     size = couplings.shape[0]
     positions = by_label(positions, fitted_labels(model), "positions", "the model's columns")
-    names = column_labels(model, labels, size)
+    names = column_labels(fitted_labels(model), labels, size)
     points = _read_positions(positions, couplings)
     edges = model.edge_list(range(size))[::-1]  # The strongest are drawn last, and so on top.
     ends = np.column_stack([edges.source, edges.target]).astype(int)

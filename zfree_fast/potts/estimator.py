@@ -1,21 +1,18 @@
 """The `Potts` estimator."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import KW_ONLY, field, replace
-from functools import partial
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from ..base.arguments import NON_NEGATIVE, POSITIVE, Rule, one_of, whole
 from ..base.discrete import Discrete
-from ..base.estimator import Seed, estimator
+from ..base.estimator import estimator
+from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host
-from ..energy.states import Categories
 from ..inputs import sequences
 from ..inputs.categories import (
     MISSING,
@@ -24,12 +21,12 @@ from ..inputs.categories import (
     find_categories,
     refuse_identifiers,
 )
-from ..inputs.codings import CategoryCoding
+from ..inputs.labels import in_column_order
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts, read_weights
+from ..kernels.device import CPU
 from ..kernels.layout import Array
 from ..kernels.placement import holding
-from ..mcmc.diagnostics import Unchecked
 from ..mcmc.distribution import Distribution
 from ..messages import ArgumentError, warn
 from ..methods.solve import solve
@@ -40,7 +37,7 @@ from ..runtime.threads import Threads
 from .alignments import Alignment
 from .contacts import corrected_norms
 from .fit import Ridges, potts_problem, require_potts_room
-from .model import from_tensors
+from .fitted import FittedPotts
 from .mutants import Focus, mutant_scores
 from .pair_marginals import connected, pair_marginals, present_marginals
 from .parameters import read_potts
@@ -66,7 +63,7 @@ class Frequencies(NamedTuple):
 
 
 @estimator
-class Potts(Discrete):
+class Potts(Discrete[FittedPotts]):
     """A pairwise model of categories or aligned sequences.
 
     ``log p(x) = sum_i fields_[i, x[i]] + sum_{i<j} couplings_[i, j, x[i], x[j]] - log Z``
@@ -197,11 +194,7 @@ class Potts(Discrete):
     random_state: Seed = None
     verbose: int = 0
 
-    couplings_: Array = field(init=False)
-    fields_: Array = field(init=False)
-    alphabet_: str | None = field(init=False)
-    focus_: str | None = field(init=False)
-    l2_: float = field(init=False)
+    _fitted_type = FittedPotts
     _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS
     _has_auto = True
     _rules: ClassVar = {
@@ -238,13 +231,13 @@ class Potts(Discrete):
         """
         model = cls(**arguments)
         model._check_arguments()
-        model.couplings_, model.fields_ = (
-            each.astype(np.float64) for each in read_potts(couplings, fields)
-        )
-        model.n_features_in_, n_states = model.fields_.shape
-        if not model._take_given_states():
-            model._set_states([np.arange(n_states) for _ in model.fields_])
-        model._parameters()
+        couplings, fields = read_potts(couplings, fields)
+        fitted = FittedPotts(couplings_=couplings.astype(float), fields_=fields.astype(float))
+        fitted.n_features_in_, n_states = fields.shape
+        codes = [np.arange(n_states) for _ in fields]
+        fitted.set_states(model._given_states(fitted) or codes, model.gaps)
+        fitted.check()
+        model._fitted = fitted
         return model
 
     @decoded_on_host
@@ -260,30 +253,33 @@ class Potts(Discrete):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts, before reweighting.
         """
-        with self._fitting() as engine:
+        with self._fitting() as (fitted, engine):
+            job = self._job(fitted, engine)
             declared = self.categories is not None or self.alphabet is not None
-            job, observed = self._job(engine), self._observed(X, are_declared=declared)
-            rows = self._learn_states(X, observed.table)
-            sites, of_sequences = Sites(self._sizes, engine.device), self.alphabet_ is not None
-            ridges = Ridges(self.l2, self.l2_fields, of_sequences, self._coding.ignores_gaps)
+            observed = self._observed(fitted, X, are_declared=declared)
+            self._learn_states(fitted, X, observed.table)
+            coding, of_sequences = fitted.coding(self.gaps), fitted.alphabet_ is not None
+            rows, sites = coding.scored(observed.table), Sites(fitted.sizes, engine.device)
             job = replace(job, auto=job.auto and not of_sequences)
             penalty = self.l2_fields + (1 if self.l2 is None else self.l2)
             given = read_counts(sample_weight, len(rows), X, penalty)
-            answered = observed.marked(replace(rows, weights=given), MISSING)
+            marked = observed.marked(replace(rows, weights=given), MISSING)
             if not (declared or of_sequences):
-                refuse_identifiers(observed.table, answered, self._sizes, _NOT_IDS)
-                for doubt in doubts(observed.table, self.categories_, _TO_KEEP):
-                    warn(doubt)
+                refuse_identifiers(observed.table, marked, sites.sizes, _NOT_IDS)
+                for message in doubts(observed.table, fitted.categories_, _TO_KEEP):
+                    warn(message)
             require_potts_room(sites, len(rows), job, is_table=not of_sequences)
-            self.sequence_weights_ = weights = self._reweight(answered, engine)
+            fitted.sequence_weights_ = weights = self._reweight(fitted, marked, engine)
             rows = replace(rows, weights=weights if given is None else weights * given)
+            ridges = Ridges(self.l2, self.l2_fields, of_sequences, coding.ignores_gaps)
             fit = solve(potts_problem(sites, observed.counted(rows), ridges, job), job)
-            self.couplings_, self.fields_, self.l2_, self._marginals, self._centres = fit.parameters
-            self._record(fit)
-            if (
-                not job.matches_moments
-            ):  # as `_note_unchecked` does, without its pass to check the symmetry
-                self._unchecked = Unchecked.of((self.couplings_, self.fields_, self._sizes))
+            solution = fit.parameters
+            fitted.couplings_, fitted.fields_ = solution.couplings, solution.fields
+            fitted.marginals, fitted.centres = solution.marginals, solution.centres
+            fitted.l2_ = solution.l2
+            fitted.record(fit)
+            if not job.matches_moments:
+                fitted.mark_unchecked()
         return self
 
     def contact_scores(self) -> Array:
@@ -297,9 +293,8 @@ class Potts(Discrete):
         ndarray of shape (L, L)
             Symmetric, with a zero diagonal. Pairs with high scores are likely to be in contact.
         """
-        check_is_fitted(self)
-        couplings = self._parameters()[0]
-        return corrected_norms(couplings, self._present(), _is_residue(self.alphabet_))
+        fitted, distribution = self._current(CPU)
+        return corrected_norms(distribution.terms[0], fitted.present, _is_residue(fitted.alphabet_))
 
     def mutation_effects(self, sequence: Any) -> Array:
         """Return the change in log-probability from each change of one column.
@@ -315,18 +310,8 @@ class Potts(Discrete):
             ``[i, a]`` is log p(the sequence with state a at i) - log p(the sequence), so a harmful
             mutation is negative. It is NaN past a column's last state, and at an ignored gap.
         """
-        check_is_fitted(self)
-        couplings, fields, _ = self._parameters()
-        X = sequence if np.ndim(sequence) == 2 else [self._one_row(sequence, "sequence")]
-        rows = self._coding.scored(self._table(X, len(fields), needs_names=False))
-        if len(rows) != 1:
-            raise ValueError(f"sequence must be one row, not {len(rows)}.")
-        codes = rows.take(slice(1))[0]
-        columns = np.flatnonzero(codes != MISSING)
-        logits = fields + couplings[columns, :, codes[columns]].sum(axis=0)
-        own = np.full(len(codes), np.nan)
-        own[columns] = logits[columns, codes[columns]]
-        return np.where(self._present(), logits - own[:, None], np.nan)
+        fitted, distribution = self._current(CPU)
+        return self._mutation_effects(fitted, distribution, sequence)
 
     def score_mutants(self, names: Any) -> Array:
         """Return the change in log-probability from each named mutant of the focus.
@@ -343,8 +328,8 @@ class Potts(Discrete):
             Negative is harmful. It is NaN, with one warning for them all, for a position that the
             model lacks, and for a stop (``*``) or a deletion that it has no state for.
         """
-        check_is_fitted(self)
-        if self.focus_ is None or self.alphabet_ is None:
+        fitted, distribution = self._current(CPU)
+        if fitted.focus_ is None or fitted.alphabet_ is None:
             raise ValueError(
                 "The model has no focus to mutate. Fit it to read_alignment(path, focus=name), or "
                 "with -f on the command line, or set focus_ to an aligned sequence."
@@ -353,9 +338,9 @@ class Potts(Discrete):
             return self.score_mutants([names])[0]
         if np.ndim(names) > 1 or not np.iterable(names):
             raise ValueError("names must be a list of mutants, such as one column of a table.")
-        singles = self.mutation_effects(self.focus_)
-        focus = Focus(self.focus_, self.positions_, self.alphabet_)
-        return mutant_scores(list(names), focus, singles, np.asarray(self.couplings_))
+        singles = self._mutation_effects(fitted, distribution, fitted.focus_)
+        focus = Focus(fitted.focus_, fitted.positions_, fitted.alphabet_)
+        return mutant_scores(list(names), focus, singles, distribution.terms[0])
 
     @decoded_on_host
     def connected_frequencies(
@@ -379,137 +364,117 @@ class Potts(Discrete):
         ndarray of one dimension
             In order of i, then a, then j, then b. Ignored gaps leave out their rows from each pair.
         """
-        check_is_fitted(self)
-        if self._coding.ignores_gaps:
-            pairs = self._frequencies(X, sample_weight, reweight=reweight).pairs
+        fitted = self._current_fit()
+        if fitted.coding(self.gaps).ignores_gaps:
+            pairs = self._frequencies(fitted, X, sample_weight, reweight=reweight).pairs
             parts: Any = (
                 (x - x.sum(2)[:, :, None] * x.sum(1)[:, None]).swapaxes(0, 1) for x in pairs
             )
         else:
-            with self._weighed(X, sample_weight, reweight) as (sites, rows, _, engine):
+            with self._engine() as engine:
+                rows, _ = self._weighed(fitted, X, sample_weight, reweight, engine)
+                sites = Sites(fitted.sizes, engine.device)
                 parts = list(connected(sites, pair_marginals(sites, rows, engine)))
         return np.concatenate([part.ravel() for part in parts])
 
-    def _frequencies(self, X: Any, sample_weight: Any, *, reweight: bool = True) -> Frequencies:
-        with self._weighed(X, sample_weight, reweight) as (sites, rows, discounts, engine):
-            return Frequencies(
-                discounts, np.asarray(rows.weights), *present_marginals(sites, rows, engine)
-            )
+    def _mutation_effects(
+        self, fitted: FittedPotts, distribution: Distribution, sequence: Any
+    ) -> Array:
+        couplings, fields = distribution.terms
+        X = sequence
+        if np.ndim(X) != 2:
+            X = [in_column_order(sequence, fitted.labels, "sequence")]
+        rows = distribution.coding.scored(self._table(fitted, X, len(fields), needs_names=False))
+        if len(rows) != 1:
+            raise ValueError(f"sequence must be one row, not {len(rows)}.")
+        codes = rows.take(slice(1))[0]
+        columns = np.flatnonzero(codes != MISSING)
+        logits = fields + couplings[columns, :, codes[columns]].sum(axis=0)
+        own = np.full(len(codes), np.nan)
+        own[columns] = logits[columns, codes[columns]]
+        return np.where(fitted.present, logits - own[:, None], np.nan)
 
-    @contextmanager
-    def _weighed(
-        self, X: Any, sample_weight: Any, reweight: bool
-    ) -> Iterator[tuple[Sites, Rows, Array, Threads]]:
-        """Yield the sites, weighted rows, the weights' part from ``reweight``, and an engine."""
-        self._check_arguments()
-        rows = self._coding.scored(self._table(X, self.n_features_in_, needs_names=False))
+    def _frequencies(
+        self, fitted: FittedPotts, X: Any, sample_weight: Any, *, reweight: bool = True
+    ) -> Frequencies:
         with self._engine() as engine:
-            given = read_weights(sample_weight, len(rows), X)
-            discounts = self._reweight(rows, engine) if reweight else np.ones(len(rows))
-            rows = replace(rows, weights=discounts if given is None else discounts * given)
-            yield Sites(self._sizes, engine.device), rows, discounts, engine
+            rows, discounts = self._weighed(fitted, X, sample_weight, reweight, engine)
+            sites, pairs = present_marginals(Sites(fitted.sizes, engine.device), rows, engine)
+            return Frequencies(discounts, np.asarray(rows.weights), sites, pairs)
 
-    @property
-    def _sizes(self) -> Array:
-        return np.array([len(states) for states in self.categories_])
+    def _weighed(
+        self, fitted: FittedPotts, X: Any, sample_weight: Any, reweight: bool, engine: Threads
+    ) -> tuple[Rows, Array]:
+        """Return weighted rows of codes, and the part of their weights from ``reweight``."""
+        table = self._table(fitted, X, len(fitted.categories_), needs_names=False)
+        rows = fitted.coding(self.gaps).scored(table)
+        given = read_weights(sample_weight, len(rows), X)
+        discounts = self._reweight(fitted, rows, engine) if reweight else np.ones(len(rows))
+        return replace(rows, weights=discounts if given is None else discounts * given), discounts
 
-    @property
-    def _coding(self) -> CategoryCoding:
-        ignores = self.gaps == "ignore" and not sequences.gap_of(self.alphabet_ or sequences.GAP)
-        return CategoryCoding(self.categories_, self.alphabet_, ignores)
+    def _reading(self) -> str:
+        return self.gaps
 
-    def _distribution(self, engine: Threads) -> Distribution:
-        (couplings, fields), sizes = read_potts(self.couplings_, self.fields_), self._sizes
-        lettered = self.alphabet_ is None or set(sizes) == {len(self.alphabet_)}
-        if fields.shape != (len(sizes), max(sizes)) or not min(sizes) or not lettered:
-            raise ValueError(
-                f"fields has shape {fields.shape}, but the categories or the alphabet are for "
-                f"{len(sizes)} columns with up to {max(sizes)} states."
+    def _check_draws(
+        self, fitted: FittedPotts, distribution: Distribution, engine: Threads
+    ) -> None:
+        if fitted.alphabet_ is not None and fitted.is_unchecked:
+            warn(
+                f"This model was fitted by {fitted.method_}, so its draws miss the alignment's "
+                "correlations. To generate sequences, fit Potts(method='sml'), or use --method sml."
             )
-        return Distribution(
-            build=partial(from_tensors, sizes),
-            terms=(couplings, fields),
-            parameters=(couplings, fields, sizes),
-            states=Categories(sizes),
-            coding=self._coding,
-            engine=engine,
-            marginals=getattr(self, "_marginals", ()),
-            centres=getattr(self, "_centres", ()),
-            quick_gibbs=True,
-        )
+        self._check_marginals(fitted, distribution, engine)
 
-    def _check_draws(self, distribution: Distribution) -> None:
-        if self.alphabet_ is not None and self._unchecked_fit(distribution):
-            point_to_sml(self.method_)
-        self._check_marginals(distribution)
+    def _check_marginals(
+        self, fitted: FittedPotts, distribution: Distribution, engine: Threads
+    ) -> None:
+        if fitted.alphabet_ is None:  # For sequences, `sample` gives its advice without looking.
+            super()._check_marginals(fitted, distribution, engine)
 
-    def _check_marginals(self, distribution: Distribution) -> None:
-        if self.alphabet_ is None:  # for sequences, `sample` gives its advice without looking
-            super()._check_marginals(distribution)
-
-    def _table(self, X: Any, width: int | None, needs_names: bool = True) -> Table:
+    def _read_table(self, X: Any, fitted: FittedPotts | None) -> Table:
         """Read sequences too, as a table of their letters. Categories are found on the host."""
         X = holding(X).get(X)
         if (texts := sequences.as_sequences(X)) is None:
-            return super()._table(X, width, needs_names)
-        if width is None and self.categories is not None:
+            return super()._read_table(X, fitted)
+        if fitted is None and self.categories is not None:
             raise ArgumentError("categories is for tables. Name the letters with alphabet.")
-        if width is not None and self.alphabet_ is None:
+        if fitted is not None and fitted.alphabet_ is None:
             raise ValueError(
                 "X is a list of strings, but the model is of a table. Pass a row of values for "
                 "each, or set alphabet= and fit sequences."
             )
-        points = sequences.letters(texts)
-        self._check_columns(points, points.shape[1], width, check_names=width is None)
-        return Table(points, None, of_letters=True)
+        return Table(sequences.letters(texts), None, of_letters=True)
 
-    def _present(self) -> Array:
-        sizes = self._sizes
-        return np.arange(sizes.max()) < sizes[:, None]
-
-    def _set_states(self, states: list[Array] | str) -> None:
-        """Record an alphabet, or each column's states."""
-        self.alphabet_, self.positions_ = None, np.arange(1, self.n_features_in_ + 1)
-        self.focus_ = None
-        if isinstance(states, str):
-            if self.gaps == "ignore":
-                states = states.replace(sequences.gap_of(states), "")
-            self.alphabet_, states = states, [np.array(list(states)) for _ in self.positions_]
-        self.categories_ = states
-
-    def _take_given_states(self) -> bool:
-        """Record the states that the arguments name, and return whether they do."""
+    def _given_states(self, fitted: FittedPotts) -> list[Array] | str | None:
+        """Return the alphabet or the states that the arguments name, if they do."""
         if self.alphabet is not None and self.categories is not None:
             raise ArgumentError("alphabet and categories both name the states. Set only one.")
-        if self.alphabet is not None:
-            self._set_states(sequences.check_alphabet(self.alphabet))
-        elif self.categories is not None:
-            self._set_states(
-                check_categories(self._one_row(self.categories, "categories"), self.n_features_in_)
-            )
-        return self.alphabet is not None or self.categories is not None
+        if self.categories is not None:
+            given = in_column_order(self.categories, fitted.labels, "categories")
+            return check_categories(given, fitted.n_features_in_)
+        return None if self.alphabet is None else sequences.check_alphabet(self.alphabet)
 
-    def _learn_states(self, X: Any, table: Table) -> Rows:
-        """Record the states of ``X``, which was read as ``table``, and return its codes."""
-        given, is_read = self._take_given_states(), isinstance(X, Alignment)
-        if not given and table.of_letters:
-            self._set_states(X.alphabet if is_read else sequences.recognise(table.values))
-        elif not given:
-            self._set_states(find_categories(X, table, self.missing_values))
-        if self.gaps == "ignore" and not (table.of_letters and self.alphabet_):
+    def _learn_states(self, fitted: FittedPotts, X: Any, table: Table) -> None:
+        """Record the states of ``X``, which was read as ``table``."""
+        states = self._given_states(fitted)
+        if states is None and table.of_letters:
+            states = X.alphabet if isinstance(X, Alignment) else sequences.recognise(table.values)
+        elif states is None:
+            states = find_categories(X, table, self.missing_values)
+        fitted.set_states(states, self.gaps)
+        if self.gaps == "ignore" and not (table.of_letters and fitted.alphabet_):
             raise ArgumentError("gaps='ignore' is for aligned sequences, and X is a table.")
-        if is_read:
-            self.positions_, self.focus_ = X.positions.copy(), X.focus_sequence
-        return self._coding.scored(table)
+        if isinstance(X, Alignment):
+            fitted.positions_, fitted.focus_ = X.positions.copy(), X.focus_sequence
 
-    def _identity(self) -> float | None:
+    def _identity(self, fitted: FittedPotts) -> float | None:
         """Return the share of its columns at which a row is another's neighbour, if any is."""
         if isinstance(self.reweight, str):
-            return None if self.alphabet_ is None else _IDENTITY
+            return None if fitted.alphabet_ is None else _IDENTITY
         return self.reweight
 
-    def _reweight(self, rows: Rows, engine: Threads) -> Array:
-        if (identity := self._identity()) is None:
+    def _reweight(self, fitted: FittedPotts, rows: Rows, engine: Threads) -> Array:
+        if (identity := self._identity(fitted)) is None:
             return np.ones(len(rows))
         refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
         return identity_weights(rows.take(slice(None)), float(identity), engine)
@@ -518,12 +483,4 @@ class Potts(Discrete):
 def _is_residue(alphabet: str | None) -> Array:
     return np.array(
         [letter != sequences.gap_of(alphabet) for letter in alphabet] if alphabet else [True]
-    )
-
-
-def point_to_sml(method: str) -> None:
-    """Warn that a model of sequences was not fitted to be drawn from."""
-    warn(
-        f"This model was fitted by {method}, so its draws miss the alignment's correlations. "
-        "To generate sequences, fit Potts(method='sml'), or use --method sml."
     )

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from ..base.arguments import one_of
 from ..inputs.sequences import GAP, gap_of
+from ..kernels.device import CPU
 from ..kernels.layout import Array
 from ..saving.files import FilePath, replacing
 from .alignments import Alignment
 from .contacts import less_average_product
 from .estimator import Potts
+from .fitted import FittedPotts
 
 _REAL, _WHOLE, _BYTE = "<f4", "<i4", "u1"
 _HEADER_BYTES = 40
@@ -30,10 +31,13 @@ class Settings(NamedTuple):
     lambda_e: float
 
 
-def _require_potts(model: Any) -> None:
+def _fit_of(model: Any) -> tuple[FittedPotts, Array, Array]:
+    """Return a Potts estimator's fitted model, with its checked couplings and fields."""
     if not isinstance(model, Potts):
         raise TypeError(f"model must be a fitted Potts, not {type(model).__name__}.")
-    check_is_fitted(model)
+    fitted, distribution = model._current(CPU)
+    couplings, fields = distribution.terms
+    return fitted, couplings, fields
 
 
 def write_couplings(model: Potts, path: FilePath, format: str = "plmc") -> None:
@@ -51,16 +55,15 @@ def write_couplings(model: Potts, path: FilePath, format: str = "plmc") -> None:
         ``contact_scores()``, shifted so that its least entry off the diagonal is 0.
     """
     one_of("plmc", "ccmpred").check("format", format)
-    _require_potts(model)
+    fitted, couplings, _ = _fit_of(model)
     if format == "ccmpred":
         scores = model.contact_scores()
         apart = ~np.eye(len(scores), dtype=bool)
         scores[apart] -= scores[apart].min(initial=np.inf)
         lines: Iterable[str] = ("".join(f"{x:.8e}\t" for x in row) for row in scores.tolist())
     else:
-        couplings = model._parameters()[0]
         scores = less_average_product(np.sqrt(np.einsum("ijab,ijab->ij", couplings, couplings)))
-        residues = zip(model.positions_.tolist(), model.focus_ or GAP * len(scores), strict=True)
+        residues = zip(fitted.positions_.tolist(), fitted.focus_ or GAP * len(scores), strict=True)
         sites = [f"{number} {letter}" for number, letter in residues]
         pairs = np.triu_indices(len(scores), 1)
         lines = (f"{sites[i]} {sites[j]} 0 {scores[i, j]:f}" for i, j in zip(*pairs, strict=True))
@@ -89,8 +92,9 @@ def write_plmc(
     sample_weight : array-like of shape (n_sequences,), optional
         As it was in the fit.
     """
-    _require_potts(model)
-    identity, l2 = model._identity(), getattr(model, "l2_", model.l2 or 0)
+    fitted = _fit_of(model)[0]
+    identity = model._identity(fitted)
+    l2 = model.l2 or 0 if fitted.l2_ is None else fitted.l2_
     theta = -1 if identity is None else 1 - identity
     settings = Settings(model.max_iter, theta, model.l2_fields / 2, l2 / 2)
     write_model(model, alignment, path, sample_weight, settings)
@@ -100,23 +104,23 @@ def write_model(
     model: Potts, alignment: Any, path: FilePath, sample_weight: Any, settings: Settings
 ) -> None:
     """Do `write_plmc` with a header's settings."""
-    if model.alphabet_ is None or not model.alphabet_.isascii():
+    fitted, couplings, fields = _fit_of(model)
+    if fitted.alphabet_ is None or not fitted.alphabet_.isascii():
         raise ValueError("plmc's file is for sequences of ASCII letters, and this model is not.")
-    couplings, fields, _ = model._parameters()
-    found = model._frequencies(alignment, sample_weight)
+    found = model._frequencies(fitted, alignment, sample_weight)
     (n_sites, n_states), n_kept = fields.shape, len(found.weights)
     neighbours: Array = 1 / found.discounts
     if isinstance(alignment, Alignment) and (np.diff(alignment.places) > 0).all():
         neighbours = np.bincount(alignment.places, neighbours, alignment.n_read)
     counts = n_sites, n_states, n_kept, len(neighbours) - n_kept, settings.max_iter
-    focus = model.focus_ or (gap_of(model.alphabet_) or GAP) * n_sites
+    focus = fitted.focus_ or (gap_of(fitted.alphabet_) or GAP) * n_sites
     with replacing(path) as file:
         file.write(np.array(counts, _WHOLE).data)
         file.write(np.array([*settings[1:], 0, found.weights.sum()], _REAL).data)
-        file.write(model.alphabet_.encode())
+        file.write(fitted.alphabet_.encode())
         file.write(neighbours.astype(_REAL).data)
         file.write(focus.encode())
-        file.write(model.positions_.astype(_WHOLE).data)
+        file.write(fitted.positions_.astype(_WHOLE).data)
         later = (couplings[site, site + 1 :] for site in range(n_sites))
         for blocks in (found.sites, fields), found.pairs, later:
             file.writelines(each.astype(_REAL, order="C").tobytes() for each in blocks)

@@ -12,32 +12,30 @@ from sklearn.utils import Tags
 
 from ..base.arguments import FLAG, NON_NEGATIVE, POSITIVE, whole
 from ..base.discrete import Discrete
-from ..base.estimator import Seed, estimator
+from ..base.estimator import estimator
+from ..base.fitted import Seed
 from ..base.gpu_input import in_place_on_gpu
-from ..energy.states import Bits
-from ..inputs.codings import BitCoding
+from ..inputs.labels import in_column_order
 from ..inputs.parameters import precision
 from ..inputs.tables import Table
 from ..inputs.units import bits, thresholded, unit_values
 from ..inputs.weights import read_counts, read_weights, refuse_shares
 from ..kernels.device import on_gpu
 from ..kernels.layout import Array
-from ..kernels.rbm.layers import Layers
-from ..mcmc.distribution import Distribution
 from ..mcmc.stochastic_em import filled
 from ..methods.job import Fit, Job
 from ..methods.solve import solve
 from ..methods.table import Part
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
-from ..runtime.threads import Threads
 from .fit import FUSED, RBMFit, l2_for, rbm_imputation_model, require_rbm_room
+from .fitted import FittedRBM
 from .model import RBM
 from .parameters import layers_by_label, read_rbm
 
 
 @estimator
-class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
+class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[FittedRBM]):
     """A restricted Boltzmann machine with binary units; a replacement for scikit-learn's.
 
     ``p(v) ~ exp(intercept_visible_ @ v + sum(softplus(components_ @ v + intercept_hidden_)))``
@@ -160,6 +158,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
     device: str = "cpu"
     n_threads: int | None = None
 
+    _fitted_type = FittedRBM
     _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS | Part.BITS
     _rules: ClassVar = {
         "center": FLAG,
@@ -202,9 +201,10 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         model = cls(**arguments)
         model._check_arguments()
         model._check_size(len(hidden))
-        model._set_layers((weights.T.copy(), visible.copy(), hidden.copy()))
-        model.n_features_in_ = len(visible)
-        model._name_columns(names)
+        fitted = FittedRBM()
+        fitted.set_layers((weights.T.copy(), visible.copy(), hidden.copy()))
+        fitted.name_columns(len(visible), names)
+        model._fitted = fitted
         return model
 
     @in_place_on_gpu
@@ -220,17 +220,19 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
-        with self._fitting() as engine:
-            job, observed, units = self._job(engine), self._observed(X), int(self.n_components)
+        with self._fitting() as (fitted, engine):
+            job, n_hidden = self._job(fitted, engine), int(self.n_components)
+            observed = self._observed(fitted, X)
             table = observed.table
             weights = read_counts(sample_weight, table.values.shape[0], X, l2_for(self.l2, job))
             rows = self._training_rows(table, weights)
-            require_rbm_room(rows.width, units, job)
-            chains = np.zeros((job.batch_size, units), precision(rows.table))
-            imputation_model = partial(rbm_imputation_model, table, units, job)
+            require_rbm_room(rows.width, n_hidden, job)
+            chains = np.zeros((job.batch_size, n_hidden), precision(rows.table))
+            imputation_model = partial(rbm_imputation_model, table, n_hidden, job)
             rows = filled(observed.counted(rows), imputation_model, engine, job.stream)
-            rbm = RBMFit(units, bool(self.center), self.l2, chains.dtype, chains)
-            self._keep(rbm, solve(rbm.problem(table, rows, job), job), job)
+            rbm = RBMFit(n_hidden, bool(self.center), self.l2, chains.dtype, chains)
+            fit = solve(rbm.problem(table, rows, job), job)
+            _keep(fitted, rbm, fit, job)
         return self
 
     @in_place_on_gpu
@@ -242,28 +244,28 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         the other methods do neither.
         """
         refuse_dask(X, "partial_fit")
-        with self._fitting(afresh=False) as engine:
-            job, units, known = self._job(engine), int(self.n_components), vars(self)
-            chains = np.asarray(known.get("h_samples_", np.empty((0, units))))
-            rbm = RBMFit(units, bool(self.center), self.l2, np.float64, chains)
-            if "components_" in known:
-                weights, visible, hidden = self._parameters()
-                self._check_size(len(hidden))
-                table = self._table(X, len(visible))
-                counts = read_weights(sample_weight, table.values.shape[0], X)
-                rows = self._training_rows(table, counts)
-                rbm.dtype, rbm.progress = weights.dtype, known.get("_progress")
-                earlier = known.get("_seen"), known.get("_centres")
-                rbm.resume((weights.T, visible, hidden), *earlier, rows, job)
-            else:
-                table = self._table(X, width=None)
+        with self._fitting(self._fitted) as (fitted, engine):
+            job, n_hidden = self._job(fitted, engine), int(self.n_components)
+            chains = np.empty((0, n_hidden)) if fitted.h_samples_ is None else fitted.h_samples_
+            rbm = RBMFit(n_hidden, bool(self.center), self.l2, np.float64, np.asarray(chains))
+            if fitted.components_ is None:
+                table = self._training_table(fitted, X)
                 counts = read_weights(sample_weight, table.values.shape[0], X)
                 refuse_shares(counts, l2_for(self.l2, job))
                 rows = self._training_rows(table, counts)
-                require_rbm_room(rows.width, units, job)
+                require_rbm_room(rows.width, n_hidden, job)
                 rbm.begin(rows, rows.n_counted, job)
+            else:
+                fitted.require_whole()
+                components, visible, hidden = read_rbm(*fitted.parameters())
+                self._check_size(len(hidden))
+                table = self._table(fitted, X, len(visible))
+                counts = read_weights(sample_weight, table.values.shape[0], X)
+                rows = self._training_rows(table, counts)
+                rbm.dtype, rbm.progress = components.dtype, fitted.progress
+                rbm.resume((components.T, visible, hidden), fitted.seen, fitted.centres, rows, job)
             fit = rbm.pass_over(table, rows, job)
-            self._keep(rbm, fit._replace(losses=known.get("loss_curve_", []) + fit.losses), job)
+            _keep(fitted, rbm, fit._replace(losses=(fitted.loss_curve_ or []) + fit.losses), job)
         return self
 
     @in_place_on_gpu
@@ -280,16 +282,15 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
         ndarray of shape (n_samples, n_components)
             float32 if both ``X`` and the model are, else float64.
         """
-        with self._fitted() as distribution:
-            table, model = self._table(X, distribution.width), cast(RBM, distribution.model)
-            if incomplete := distribution.incomplete_scores(table):
+        fitted, distribution = self._current()
+        table, model = self._table(fitted, X, distribution.width), cast(RBM, distribution.model)
+        with self._engine() as engine:
+            if incomplete := distribution.incomplete_scores(table, engine):
                 means = incomplete.means(model.hidden_means, model.n_hidden)
                 return means.astype(distribution.result_dtype(incomplete.rows))
             rows = distribution.coding.encode(table)
-            out = distribution.engine.new_result(
-                rows, model.n_hidden, distribution.result_dtype(rows)
-            )
-            return distribution.engine.apply(
+            out = engine.new_result(rows, model.n_hidden, distribution.result_dtype(rows))
+            return engine.apply(
                 lambda block, _: model.hidden_means(block), rows, model.blocking, out
             )
 
@@ -315,37 +316,18 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
             raise TypeError("gibbs takes the starting states once, as X or as v.")
         X = v if X is None else X
         if not sparse.issparse(X) and np.ndim(X) == 1:
-            return super().gibbs(X[None] if on_gpu(X) else [self._one_row(X, "X")], n_steps)[0]
+            return super().gibbs(
+                X[None] if on_gpu(X) else [in_column_order(X, self._current_fit().labels, "X")],
+                n_steps,
+            )[0]
         return super().gibbs(X, n_steps)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _distribution(self, engine: Threads) -> Distribution:
-        parameters = read_rbm(self.components_, self.intercept_visible_, self.intercept_hidden_)
-        return Distribution(
-            build=RBM.from_components,
-            terms=parameters,
-            parameters=parameters,
-            states=Bits(*parameters[0].T.shape),
-            coding=BitCoding(binarize=self.binarize, grey=True),
-            engine=engine,
-            marginals=self._seen.visible_means if hasattr(self, "_seen") else (),
-            centres=getattr(self, "_centres", ()),
-            keeps_float32=np.asarray(self.components_).dtype == np.float32,
-        )
-
-    def _set_layers(self, layers: Layers) -> None:
-        weights, self.intercept_visible_, self.intercept_hidden_ = layers
-        self.components_ = weights.T
-
-    def _keep(self, rbm: RBMFit, fit: Fit[None], job: Job) -> None:
-        self._set_layers(rbm.layers)
-        self._seen, self._centres, self._progress = rbm.seen, rbm.centres, rbm.progress
-        self.h_samples_ = rbm.chains
-        self._record(fit)
-        self._note_unchecked(job)
+    def _reading(self) -> float | None:
+        return self.binarize
 
     def _check_size(self, n_hidden: int) -> None:
         if n_hidden != self.n_components:
@@ -369,3 +351,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete):
                     "MinMaxScaler does, or set a threshold with binarize=."
                 )
         return replace(rows, weights=weights)
+
+
+def _keep(fitted: FittedRBM, rbm: RBMFit, fit: Fit[None], job: Job) -> None:
+    """Record where training ended."""
+    fitted.set_layers(rbm.layers)
+    fitted.h_samples_, fitted.progress = rbm.chains, rbm.progress
+    fitted.seen, fitted.centres = rbm.seen, rbm.centres
+    fitted.record(fit)
+    if not job.matches_moments:
+        fitted.mark_unchecked()

@@ -178,10 +178,10 @@ class RBMFit:
             fused = FusedSteps(*shared, objective, chains, paired=False)
             progress = self.progress or Progress.start(fused.model(), rows, job.stream())
             clusters = self.centres, data.marginals
-            scouts = None
+            search_chains = None
             if are_distant(*clusters):
-                scouts = ModeSearch(rows, *clusters, job.engine, progress.scouts)
-            plan = wanted_chains(job), schedule.count_steps(rows, batch_size), scouts
+                search_chains = ModeSearch(rows, *clusters, job.engine, progress.search_chains)
+            plan = wanted_chains(job), schedule.count_steps(rows, batch_size), search_chains
             steps = TemperedSteps(fused, progress, data.marginals, self.centres, *plan)
         if isinstance(objective, SelfContrast) and seen.chains is not None:
             objective.chains = device.put(seen.chains.copy())

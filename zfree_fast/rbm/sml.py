@@ -57,7 +57,9 @@ class Progress(NamedTuple):
     swaps: float  # This share of the recent swaps into the model was accepted.
     hidden: Array  # The chains' bits have the shape (replicas, temperatures, hidden units).
     lead: Layers | None = None  # These are a stream's latest parameters minus their average.
-    scouts: Array | None = None  # A stream's search for spurious modes keeps these visible bits.
+    search_chains: Array | None = (
+        None  # A stream's search for spurious modes keeps these visible bits.
+    )
 
     @classmethod
     def start(cls, model: RBM, rows: Rows, rng: np.random.Generator) -> "Progress":
@@ -184,7 +186,7 @@ class TemperedSteps:
             return progress
         leads = [latest - mean for latest, mean in zip(self._fused.layers, self.mean, strict=True)]
         kept = self._search.kept if self._search else None
-        return progress._replace(lead=cut_layers(leads, n_hidden, self._device), scouts=kept)
+        return progress._replace(lead=cut_layers(leads, n_hidden, self._device), search_chains=kept)
 
     def _exchange_interval(self) -> int:
         """Return the steps between exchanges. ``"auto"`` spares those that are seldom accepted."""

@@ -34,6 +34,24 @@ def available_threads() -> int:
     return min([_usable_cores(), *filter(None, counts)])
 
 
+class _Pool:
+    """Helper threads, whose loops of kernel calls end early once the pool is closed."""
+
+    def __init__(self, size: int) -> None:
+        self._abandoned = threading.Event()
+        self._executor = ThreadPoolExecutor(size, "zfree_fast", follow, (self._abandoned,))
+        self._latest: list[Future[None]] = []
+
+    def start(self, function: Callable[[int], None], homes: list[int]) -> list[Future[None]]:
+        self._latest = [self._executor.submit(function, home) for home in homes]
+        return self._latest
+
+    def close(self, patience: float | None) -> None:
+        self._abandoned.set()  # Every helper is idle, unless there was an error.
+        are_busy = bool(wait(self._latest, patience).not_done)
+        self._executor.shutdown(wait=not are_busy, cancel_futures=True)
+
+
 class Threads:
     """A pool that lasts for one ``with`` block, so none is shared or inherited through a fork.
 
@@ -41,11 +59,20 @@ class Threads:
     """
 
     def __init__(self, n_threads: int | None = None, device: Device = CPU) -> None:
-        wanted = available_threads() if n_threads is None else int(n_threads)
-        self.n_threads, self.device = 1 if device.is_gpu else wanted, device
-        self._abandoned = threading.Event()
-        self._pool = ThreadPoolExecutor(self.n_threads, "zfree_fast", follow, (self._abandoned,))
-        self._helpers: list[Future[None]] = []
+        self._n_wanted, self.device = n_threads, device
+        self._pool: _Pool | None = None  # Small work never starts one.
+
+    @property
+    def n_wanted(self) -> int:
+        """The threads that the host may use, BLAS's too."""
+        if self._n_wanted is None:
+            self._n_wanted = available_threads()
+        return int(self._n_wanted)
+
+    @property
+    def n_threads(self) -> int:
+        """The threads that share the blocks."""
+        return 1 if self.device.is_gpu else self.n_wanted
 
     def __reduce__(self) -> tuple[type[Self], tuple[int]]:
         return type(self), (1,)  # in a task for Dask, whose workers have their own threads
@@ -54,18 +81,18 @@ class Threads:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._abandoned.set()  # any helper is idle, unless there was an error
-        # A helper that is compiling a kernel cannot be stopped, so Ctrl-C leaves it to finish.
-        patience = _PATIENCE if isinstance(error, KeyboardInterrupt) else None
-        self._pool.shutdown(wait=not wait(self._helpers, patience).not_done, cancel_futures=True)
+        if self._pool:
+            # A helper that is compiling a kernel cannot be stopped, so Ctrl-C leaves it to finish.
+            self._pool.close(_PATIENCE if isinstance(error, KeyboardInterrupt) else None)
         if isinstance(error, MemoryError) and self.device.is_gpu:  # CuPy's message has the size
             error.add_note("Free some GPU memory, use a smaller model or batch, or use the CPU.")
 
     def together(self, function: Callable[[int], None], n_tasks: int) -> None:
         """Call a function on up to ``n_tasks`` threads, this one too, each with a home task."""
-        size = min(self.n_threads, n_tasks)
-        helpers = [self._pool.submit(function, k * n_tasks // size) for k in range(1, size)]
-        self._helpers = helpers or self._helpers
+        size, helpers = min(self.n_threads, n_tasks) if n_tasks > 1 else 1, []
+        if size > 1:
+            self._pool = self._pool or _Pool(self.n_threads)
+            helpers = self._pool.start(function, [k * n_tasks // size for k in range(1, size)])
         function(0)
         for helper in helpers:
             helper.result()
@@ -82,6 +109,9 @@ class Threads:
 
     def run(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Run tasks that do not depend on each other, starting them in order."""
+        if len(tasks) == 1:
+            tasks[0]()
+            return
 
         def part(index: slice) -> Sums:
             tasks[index.start]()

@@ -3,19 +3,12 @@
 import os
 from typing import IO, Any
 
-from ..bilinear.online import Experience
-from ..continuous.exponential_family.domain import Domain
-from ..mcmc.diagnostics import Unchecked
-from ..mcmc.partition import Known, LogPartition, digest
 from ..messages import ArgumentError
-from ..rbm.online import Seen
-from ..rbm.sml import Progress
 from .archive import Archive
-from .fields import FIELDS, read_fields
 from .files import FilePath
-from .migrations import migrated
-from .storing import ATTRIBUTES, CLASSES, DOMAIN, checked_parameters
-from .values import CODE, Decoder, Saved
+from .schema import TEXT, read_parts
+from .storing import CLASSES, OUTPUT
+from .values import CODE, Decoder, Record, Saved
 
 
 def load(path: FilePath, **arguments: Any) -> Any:
@@ -67,36 +60,22 @@ def load(path: FilePath, **arguments: Any) -> Any:
 def _read(file: IO[bytes]) -> Any:
     archive = Archive(file)
     header = archive.header
-    decoder = Decoder(archive, lambda saved: _build(migrated(saved, header["version"])))
+    decoder = Decoder(archive, lambda saved: _build(saved, header["version"]))
     model = decoder.value(header["model"])
     if type(model) not in CLASSES.values():
         raise ValueError("It holds no estimator.")
     return model
 
 
-def _build(saved: Saved) -> Any:
-    model = CLASSES[saved.estimator](**saved.arguments)
+def _build(saved: Saved, version: int) -> Any:
+    model, parts = CLASSES[saved.estimator](**saved.arguments), Record(saved.fitted)
     for name, rule in model._argument_rules().items():
         if getattr(model, name) is not CODE:
             rule.check(name, getattr(model, name))
-    values = read_fields(FIELDS[saved.estimator], saved.fitted, {})
-    if seen := values.get("seen"):
-        values["seen"] = Seen(**seen)
-    if experience := values.get("experience"):
-        values["experience"] = Experience(**experience)
-    if progress := values.get("progress"):
-        lead = progress["lead"] and tuple(progress["lead"].values())
-        values["progress"] = Progress(**progress | {"lead": lead})
-    if "gaussian_noise" in values:
-        parts = ((kind, values.pop(name)) for name, kind in DOMAIN.items())
-        model._domain = Domain(*(part and kind(**part) for kind, part in parts))
-    if output := values.get("transform_output"):
-        values["transform_output"] = {"transform": output}
-    known, doubtful = values.pop("log_partition", None), values.pop("doubtful", False)
-    model.__dict__.update({ATTRIBUTES.get(name, name): value for name, value in values.items()})
-    parameters = checked_parameters(model)
-    if known:
-        model._known = Known(LogPartition(**known), digest(*parameters), b"")
-    if doubtful:
-        model._unchecked = Unchecked.of(parameters)
+    if version == 1:
+        model._fitted_type.upgrade_version_1(parts, saved.arguments)
+    if OUTPUT in parts and hasattr(model, "set_output"):
+        model.set_output(transform=TEXT.read(OUTPUT, parts.pop(OUTPUT), {}))
+    model._fitted = read_parts(model._fitted_type, parts)
+    model._fitted.check()
     return model

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from ...inputs.real import ROUNDING
+from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...mcmc.distribution import Stream
 from ...mcmc.partition import Annealing, LogPartition
@@ -17,10 +18,10 @@ from .model import Experts
 class ExpertsDistribution(RealDistribution):
     """A product of experts: independent sources if it is square, and else Hamiltonian chains."""
 
-    def __init__(self, experts: Experts, weights: Array, location: Array, engine: Threads) -> None:
-        model = experts.model(weights, np.float64, engine.device)
-        super().__init__((weights, location, experts.rates), model, location, 0.0, engine)
-        self._experts = experts
+    def __init__(self, experts: Experts, weights: Array, location: Array, device: Device) -> None:
+        model = experts.model(weights, np.float64, device)
+        super().__init__((weights, location), model, location, 0.0)
+        self.experts = experts
 
     def _orthonormal(self) -> tuple[Array, Frame]:
         """Return the weights in a frame where their columns are orthonormal, and that frame."""
@@ -34,22 +35,22 @@ class ExpertsDistribution(RealDistribution):
             )
         return left, Frame(self.centre, 1 / lengths, 1 / gains, right.T)
 
-    def _chains(self, weights: Array, rng: np.random.Generator) -> Hamiltonian:
-        model = self._experts.model(weights, np.float32, self.engine.device)
-        return Hamiltonian(model, self.engine, rng)
+    def _chains(self, weights: Array, rng: np.random.Generator, engine: Threads) -> Hamiltonian:
+        model = self.experts.model(weights, np.float32, engine.device)
+        return Hamiltonian(model, engine, rng)
 
-    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+    def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z."""
         weights, frame = self._orthonormal()
         if len(weights) == self.width:
-            return LogPartition(self._experts.log_area + frame.log_volume, 0.0, "exact")
-        chains = self._chains(weights, stream())
+            return LogPartition(self.experts.log_area + frame.log_volume, 0.0, "exact")
+        chains = self._chains(weights, stream(), engine)
         value, stderr = chains.log_partition(settings.n_chains, settings.n_steps)
         return LogPartition(value + frame.log_volume, stderr, "ais")
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+    def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return some draws."""
         weights, frame = self._orthonormal()
         if len(weights) == self.width:
-            return frame.outward(self._experts.draw(n_rows, rng) @ weights)
-        return frame.outward(self._chains(weights, rng).draw(n_rows))
+            return frame.outward(self.experts.draw(n_rows, rng) @ weights)
+        return frame.outward(self._chains(weights, rng, engine).draw(n_rows))

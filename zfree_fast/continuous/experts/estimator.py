@@ -1,34 +1,69 @@
 """The `ProductOfExperts` estimator."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
-from sklearn.utils.validation import check_is_fitted
 
 from ...base.arguments import one_of, whole
-from ...base.estimator import Seed, estimator
+from ...base.estimator import estimator
+from ...base.fitted import Seed
 from ...base.gpu_input import in_place_on_gpu
 from ...inputs.parameters import read_arrays
+from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...messages import ArgumentError
 from ...methods.job import Job
 from ...methods.solve import solve
 from ...methods.table import DENOISING, Part
 from ...optim.full_batch import Descent
-from ...runtime.threads import Threads
-from ..density import Continuous
+from ...saving.schema import labels, reals, saved
+from ...saving.values import Record
+from ..density import Continuous, FittedContinuous
 from ..fit import PROJECTION_BYTES, projections_problem
 from .distribution import ExpertsDistribution
 from .model import EXPERTS, Experts, ExpertsFamily
 from .start import starting_experts
 
 
+@dataclass(eq=False, repr=False)
+class FittedExperts(FittedContinuous[ExpertsDistribution]):
+    """The unmixing matrix in the data's units, and the name of each source's density."""
+
+    components_: Array = saved(reals("md"))
+    experts_: Array = saved(labels("m"))
+    location_: Array = saved(reals("d"))
+
+    @classmethod
+    def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
+        """Give every source the expert of the argument."""
+        super().upgrade_version_1(parts, arguments)
+        parts["experts_"] = np.full(len(parts["components_"]), arguments.get("expert"))
+
+    def parameters(self) -> tuple[Array, ...]:
+        """Return the values that fix the distribution."""
+        return self.components_, self.location_, self.experts_
+
+    def build(self, reading: None, device: Device) -> ExpertsDistribution:
+        """Check the parameters, and return their distribution."""
+        weights, location = read_arrays(
+            components_=(self.components_, "md"), location_=(self.location_, "d")
+        )
+        names = list(self.experts_)
+        if len(names) != len(weights) or not EXPERTS.keys() >= set(names):
+            raise ValueError(f"experts_ must name one of {tuple(EXPERTS)} for each component.")
+        return ExpertsDistribution(Experts(names), weights, location, device)
+
+
 @estimator
-class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous):
+class ProductOfExperts(
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    Continuous[FittedExperts, ExpertsDistribution],
+):
     """A product of densities along learned directions: ICA, if it is square.
 
     ``log p(x) = sum(g(components_ @ (x - location_))) - log Z``
@@ -138,6 +173,7 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
     random_state: Seed = None
     verbose: int = 0
 
+    _fitted_type = FittedExperts
     _parts = Part.GRADIENT | Part.SCORES | Part.NORMALISER
     _has_auto = True
     _rules: ClassVar = {
@@ -158,9 +194,9 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting() as engine:
-            job, device = self._job(engine), engine.device
-            data = self._read(X, sample_weight, self.l2, PROJECTION_BYTES, job)
+        with self._fitting() as (fitted, engine):
+            job, device = self._job(fitted, engine), engine.device
+            data = self._read(fitted, X, sample_weight, self.l2, PROJECTION_BYTES, job)
             count = int(self.n_components or data.rows.width)
             job = self._suited(job, count, width := data.rows.width)
             if job.auto and job.method == "nce":
@@ -171,9 +207,9 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
             family = ExpertsFamily(names, width, device)
             descent = Descent(family, device.put(start.ravel()), data.penalty(self.l2))
             fit = solve(projections_problem(data, descent, count), job)
-            self.components_ = data.frame.slopes(device.get(fit.parameters).reshape(count, width))
-            self.location_, self.experts_ = data.frame.location, np.array(names)
-            self._record(data.in_own_units(fit, family, self._distribution(engine)))
+            fitted.components_ = data.frame.slopes(device.get(fit.parameters).reshape(count, width))
+            fitted.location_, fitted.experts_ = data.frame.location, np.array(names)
+            fitted.record(data.in_own_units(fit, family, fitted.build(None, device), engine))
         return self
 
     @in_place_on_gpu
@@ -190,10 +226,11 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
         ndarray of shape (n_samples, n_components)
             What each expert sees.
         """
-        with self._fitted() as density:
-            table, count = self._table(X, density.width), density.model.n_projections
-            rate = density.engine.device.put(Experts(self.experts_).rates)
-            return density.each(lambda model, x: model.fields(x)[:, :count] / rate, table, count)
+        fitted, density = self._current()
+        table, count = self._table(fitted, X, density.width), density.model.n_projections
+        with self._engine() as engine:
+            gains = engine.device.put(density.experts.inverse_scales)
+            return density.each(lambda m, x: m.fields(x)[:, :count] / gains, table, engine, count)
 
     @in_place_on_gpu
     def hyvarinen_score(self, X: Any) -> Array:
@@ -202,8 +239,7 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
         Its mean compares models on one data set. It changes with the columns' units, and Laplace
         experts have none.
         """
-        check_is_fitted(self)
-        _require_smooth(self.experts_, "Compare such models by score.")
+        _require_smooth(self._current_fit().experts_, "Compare such models by score.")
         return super().hyvarinen_score(X)
 
     @property
@@ -228,15 +264,6 @@ class ProductOfExperts(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Contin
         if job.method == "score_matching":
             _require_smooth([self.expert], f"Use method='nce' or {DENOISING!r}, or another expert.")
         return job
-
-    def _distribution(self, engine: Threads) -> ExpertsDistribution:
-        weights, location = read_arrays(
-            components_=(self.components_, "md"), location_=(self.location_, "d")
-        )
-        names = list(self.experts_)
-        if len(names) != len(weights) or not EXPERTS.keys() >= set(names):
-            raise ValueError(f"experts_ must name one of {tuple(EXPERTS)} for each component.")
-        return ExpertsDistribution(Experts(names), weights, location, engine)
 
 
 def _require_smooth(experts: Iterable[str], remedy: str) -> None:

@@ -19,11 +19,11 @@ _KINK_STEEPNESS = 16
 
 
 class Expert(NamedTuple):
-    """The density exp(gain * shape(u)) of u = rate * s, for a source s."""
+    """The density exp(gain * shape(u)) of u = inverse_scale * s, for a source s."""
 
     shape: int
     gain: float
-    rate: float
+    inverse_scale: float
     area: float  # its integral over u
     draw: Callable[[np.random.Generator, int], Array]  # values of u
 
@@ -48,22 +48,24 @@ class Experts:
 
     def __init__(self, names: Iterable[str], *, smooth: bool = False) -> None:
         self._each = [EXPERTS[name] for name in names]
-        shapes, gains, rates, areas = np.array([each[:4] for each in self._each]).T
-        self.log_area = float(np.log(areas / rates).sum())  # the integral over all the sources
+        shapes, gains, inverse_scales, areas = np.array([each[:4] for each in self._each]).T
+        self.log_area = float(
+            np.log(areas / inverse_scales).sum()
+        )  # the integral over all the sources
         rounded = smooth & (shapes == ABSOLUTE)
         steepness = np.where(rounded, _KINK_STEEPNESS, 1)
         self._potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / steepness)
-        self.rates = rates * steepness
+        self.inverse_scales = inverse_scales * steepness
 
     def model(self, weights: Array, dtype: DTypeLike, device: Device) -> "Product":
         """Return the product over the sources ``weights @ z``."""
-        slopes = device.put(self.rates)[:, None] * device.put(weights)
+        slopes = device.put(self.inverse_scales)[:, None] * device.put(weights)
         offsets, none = (device.xp.zeros(size) for size in weights.shape)
         return Product(self._potential, (slopes, offsets, none, none), dtype, device)
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return independent sources."""
-        return np.column_stack([each.draw(rng, n_rows) / each.rate for each in self._each])
+        return np.column_stack([each.draw(rng, n_rows) / each.inverse_scale for each in self._each])
 
 
 class Product(ProjectionModel):
@@ -87,8 +89,8 @@ class ExpertsFamily:
 
     def __init__(self, names: Iterable[str], width: int, device: Device) -> None:
         self._experts, self._device, self._width = Experts(names, smooth=True), device, width
-        self._rates = device.put(self._experts.rates)[:, None]
-        self.scales = device.xp.ones(len(self._rates) * width)
+        self._inverse_scales = device.put(self._experts.inverse_scales)[:, None]
+        self.scales = device.xp.ones(len(self._inverse_scales) * width)
 
     def model(self, point: Array, dtype: DTypeLike) -> Product:
         """Return the model at a point."""
@@ -96,4 +98,4 @@ class ExpertsFamily:
 
     def pull_back(self, gradients: Gradients) -> Array:
         """Return a model's gradient in these coordinates."""
-        return (self._rates * gradients[0].astype(np.float64)).ravel()
+        return (self._inverse_scales * gradients[0].astype(np.float64)).ravel()

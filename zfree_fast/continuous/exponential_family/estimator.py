@@ -1,17 +1,15 @@
 """The `ExponentialFamily` estimator."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from ...base.arguments import Rule
-from ...base.estimator import Estimator, Seed, estimator
+from ...base.estimator import Estimator, estimator
+from ...base.fitted import Seed
 from ...base.gpu_input import decoded_on_host
 from ...inputs.parameters import read_arrays
 from ...inputs.real import counted, real_rows
@@ -24,19 +22,57 @@ from ...methods.job import Job
 from ...methods.solve import solve
 from ...methods.table import Part
 from ...runtime.rows import Rows
-from ..density import denoise
+from ...saving.schema import COUNT, ROUNDING, reals, record, saved
+from ...saving.values import Record
+from ..density import Denoiser, denoise
 from ..fit import noise_levels
-from ..moments import Moments
+from ..moments import Frame, Moments
 from .domain import Domain, given_domain, nce_domain, score_domain
+from .edges import Edges
 from .fit import LinearFit, linear_energies, widened
 from .score_matching import LinearScores
 from .statistics import Function, Statistics
+from .support import Support
 
 _FUNCTION = Rule(callable, "a function of X")
+_GAUSSIAN = record(
+    Frame, location=reals("d"), scales=reals("d", 0), spreads=reals("d", 0), axes=reals("dd")
+)
+_SUPPORT = record(
+    Support,
+    low=reals("d"),
+    high=reals("d"),
+    steps=reals("d", -ROUNDING),
+    normals=reals("fd"),
+    offsets=reals("f"),
+)
+_EDGES = record(Edges, normals=reals("ed"), offsets=reals("e"))
+
+
+@dataclass(eq=False, repr=False)
+class FittedFamily(Denoiser):
+    """The coefficients, and the `Domain` and the noise with which `score` repeats the loss."""
+
+    coef_: Array = saved(reals("m"))
+    noise_seed: int = saved(COUNT)
+    gaussian_noise: Frame | None = saved(_GAUSSIAN, nullable=True)
+    support: Support | None = saved(_SUPPORT, nullable=True)
+    edges: Edges | None = saved(_EDGES, nullable=True)
+
+    @classmethod
+    def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
+        """Supply no support and no edges, since a family was fitted on all of space."""
+        super().upgrade_version_1(parts, arguments)
+        parts["support"] = parts["edges"] = None
+
+    def linear(self, functions: Statistics, rows: Rows) -> LinearFit:
+        """Return some rows, with what it takes to fit or to score them."""
+        domain = Domain(self.gaussian_noise, self.support, self.edges)
+        return LinearFit(functions, rows, self.noise_seed, domain, self.noise_std_)
 
 
 @estimator
-class ExponentialFamily(Estimator):
+class ExponentialFamily(Estimator[FittedFamily]):
     """Your own unnormalised model, ``log p(x) = coef_ @ statistics(x) - log Z``.
 
     The objective is ``sum(sample_weight * loss) + l2 / 2 * sum((s * coef_) ** 2)``, where s holds
@@ -132,13 +168,13 @@ class ExponentialFamily(Estimator):
     verbose: int = 0
 
     denoise = denoise
+    _fitted_type = FittedFamily
     _parts = Part.GRADIENT | Part.SCORES
     _rules: ClassVar = {
         "jacobian": _FUNCTION.or_else(None),
         "laplacian": _FUNCTION.or_else(None),
         "statistics": _FUNCTION,
     }
-    _domain: Domain = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -158,38 +194,36 @@ class ExponentialFamily(Estimator):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting() as engine:
-            job, table = self._job(engine), self._table(X, width=None)
+        with self._fitting() as (fitted, engine):
+            job, table = self._job(fitted, engine), self._training_table(fitted, X)
             weights = read_counts(sample_weight, table.values.shape[0], X, self.l2)
-            rows, functions = self._rows(table, weights), self._functions()
-            self._key, self._domain = (
-                new_key(job.stream()),
-                self._find_domain(table, weights, functions, job),
-            )
-            fit = solve(self._linear(functions, rows).problem(self.l2, table.names), job)
-            self.coef_ = fit.parameters
-            self._record(fit)
+            rows, functions = self._rows(table, weights), self._functions(fitted)
+            fitted.noise_seed = new_key(job.stream())
+            domain = self._find_domain(fitted, table, weights, functions, job)
+            fitted.gaussian_noise, fitted.support, fitted.edges = domain
+            fit = solve(fitted.linear(functions, rows).problem(self.l2, table.names), job)
+            fitted.coef_ = fit.parameters
+            fitted.record(fit)
         return self
 
     @decoded_on_host
     def energy(self, X: Any) -> Array:
         """Return each row's ``-statistics(X) @ coef_``, which is infinite outside the support."""
-        with self._fitted(X) as (functions, coef, rows):
-            return rows.gather(partial(linear_energies, functions, coef))
+        _, table, functions, coef = self._read(X)
+        with self._engine(CPU):
+            return self._rows(table).gather(partial(linear_energies, functions, coef))
 
     @decoded_on_host
     def grad_log_density(self, X: Any) -> Array:
         """Return the gradient of log p at each row, of shape (n_samples, n_features)."""
-        with self._fitted(X, needs_names=False) as (functions, coef, rows):
-            return rows.gather(
-                partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
-            )
+        return self._gradients(X)[2]
 
     @decoded_on_host
     def hyvarinen_score(self, X: Any) -> Array:
         """Return each row's ``|grad log p| ** 2 / 2 + Laplacian of log p``. Lower is better."""
-        with self._fitted(X) as (functions, coef, rows):
-            return LinearScores(functions).losses(coef, rows)
+        _, table, functions, coef = self._read(X)
+        with self._engine(CPU):
+            return LinearScores(functions).losses(coef, self._rows(table))
 
     @decoded_on_host
     def score(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> float:
@@ -206,58 +240,62 @@ class ExponentialFamily(Estimator):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitted(X, sample_weight) as (functions, coef, rows):
-            linear = self._linear(functions, rows)
-            if hasattr(self, "nce_log_partition_"):
-                return -linear.nce_loss(
-                    coef, self.nce_log_partition_, self.noise, int(self.n_negatives)
-                )
+        fitted, table, functions, coef = self._read(X)
+        weights = read_weights(sample_weight, table.values.shape[0], X)
+        with self._engine(CPU):
+            linear = fitted.linear(functions, self._rows(table, weights))
+            if (log_z := fitted.nce_log_partition_) is not None:
+                return -linear.nce_loss(coef, log_z, self.noise, int(self.n_negatives))
             return -linear.score_loss(coef, self.method)
 
     @property
     def _takes_any_values(self) -> bool:
         return self.method == "nce" and self.noise is not None
 
-    def _functions(self, count: int | None = None) -> Statistics:
+    def _functions(self, fitted: FittedFamily, count: int | None = None) -> Statistics:
         named = {name: getattr(self, name) for name in ("statistics", "jacobian", "laplacian")}
-        return Statistics(named, self.n_features_in_, count)
+        return Statistics(named, fitted.n_features_in_, count)
 
-    def _rows(self, table: Table, sample_weight: ArrayLike | None) -> Rows:
+    def _rows(self, table: Table, sample_weight: ArrayLike | None = None) -> Rows:
         kind = table.values.dtype.kind
         if not self._takes_any_values or kind == "f":
             return real_rows(table, sample_weight)
         return counted(table.values, sample_weight, widened)
 
-    @contextmanager
-    def _fitted(
-        self, X: Any, weights: ArrayLike | None = None, needs_names: bool = True
-    ) -> Iterator[tuple[Statistics, Array, Rows]]:
-        check_is_fitted(self)
-        self._check_arguments()
-        (coef,) = read_arrays(coef_=(self.coef_, "k"))
-        table = self._table(X, self.n_features_in_, needs_names)
+    def _read(
+        self, X: Any, needs_names: bool = True
+    ) -> tuple[FittedFamily, Table, Statistics, Array]:
+        """Return the fitted model, ``X`` as a table, the functions and the checked coefficients."""
+        fitted = self._current_fit()
+        (coef,) = read_arrays(coef_=(fitted.coef_, "k"))
+        table = self._table(fitted, X, fitted.n_features_in_, needs_names)
+        return fitted, table, self._functions(fitted, len(coef)), coef
+
+    def _gradients(self, X: Any) -> tuple[FittedFamily, Table, Array]:
+        """Return the fitted model, ``X`` as a table, and the gradient of log p at its rows."""
+        fitted, table, functions, coef = self._read(X, needs_names=False)
+        gradients = partial(functions.each, lambda x: coef @ functions.finite("jacobian", x))
         with self._engine(CPU):
-            counts = read_weights(weights, table.values.shape[0], X)
-            yield self._functions(len(coef)), coef, self._rows(table, counts)
+            return fitted, table, self._rows(table).gather(gradients)
 
     def _find_domain(
-        self, table: Table, weights: Array | None, functions: Statistics, job: Job
+        self,
+        fitted: FittedFamily,
+        table: Table,
+        weights: Array | None,
+        functions: Statistics,
+        job: Job,
     ) -> Domain:
         """Check the rows and any derivatives, set ``noise_std_``, and return where the rows lie."""
-        self.__dict__.pop("noise_std_", None)
         if self._takes_any_values and self.jacobian is None:
             return given_domain(table, self._rows(table, weights), job)
         moments = Moments(rows := real_rows(table, weights))
         moments.check(table)
-        self.noise_std_ = noise_levels(self.noise_std, moments, table.names)
+        fitted.noise_std_ = noise_levels(self.noise_std, moments, table.names)
         if self.jacobian is not None:
             functions.spot_check(rows, moments.scales)
         if self._takes_any_values:
             return given_domain(table, self._rows(table, weights), job)
         if self.method == "nce":
             return nce_domain(rows, moments, job)
-        return score_domain(table, rows, moments, self.noise_std_, job)
-
-    def _linear(self, functions: Statistics, rows: Rows) -> LinearFit:
-        noise_std = getattr(self, "noise_std_", None)
-        return LinearFit(functions, rows, self._key, self._domain, noise_std)
+        return score_domain(table, rows, moments, fitted.noise_std_, job)

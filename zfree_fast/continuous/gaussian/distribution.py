@@ -9,6 +9,7 @@ from scipy import linalg
 
 from ...inputs.missing import fill_like, fill_table, find_missing, missing_if_any
 from ...inputs.tables import Table
+from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...mcmc.distribution import Stream
 from ...mcmc.partition import Annealing, LogPartition
@@ -27,9 +28,9 @@ INDEFINITE = (
 class GaussianDistribution(RealDistribution):
     """A Gaussian with a symmetric precision."""
 
-    def __init__(self, location: Array, precision: Array, engine: Threads) -> None:
-        model = Gaussian(precision, np.zeros(len(location)), np.float64, engine.device)
-        super().__init__((location, precision), model, location, 0.0, engine)
+    def __init__(self, location: Array, precision: Array, device: Device) -> None:
+        model = Gaussian(precision, np.zeros(len(location)), np.float64, device)
+        super().__init__((location, precision), model, location, 0.0)
 
     def _factor(self) -> Array:
         if (factor := cholesky(self.parameters[1])) is None:
@@ -42,24 +43,29 @@ class GaussianDistribution(RealDistribution):
         values = self.centred(fill_table(table, missing, 0.0 * missing.data)).take(slice(None))
         return Conditionals(values, missing.toarray(), self.parameters[1])
 
-    def energy(self, table: Table) -> Array:
-        """Return each row's -log of the unnormalised density, with any holes integrated out."""
+    def energy(self, table: Table, engine: Threads) -> Array:
+        """Return each row's -log of the unnormalised density of its observed values."""
         if (missing := missing_if_any(table)) is None:
-            return super().energy(table)
+            return super().energy(table, engine)
         return self._conditionals(table, missing).energies()
 
+    def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
+        """Check some rows, which may have missing values. An exact log Z has no use for them."""
+        self.energy(table, engine)
+        return settings
+
     def impute(self, X: Any, table: Table, rng: np.random.Generator | None) -> Any:
-        """Return ``X``, which was read as ``table``, with draws or else means in its holes."""
+        """Return ``X``, which was read as ``table``, filled with draws or else with means."""
         given = self._conditionals(table, missing := find_missing(table))
         rows = given.draws(rng) if rng else given.expectations(np.ones(missing.shape[0]))[0]
         return fill_like(X, table, missing, (rows + self.centre)[missing.nonzero()])
 
-    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+    def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z, exactly."""
         widths = math.sqrt(2 * math.pi) / self._factor().diagonal()
         return LogPartition(float(np.log(widths).sum()), 0.0, "exact")
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+    def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return independent draws."""
         factor, normal = self._factor(), rng.standard_normal((n_rows, self.width))
         return linalg.solve_triangular(factor, normal.T).T + self.centre

@@ -1,27 +1,29 @@
 """The `GaussianMRF` estimator."""
 
-from dataclasses import KW_ONLY, replace
-from typing import Any, ClassVar, Self, cast
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from ...base import network
 from ...base.arguments import NON_NEGATIVE, one_of
-from ...base.estimator import Seed, estimator
+from ...base.estimator import estimator
+from ...base.fitted import Seed
 from ...base.gpu_input import decoded_on_host, in_place_on_gpu
 from ...inputs.parameters import read_arrays
 from ...inputs.real import real_rows
 from ...inputs.weights import read_counts
 from ...ising.graphs import read_graph
+from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...messages import ArgumentError, warn
 from ...methods.solve import solve
 from ...methods.table import Part
 from ...runtime.shards import refuse_dask
-from ...runtime.threads import Threads
-from ..density import Continuous
+from ...saving.schema import NUMBER, reals, saved
+from ...saving.values import Record
+from ..density import Continuous, FittedContinuous
 from ..fit import require_parameters
 from .distribution import INDEFINITE, GaussianDistribution, cholesky
 from .fit import Terms, gaussian_problem
@@ -29,8 +31,44 @@ from .fit import Terms, gaussian_problem
 _SOLVE_BYTES, _NEWTON_BYTES = 56, 150  # for each parameter, at the peak
 
 
+@dataclass(eq=False, repr=False)
+class FittedGaussian(FittedContinuous[GaussianDistribution]):
+    """log p(x) = ``-(x - location_) @ precision_ @ (x - location_) / 2`` - log Z."""
+
+    location_: Array = saved(reals("d"))
+    precision_: Array = saved(reals("dd"))
+    l1_: float | None = saved(NUMBER, optional=True)
+
+    @classmethod
+    def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
+        """Supply a penalty of zero, since there was no graphical lasso."""
+        super().upgrade_version_1(parts, arguments)
+        parts["l1_"] = 0.0
+
+    def parameters(self) -> tuple[Array, Array]:
+        """Return the values that fix the distribution."""
+        return self.location_, self.precision_
+
+    def build(self, reading: None, device: Device) -> GaussianDistribution:
+        """Check the parameters, and return their distribution."""
+        location, precision = read_arrays(
+            location_=(self.location_, "d"), precision_=(self.precision_, "dd")
+        )
+        return GaussianDistribution(location, (precision + precision.T) / 2, device)
+
+    def network(self) -> Array:
+        """Return the partial correlations."""
+        precision = self.distribution().parameters[1]
+        scales = precision.diagonal() ** -0.5
+        return np.where(np.eye(len(scales)), 0, 0 - precision * np.outer(scales, scales))
+
+    def left_out(self) -> Array:
+        """Return a mask of no columns, since a constant one is an error."""
+        return np.zeros(len(self.location_), bool)
+
+
 @estimator
-class GaussianMRF(Continuous):
+class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
     """A Gaussian Markov random field.
 
     ``log p(x) = -(x - location_) @ precision_ @ (x - location_) / 2 - log Z``
@@ -134,6 +172,7 @@ class GaussianMRF(Continuous):
     random_state: Seed = None
     verbose: int = 0
 
+    _fitted_type = FittedGaussian
     _parts = Part.GRADIENT | Part.SCORES | Part.NORMALISER
     _has_auto = True
     _rules: ClassVar = {"gamma": NON_NEGATIVE, "l1": NON_NEGATIVE.or_else("ebic")}
@@ -154,13 +193,13 @@ class GaussianMRF(Continuous):
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting() as engine:
-            job, free = self._job(engine), self.graph is None
+        with self._fitting() as (fitted, engine):
+            job, free = self._job(fitted, engine), self.graph is None
             if job.auto and (self.l2 or self.l1 or not free):
                 job = replace(job, method="likelihood")
             if self.l1 and (self.l2 or job.method != "likelihood"):
                 raise ArgumentError("l1 needs method='auto' or 'likelihood', and l2=0.")
-            observed = self._observed(X)
+            observed = self._observed(fitted, X)
             table, (n_rows, width) = observed.table, observed.table.values.shape
             each_bytes = _NEWTON_BYTES if job.method == "likelihood" else _SOLVE_BYTES
             require_parameters(table, None, each_bytes, job)
@@ -169,21 +208,18 @@ class GaussianMRF(Continuous):
             edges = None if free else read_graph(self.graph, width, table.names)
             terms = Terms(edges, self.l2, self.l1, self.gamma)
             data = observed.counted(replace(real_rows(table), weights=weights))
-            problem, self.noise_std_ = gaussian_problem(table, data, terms, self.noise_std, job)
+            problem, fitted.noise_std_ = gaussian_problem(table, data, terms, self.noise_std, job)
             fit = solve(problem, job)
-            self.location_, self.precision_, self.l1_ = fit.parameters
-            self._record(fit)
-            if cholesky(self._parameters()[1]) is None:
+            fitted.location_, fitted.precision_, fitted.l1_ = fit.parameters
+            fitted.record(fit)
+            if cholesky(fitted.precision_) is None:
                 warn(INDEFINITE)
         return self
 
     @property
     def partial_correlations_(self) -> Array:
         """Each pair's correlation given all the other columns."""
-        check_is_fitted(self)
-        precision = self._parameters()[1]
-        scales = precision.diagonal() ** -0.5
-        return np.where(np.eye(len(scales)), 0, 0 - precision * np.outer(scales, scales))
+        return self._current_fit().network()
 
     @decoded_on_host
     def impute(self, X: Any, how: str = "mean") -> Any:
@@ -203,19 +239,8 @@ class GaussianMRF(Continuous):
         """
         one_of("mean", "mode", "sample").check("how", how)
         refuse_dask(X, "impute")
-        with self._fitted() as density:
-            table = self._table(X, density.width, needs_names=False)
-            rng = self._generator() if how == "sample" else None
-            return cast(GaussianDistribution, density).impute(X, table, rng)
-
-    def _network(self) -> Array:
-        return self.partial_correlations_
-
-    def _left_out(self) -> Array:
-        return np.zeros(self.n_features_in_, bool)
-
-    def _distribution(self, engine: Threads) -> GaussianDistribution:
-        location, precision = read_arrays(
-            location_=(self.location_, "d"), precision_=(self.precision_, "dd")
-        )
-        return GaussianDistribution(location, (precision + precision.T) / 2, engine)
+        fitted, density = self._current()
+        table = self._table(fitted, X, density.width, needs_names=False)
+        rng = fitted.generator(self.random_state) if how == "sample" else None
+        with self._engine():
+            return density.impute(X, table, rng)

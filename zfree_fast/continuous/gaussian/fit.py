@@ -204,8 +204,8 @@ def _iterative(
     fit = by_lbfgs(objective_for(data, job), data.inner, descent, job)
     precision, linear = map(device.get, family.parameters(fit.parameters))
     parameters = _in_units(data.frame, np.linalg.solve(precision, linear), precision)
-    public = GaussianDistribution(parameters.location, parameters.precision, job.engine)
-    return data.in_own_units(fit, family, public).with_parameters(parameters)
+    public = GaussianDistribution(parameters.location, parameters.precision, device)
+    return data.in_own_units(fit, family, public, job.engine).with_parameters(parameters)
 
 
 def _in_units(frame: Frame, location: Array, precision: Array) -> GaussianSolution:

@@ -28,23 +28,22 @@ class GaussianRBMDistribution(RealDistribution):
     """A Gaussian RBM. With the visible units integrated out, ``hidden`` is an Ising model."""
 
     def __init__(
-        self, parameters: tuple[Array, ...], marginals: Any, centres: Any, engine: Threads
+        self, parameters: tuple[Array, ...], marginals: Any, centres: Any, device: Device
     ) -> None:
         weights, visible, hidden, scale = parameters
         self._offsets = offsets = hidden + weights @ visible
         arrays = weights, offsets, weights.sum(axis=0) / 2, scale**-2
-        model = ProjectionModel(HIDDEN_UNIT, arrays, np.float64, engine.device)
+        model = ProjectionModel(HIDDEN_UNIT, arrays, np.float64, device)
         constant = -float(offsets.sum()) / 2 - len(offsets) * math.log(2)
-        super().__init__(parameters, model, visible, constant, engine)
+        super().__init__(parameters, model, visible, constant)
         self.hidden = Distribution(
-            self._marginal,
-            (),
-            parameters,
-            Bits(len(hidden)),
-            BitCoding(),
-            engine,
-            marginals,
-            centres,
+            build=self._marginal,
+            terms=(),
+            states=Bits(len(hidden)),
+            coding=BitCoding(),
+            device=device,
+            marginals=marginals,
+            centres=centres,
         )
 
     def _marginal(self, device: Device, dtype: DTypeLike | None) -> IsingModel:
@@ -55,29 +54,30 @@ class GaussianRBMDistribution(RealDistribution):
         own, pairs = overlaps.diagonal(), np.triu(overlaps, 1)
         return from_matrix(pairs + pairs.T, self._offsets + own / 2, device, dtype)
 
-    def starting_at(self, table: Table, settings: Annealing) -> Annealing:
+    def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
         """Return settings that anneal from the clusters of the hidden units on some rows."""
         hidden = hidden_means(self.model, some_rows(self.centred(table), self.model.n_projections))
         return settings._replace(centres=cluster(hidden), rows=Rows(hidden))
 
-    def log_partition(self, settings: Annealing, stream: Stream) -> LogPartition:
+    def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z."""
         noise = float(np.log(math.sqrt(2 * math.pi) * self.parameters[-1]).sum())
-        result = self.hidden.log_partition(settings, stream)
+        result = self.hidden.log_partition(settings, stream, engine)
         return result._replace(value=result.value + noise)
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+    def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Draw the hidden units, and then the visible ones."""
-        (weights, visible, _, scale), hidden = self.parameters, self.hidden.sampler(rng)(n_rows)
+        weights, visible, _, scale = self.parameters
+        hidden = self.hidden.sampler(rng, engine)(n_rows)
         noise = rng.standard_normal((n_rows, len(scale)))
         return visible + scale * (hidden @ (weights * scale) + noise)
 
-    def gibbs(self, table: Table, n_steps: int, stream: Stream) -> Array:
+    def gibbs(self, table: Table, n_steps: int, stream: Stream, engine: Threads) -> Array:
         """Return a chain from each row, after so many draws of each layer."""
         model, rows, key = self.model, self.centred(table), new_key(stream())
 
         def part(block: Array, first: int) -> Array:
             return model.gibbs(block, key, n_steps, first, hops=False)
 
-        out = self.engine.new_result(rows, self.width, np.float64)
-        return less(-self.centre, self.engine.apply(part, rows, model.blocking, out))
+        out = engine.new_result(rows, self.width, np.float64)
+        return less(-self.centre, engine.apply(part, rows, model.blocking, out))

@@ -1,29 +1,75 @@
 """The `GaussianRBM` estimator."""
 
-from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ...base.arguments import NON_NEGATIVE, whole
-from ...base.estimator import Seed, estimator
+from ...base.estimator import estimator
+from ...base.fitted import Seed
 from ...base.gpu_input import in_place_on_gpu
 from ...inputs.parameters import read_arrays
+from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...methods.solve import solve
 from ...methods.table import Part
 from ...rbm.parameters import layers_by_label
-from ...runtime.threads import Threads
-from ..density import Continuous
+from ...saving.schema import probabilities, reals, saved
+from ..density import Continuous, FittedContinuous
 from ..fit import PROJECTION_BYTES
 from .distribution import GaussianRBMDistribution
 from .fit import GaussianRBMFit, l2_for
 
 
+@dataclass(eq=False, repr=False)
+class FittedGaussianRBM(FittedContinuous[GaussianRBMDistribution]):
+    """The parameters in the data's units, and the hidden units' marginals in the training data."""
+
+    components_: Array = saved(reals("md"))
+    intercept_visible_: Array = saved(reals("d"))
+    intercept_hidden_: Array = saved(reals("m"))
+    scale_: Array = saved(reals("d", 0))
+    marginals: Array | None = saved(probabilities("m"), "training_rates", of_training=True)
+    centres: Array | None = saved(probabilities("km"), "training_clusters", of_training=True)
+
+    def parameters(self) -> tuple[Array, ...]:
+        """Return the values that fix the distribution."""
+        return self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_
+
+    def set_parameters(self, parameters: Iterable[Array]) -> None:
+        """Take values in the order of `parameters`."""
+        self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_ = parameters
+
+    def build(self, reading: None, device: Device) -> GaussianRBMDistribution:
+        """Check the parameters, and return their distribution."""
+        arrays = _checked(self.parameters())
+        return GaussianRBMDistribution(arrays, self.marginals, self.centres, device)
+
+
+def _checked(parameters: Iterable[Any]) -> tuple[Array, ...]:
+    components, visible, hidden, scale = parameters
+    arrays = read_arrays(
+        components=(components, "md"),
+        intercept_visible=(visible, "d"),
+        intercept_hidden=(hidden, "m"),
+        scale=(scale, "d"),
+    )
+    if not (arrays[-1] > 0).all():
+        raise ValueError(f"scale must be above 0, but it holds {arrays[-1].min()}.")
+    return arrays
+
+
 @estimator
-class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous):
+class GaussianRBM(
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    Continuous[FittedGaussianRBM, GaussianRBMDistribution],
+):
     """A restricted Boltzmann machine with Gaussian visible units and binary hidden ones.
 
     ``log p(x) = sum(softplus(components_ @ x + intercept_hidden_))
@@ -145,6 +191,7 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
     random_state: Seed = None
     verbose: int = 0
 
+    _fitted_type = FittedGaussianRBM
     _parts = Part.GRADIENT | Part.CHAINS | Part.SCORES
     _has_auto = True
     _l2_spans = False  # since scale_ has no penalty
@@ -176,12 +223,15 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
         """
         visible = {"intercept_visible": intercept_visible, "scale": scale}
         names, (*layers, scale) = layers_by_label(components, intercept_hidden, **visible)
-        arrays = _checked(*layers, scale if np.ndim(scale) else np.full(np.shape(layers[1]), scale))
+        arrays = _checked(
+            [*layers, scale if np.ndim(scale) else np.full(np.shape(layers[1]), scale)]
+        )
         model = cls(**{"n_components": len(arrays[0]), **arguments})
         model._check_arguments()
-        model._set_parameters(*(each.copy() for each in arrays))
-        model.n_features_in_ = arrays[0].shape[1]
-        model._name_columns(names)
+        fitted = FittedGaussianRBM()
+        fitted.set_parameters(each.copy() for each in arrays)
+        fitted.name_columns(arrays[0].shape[1], names)
+        model._fitted = fitted
         return model
 
     @in_place_on_gpu
@@ -197,16 +247,18 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
         sample_weight : array-like of shape (n_samples,), optional
             How many times each row counts.
         """
-        with self._fitting() as engine:
-            job = self._job(engine)
-            data = self._read(X, sample_weight, l2_for(self.l2, job), PROJECTION_BYTES, job)
+        with self._fitting() as (fitted, engine):
+            job = self._job(fitted, engine)
+            data = self._read(fitted, X, sample_weight, l2_for(self.l2, job), PROJECTION_BYTES, job)
             rbm = GaussianRBMFit.from_random(data, int(self.n_components), self.l2, job)
             fit = solve(rbm.problem(job), job)
-            self._set_parameters(*rbm.family.in_units(fit.parameters, data.frame))
-            self._record(data.in_own_units(fit, rbm.family, self._distribution(engine)))
+            fitted.set_parameters(rbm.family.in_units(fit.parameters, data.frame))
+            density = fitted.build(None, engine.device)
+            fitted.record(data.in_own_units(fit, rbm.family, density, engine))
             inner = rbm.family.model(fit.parameters, np.float64)
-            self._marginals, self._centres = rbm.hidden_marginals(inner, engine)
-            self._note_unchecked(job)
+            fitted.marginals, fitted.centres = rbm.hidden_marginals(inner, engine)
+            if not job.matches_moments:
+                fitted.mark_unchecked()
         return self
 
     @in_place_on_gpu
@@ -223,9 +275,10 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
         ndarray of shape (n_samples, n_components)
             ``sigmoid(X @ components_.T + intercept_hidden_)``.
         """
-        with self._fitted() as density:
-            table, count = self._table(X, density.width), density.model.n_projections
-            return density.each(lambda model, block: model.hidden_means(block), table, count)
+        fitted, density = self._current()
+        table, count = self._table(fitted, X, density.width), density.model.n_projections
+        with self._engine() as engine:
+            return density.each(lambda model, x: model.hidden_means(x), table, engine, count)
 
     @in_place_on_gpu
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
@@ -244,36 +297,12 @@ class GaussianRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuous)
             The final visible values, with their noise.
         """
         whole(0).check("n_steps", n_steps)
-        with self._fitted() as density:
-            table = self._table(X, density.width, needs_names=False)
-            return cast(GaussianRBMDistribution, density).gibbs(
-                table, int(n_steps), self._generator
-            )
+        fitted, density = self._current()
+        table = self._table(fitted, X, density.width, needs_names=False)
+        stream = partial(fitted.generator, self.random_state)
+        with self._engine() as engine:
+            return density.gibbs(table, int(n_steps), stream, engine)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
-
-    def _set_parameters(self, weights: Array, visible: Array, hidden: Array, scale: Array) -> None:
-        self.components_, self.scale_ = weights, scale
-        self.intercept_visible_, self.intercept_hidden_ = visible, hidden
-
-    def _distribution(self, engine: Threads) -> GaussianRBMDistribution:
-        arrays = _checked(
-            self.components_, self.intercept_visible_, self.intercept_hidden_, self.scale_
-        )
-        marginals, centres = getattr(self, "_marginals", ()), getattr(self, "_centres", ())
-        return GaussianRBMDistribution(arrays, marginals, centres, engine)
-
-
-def _checked(*parameters: Any) -> tuple[Array, ...]:
-    components, visible, hidden, scale = parameters
-    arrays = read_arrays(
-        components=(components, "md"),
-        intercept_visible=(visible, "d"),
-        intercept_hidden=(hidden, "m"),
-        scale=(scale, "d"),
-    )
-    if not (arrays[-1] > 0).all():
-        raise ValueError(f"scale must be above 0, but it holds {arrays[-1].min()}.")
-    return arrays
