@@ -36,13 +36,20 @@ from .sml import Progress, TemperedSteps, wanted_chains
 from .spurious_modes import ModeSearch
 from .steps import FusedSteps, GradientSteps
 
-FUSED = "sml", "cd"  # the methods that run in one kernel, and that take grey values
-_HELD = 0.5  # of SML's steps, which are averaged, and so need not slow down as early
-_SPREAD = 0.1  # how far its visible biases are likely to be out
-_LEAST_WORK = 1 << 32  # that the correction of a whole fit's biases may take
-_STIFF_STEPS, _USUAL_EPOCHS, _MOST_PASSES = 2000, 10, 10  # fewer steps leave blends of clusters
-_REVIEWS = 4, 64  # as a stream grows e-fold: if one mode's share cannot run away, and if it can
-_LBFGS_WORK = 1 << 27  # the most rows x visible x hidden for which "auto" is L-BFGS
+FUSED = "sml", "cd"  # These methods run in one kernel, and take grey values.
+_HELD = 0.5  # SML holds its learning rate for this share of the steps, since it averages them.
+_BIAS_ERROR = 0.1  # SML's visible biases are likely to be out by about this much.
+_LEAST_CORRECTION_WORK = 1 << 32  # A whole fit's correction may take so many multiplications.
+_LBFGS_WORK = 1 << 27  # "auto" is L-BFGS while rows x visible x hidden is at most this.
+
+# Fewer steps than this leave blends of distant clusters, so an epoch may be several passes.
+_STEPS_FOR_CLUSTERS = 2000
+_USUAL_EPOCHS = 10
+_MOST_PASSES = 10
+
+# A stream is corrected so many times for each e-fold growth in the rows seen.
+_REVIEWS = 4
+_REVIEWS_WHILE_TEMPERING = 64  # One mode's share can then run away.
 
 
 @dataclass
@@ -56,8 +63,8 @@ class RBMFit:
     centred: bool
     l2: float | None
     dtype: DTypeLike
-    chains: Array  # some hidden states
-    layers: Layers = field(init=False)  # not padded
+    chains: Array  # These are hidden states.
+    layers: Layers = field(init=False)  # These are not padded.
     seen: Seen = field(init=False)
     centres: Array = field(init=False)
     progress: Progress | None = None
@@ -77,7 +84,7 @@ class RBMFit:
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
             schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes)
             fit = self._descend(self._data(table, rows, subsets), size, schedule, job)
-            self._correct(n_epochs * passes * rows.n_counted, _LEAST_WORK, job)
+            self._correct(n_epochs * passes * rows.n_counted, _LEAST_CORRECTION_WORK, job)
             return fit
 
         def affords_lbfgs(job: Job) -> bool:
@@ -90,12 +97,14 @@ class RBMFit:
         return Problem(rows, {"lbfgs": lbfgs, "minibatch": minibatch}, affords_lbfgs)
 
     def begin(self, rows: Rows, count: int, job: Job) -> None:
-        """Start from nearly independent bits at the rates of some rows, which count as so many."""
+        """Start from nearly independent bits at the marginals of rows that count as so many."""
         means, hidden = rows.means(), np.zeros(self.n_hidden)
         self.seen = Seen(rows.total_weight, count, means, hidden + 0.5)
         self.centres = cluster(some_rows(rows))
         weights = job.stream().standard_normal((rows.width, len(hidden)), np.float32)
-        weights *= (2 / sum(weights.shape)) ** 0.5  # Glorot's: 0.01 is slow to break symmetry
+        weights *= (
+            2 / sum(weights.shape)
+        ) ** 0.5  # Glorot's scale breaks symmetry sooner than 0.01.
         visible = logit(self.seen.marginals()) - weights.sum(axis=1) / 2
         self.layers = weights, visible, -np.einsum("i,ij->j", means, weights)
 
@@ -110,7 +119,7 @@ class RBMFit:
         self.seen = seen.adding(rows)
 
     def pass_over(self, table: Table, rows: Rows, job: Job) -> Fit[None]:
-        """Take one pass of a stream. Follow its clusters and rates, at ever longer intervals."""
+        """Take one pass of a stream. Follow its clusters and marginals, at ever longer intervals."""
         start, size, device = self.layers, job.batch_size, job.device
         data = self._data(table, rows, read_subsets(table, job))
         fit = self._descend(data, size, Schedule(float(job.learning_rate), 1, falling=False), job)
@@ -118,17 +127,18 @@ class RBMFit:
         if tempering:
             before = RBM(pad_layers(*start, np.float32, device), self.n_hidden, device)
             self._shift(steadying_shift(before, self.model(job), self.centres))
-        if is_due((count - rows.n_counted) / size, count / size, frequency := _REVIEWS[tempering]):
+        frequency = _REVIEWS_WHILE_TEMPERING if tempering else _REVIEWS
+        if is_due((count - rows.n_counted) / size, count / size, frequency):
             rng = np.random.default_rng(count)
             self.centres = followed(self.centres, rows, self.model(job), rng)
-            self._correct(max(rows.n_counted, count / frequency), _LEAST_WORK >> 2, job)
+            self._correct(max(rows.n_counted, count / frequency), _LEAST_CORRECTION_WORK >> 2, job)
         return fit
 
     def _passes(self, n_batches: float, job: Job) -> int:
         """Return the passes in an epoch. Distant clusters need many steps; loose ones overfit."""
         if job.is_tempered and are_islands(self.centres, self.seen.marginals()):
             steps = n_batches * max(int(job.n_iter), _USUAL_EPOCHS)
-            return min(math.ceil(_STIFF_STEPS / steps), _MOST_PASSES)
+            return min(math.ceil(_STEPS_FOR_CLUSTERS / steps), _MOST_PASSES)
         return 1
 
     def _data(self, table: Table, rows: Rows, subsets: list[Array] | None) -> BinaryData:
@@ -177,12 +187,15 @@ class RBMFit:
         else:
             fused = FusedSteps(*shared, objective, chains, paired=False)
             progress = self.progress or Progress.start(fused.model(), rows, job.stream())
-            clusters = self.centres, data.marginals
-            search_chains = None
-            if are_distant(*clusters):
-                search_chains = ModeSearch(rows, *clusters, job.engine, progress.search_chains)
-            plan = wanted_chains(job), schedule.count_steps(rows, batch_size), search_chains
-            steps = TemperedSteps(fused, progress, data.marginals, self.centres, *plan)
+            search = None
+            if are_distant(self.centres, data.marginals):
+                search = ModeSearch(
+                    rows, self.centres, data.marginals, job.engine, progress.search_chains
+                )
+            wanted, total = wanted_chains(job), schedule.count_steps(rows, batch_size)
+            steps = TemperedSteps(
+                fused, progress, data.marginals, self.centres, wanted, total, search
+            )
         if isinstance(objective, SelfContrast) and seen.chains is not None:
             objective.chains = device.put(seen.chains.copy())
         fit = by_epochs(objective, data, rows, steps, schedule, job)
@@ -202,14 +215,17 @@ class RBMFit:
         return fit
 
     def _correct(self, n_rows: float, least_work: int, job: Job) -> None:
-        """Give an SML fit the data's rates, with about the work of a pass over so many rows."""
+        """Give an SML fit the data's marginals, with about the work of a pass over ``n_rows``."""
         if self.progress:
-            model, target = self.model(job), (self.seen.marginals(), self.centres, _SPREAD)
+            model, marginals = self.model(job), self.seen.marginals()
             work = n_rows * model.row_work + least_work
-            is_clear = model.states.are_few or are_islands(self.centres, self.seen.marginals())
-            if self.progress.is_trapped and not is_clear:  # annealing tells little then
+            is_clear = model.states.are_few or are_islands(self.centres, marginals)
+            if self.progress.is_trapped and not is_clear:  # Annealing tells little then.
                 work /= 4
-            self._shift(matching_shift(model, *target, work, job.engine, job.stream()))
+            shift = matching_shift(
+                model, marginals, self.centres, _BIAS_ERROR, work, job.engine, job.stream()
+            )
+            self._shift(shift)
 
     def _shift(self, shift: Array) -> None:
         weights, visible, hidden = self.layers

@@ -57,9 +57,7 @@ class Progress(NamedTuple):
     swaps: float  # This share of the recent swaps into the model was accepted.
     hidden: Array  # The chains' bits have the shape (replicas, temperatures, hidden units).
     lead: Layers | None = None  # These are a stream's latest parameters minus their average.
-    search_chains: Array | None = (
-        None  # A stream's search for spurious modes keeps these visible bits.
-    )
+    search_chains: Array | None = None  # A stream's `ModeSearch` keeps these visible bits.
 
     @classmethod
     def start(cls, model: RBM, rows: Rows, rng: np.random.Generator) -> "Progress":
