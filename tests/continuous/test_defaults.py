@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from sklearn.covariance import OAS
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import FastICA
 
@@ -94,7 +95,7 @@ def test_a_graph_that_the_rows_cannot_fill_is_refused(rng):
 def test_the_advice_for_a_wide_table_works(rng, kind):
     X, new = rng.normal(size=(2, 30, 50))
     with pytest.raises(ValueError, match="set l2: about the number of columns"):
-        kind().fit(X)
+        kind(method="likelihood").fit(X)
     assert kind(l2=50, random_state=0).fit(X).score(new) > -90  # the truth is -71
 
 
@@ -118,3 +119,15 @@ def test_a_gaussian_rbms_draws_have_each_columns_spread_on_rounded_data(seed):
     X = np.random.default_rng(seed).binomial(4, 0.4, (2000, 5))
     draws = GaussianRBM(random_state=seed).fit(X).sample(5000)
     assert draws.std(axis=0) == pytest.approx(X.std(axis=0), rel=0.15)
+
+
+@pytest.mark.parametrize("n_rows", [4, 10, 40])
+def test_too_few_rows_are_shrunk_as_by_scikit_learn(rng, n_rows):
+    X = rng.normal(size=(n_rows, 40)).cumsum(axis=1) * np.geomspace(0.01, 100, 40)
+    scales = X.std(axis=0)
+    expected = OAS().fit(X / scales).precision_ / np.outer(scales, scales)
+    np.testing.assert_allclose(GaussianMRF().fit(X).precision_, expected, rtol=1e-6, atol=1e-12)
+    weights = rng.permutation(np.arange(n_rows) % 2 + 1)[: n_rows // 2 + 1]
+    some = X[: len(weights)]
+    repeated = GaussianMRF().fit(some.repeat(weights, axis=0)).precision_
+    np.testing.assert_allclose(GaussianMRF().fit(some, None, weights).precision_, repeated, 1e-6)

@@ -54,7 +54,7 @@ def test_an_indefinite_precision_is_reported(rng):
         with pytest.raises(ValueError, match=r"not positive definite.*method='auto'"):
             call()
     with pytest.raises(ValueError, match="4 rows and 6 columns"):
-        GaussianMRF().fit(X)
+        GaussianMRF(method="likelihood").fit(X)
     for _ in range(20):
         with pytest.raises(ValueError, match="do not determine"):
             model.fit(rng.standard_normal((3, 6)))

@@ -265,3 +265,9 @@ def test_soybean_keeps_all_its_classes():
     assert len(model.categories_[0]) == 19
     assert not model.impute(frame).isna().any(axis=None)
     assert (model.impute(frame.assign(Class=None))["Class"] == frame["Class"]).mean() > 0.9
+
+
+def test_a_gaussians_log_partition_takes_incomplete_rows(rng):
+    X = np.where(rng.random((50, 3)) < 0.1, np.nan, rng.normal(size=(50, 3)))
+    model = GaussianMRF().fit(X)
+    assert model.log_partition(X) == model.log_partition()

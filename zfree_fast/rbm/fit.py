@@ -119,7 +119,7 @@ class RBMFit:
         self.seen = seen.adding(rows)
 
     def pass_over(self, table: Table, rows: Rows, job: Job) -> Fit[None]:
-        """Take one pass of a stream. Follow its clusters and marginals, at ever longer intervals."""
+        """Take one pass of a stream. Review it at ever longer intervals."""
         start, size, device = self.layers, job.batch_size, job.device
         data = self._data(table, rows, read_subsets(table, job))
         fit = self._descend(data, size, Schedule(float(job.learning_rate), 1, falling=False), job)

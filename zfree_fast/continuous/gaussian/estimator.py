@@ -83,7 +83,8 @@ class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
     method : str, default="auto"
         The fitting principle: ``"likelihood"``, ``"score_matching"``,
         ``"denoising_score_matching"`` or ``"nce"``. ``"auto"`` is the first, or the second where
-        they agree, which is with no graph and no penalty.
+        they agree, which is with no graph and no penalty. If the rows are then no more than the
+        columns, neither has an optimum, and it shrinks the correlations towards zero first.
     l2 : float, default=0.0
         The ridge penalty. With one, the columns may be collinear, or outnumber the rows.
     l1 : float or "ebic", default=0.0

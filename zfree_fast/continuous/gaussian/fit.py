@@ -141,17 +141,31 @@ def _determined() -> Iterator[None]:
         ) from error
 
 
+def _shrunk(correlation: Array, n_rows: float) -> Array:
+    """Return a correlation matrix that has an inverse, from rows too few to give it one.
+
+    This is oracle approximating shrinkage towards the identity (Chen and others, 2010).
+    """
+    width, squares = len(correlation), float((correlation**2).sum())
+    share = min(1.0, (squares + width**2) / ((n_rows + 1) * (squares - width)))
+    return (1 - share) * correlation + share * np.eye(width)
+
+
 def _direct(
     data: RealData, edges: Array | None, penalty: Penalty, job: Job
 ) -> Fit[GaussianSolution]:
     """Match the scores of the standardised data."""
     moments, denoising = data.moments, job.method == DENOISING
-    if edges is None and not denoising:
-        data.require_rank()
-    covariance = moments.smoothed(data.noise_std if denoising else 0.0)
+    spectrum = None
+    if job.auto and moments.is_wide and data.rows.total_weight <= data.rows.width:
+        covariance = _shrunk(moments.correlation, data.rows.total_weight)
+    else:
+        if edges is None and not denoising:
+            data.require_rank()
+            spectrum = moments.spectrum
+        covariance = moments.smoothed(data.noise_std if denoising else 0.0)
     with _determined():
         if edges is None:
-            spectrum = None if denoising else moments.spectrum
             precision = score_matching.on_all_pairs(covariance, penalty.l2, spectrum)
         else:
             graph = Graph(len(covariance), edges)
