@@ -32,13 +32,12 @@ every_frame = pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
         ("Nan", "nan", "Nan", "Nan"),
         (str(LONG), LONG, LONG, LONG),
         (np.int64(LONG), LONG, LONG, LONG),
-        ("nan", np.nan, None, "nan"),
-        *((blank, np.nan, None, None) for blank in ("", None, np.nan, pd.NA, pd.NaT)),
+        ("nan", None, None, "nan"),
+        *((blank, None, None, None) for blank in ("", None, np.nan, pd.NA, pd.NaT)),
     ],
 )
 def test_what_a_cell_means(cell, level, category, id_):
-    np.testing.assert_equal(folded(cell), level)
-    assert (as_category(cell), as_id(cell)) == (category, id_)
+    assert (folded(cell), as_category(cell), as_id(cell)) == (level, category, id_)
 
 
 def test_text_that_only_python_takes_for_a_number_is_text():

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from ..inputs.cells import EXACT, as_id, meaning
-from ..inputs.frames import frame_values, is_frame, series_as_frame, stacked
+from ..inputs.codec import Encoded, factorise
+from ..inputs.frames import as_frame, is_frame, read_frame
 from ..inputs.masks import unmasked
 from ..kernels.device import on_gpu
 from ..kernels.layout import Array
@@ -80,17 +81,15 @@ def _are_numbers(ids: list[Any]) -> bool:
     return not any(isinstance(_number(each), str) for each in reversed(ids))
 
 
-def as_array(values: Any, name: str) -> Array:
-    """Return ids as an array, without rounding an integer or turning a number into text."""
+def _cells(values: Any, name: str) -> Array | Encoded:
+    """Return any container's cells, with no integer rounded and no number turned into text."""
     refuse_dask(values, "LogBilinear")
     if on_gpu(values):
         return holding(values).get(values)
     if sparse.issparse(values):
         raise ValueError(f"{name} must hold ids, not a sparse matrix. Pass each row's ids instead.")
-    if (frame := series_as_frame(values)) is not None:
-        return frame_values(frame, exact=True)[:, 0]
-    if is_frame(values := stacked(values)):
-        return frame_values(values, exact=True)
+    if is_frame(values := as_frame(values)):
+        return read_frame(values, exact=True)
     if np.ma.is_masked(values):  # as objects, so that integers stay so
         values = values.astype(object)
     if hasattr(values := unmasked(values), "__array__"):
@@ -104,58 +103,41 @@ def as_array(values: Any, name: str) -> Array:
     return array if array.dtype.kind in "biu" else np.asarray(values, object)
 
 
-def _number_integers(values: Array) -> tuple[Array, Array]:
-    least, greatest = int(values.min()), int(values.max())
-    if greatest - least > 4 * len(values):
-        distinct, codes = np.unique(values, return_inverse=True)
-        return codes, distinct
-    offsets, present = values - least, np.zeros(greatest - least + 1, bool)
-    present[offsets] = True
-    return (np.cumsum(present, dtype=np.int32) - 1)[offsets], np.flatnonzero(present) + least
-
-
-def read_ids(array: Array, name: str, padding: Any = None) -> Ids:
-    """Read the ids in a non-empty array of any shape. Those equal to ``padding`` are missing."""
-    values, kind = array.reshape(-1), array.dtype.kind
-    if kind in "bi" or (kind == "u" and values.max() <= np.iinfo(np.int64).max):
-        codes, distinct = _number_integers(values.astype(np.int64, copy=False))
-        if isinstance(nothing := as_id(padding), int) and (found := distinct == nothing).any():
+def read_ids(values: Array | Encoded, name: str, padding: Any = None) -> Ids:
+    """Read some ids, in any shape but an empty one. Those equal to ``padding`` are missing."""
+    cells = factorise(values)
+    kind, nothing = cells.dtype.kind, as_id(padding)
+    if kind in "bi" or (kind == "u" and cells.distinct[-1] <= np.iinfo(np.int64).max):
+        codes, distinct = cells.codes.astype(np.int32), cells.distinct.astype(np.int64)
+        if isinstance(nothing, int) and (found := distinct == nothing).any():
             codes[codes == found.argmax()] = -1
-        return Ids(codes.reshape(array.shape), distinct, distinct.astype(array.dtype))
-    if kind == "f":  # its distinct values keep their precision, which says whether they are exact
-        floats, codes = np.unique(values, return_inverse=True)
-        spellings = list(floats)
-    else:
-        code_of: dict[Any, int] = {}
-        cells = list(values) if kind in "mM" else values.tolist()
-        try:
-            codes = np.array([code_of.setdefault(cell, len(code_of)) for cell in cells])
-        except TypeError as error:
-            raise ValueError(f"{name} must hold one id in each cell, but {error}.") from None
-        spellings = list(code_of)
+        return Ids(codes, distinct, cells.distinct)
+    # NumPy's own scalars keep a float's precision, which says whether it is exact.
+    spellings = list(cells.distinct) if kind in "fmM" else cells.distinct.tolist()
     try:
-        meanings = [as_id(spelling) for spelling in spellings]
+        id_of = {spelling: as_id(spelling) for spelling in dict.fromkeys(spellings)}
+    except TypeError as error:
+        raise ValueError(f"{name} must hold one id in each cell, but {error}.") from None
     except ValueError as error:
         raise ValueError(
             f"{name} holds {error}, which is not an id. Pass integers or strings, not continuous "
             "values: a float will do only if it is whole and small enough to be exact."
         ) from None
-    texts, numbers, nothing = set[Any](), set[Any](), as_id(padding)
-    for place, spelling in enumerate(spellings):
-        is_text = isinstance(spelling, str | bytes)
-        if meanings[place] == nothing and (isinstance(padding, str) or not is_text):
-            meanings[place] = None
-        (texts if is_text else numbers).add(meanings[place])
-    ids = sorted((texts | numbers) - {None}, key=lambda each: (isinstance(each, str), each))
+    texts = {each for each in id_of if isinstance(each, str | bytes)}
+    for spelling, each in id_of.items():
+        if each == nothing and (isinstance(padding, str) or spelling not in texts):
+            id_of[spelling] = None
+    ids = sorted(set(id_of.values()) - {None}, key=lambda each: (isinstance(each, str), each))
     place_of = {each: place for place, each in enumerate(ids)}
-    places = np.array([place_of.get(each, -1) for each in meanings], np.int32)
+    places = [place_of.get(id_of[spelling], -1) for spelling in spellings]
     small = all(isinstance(each, int) and abs(each) < 1 << 63 for each in ids)
     distinct = np.array(ids, np.int64 if small else object)
-    if texts - {None}:
+    if any(id_of[text] is not None for text in texts):
+        numbers = {each for spelling, each in id_of.items() if spelling not in texts}
         written = np.array([each if each in numbers else str(each) for each in ids], object)
     else:
-        written = distinct.astype(array.dtype) if kind in "uf" else distinct
-    return Ids(places[codes].reshape(array.shape), distinct, written)
+        written = distinct.astype(cells.dtype) if kind in "uf" else distinct
+    return Ids(cells.spread(places, np.int32), distinct, written)
 
 
 def joined(vocabularies: list[Array]) -> tuple[Array, Array]:
@@ -190,7 +172,7 @@ def read_collections(values: Any, name: str, n_rows: int, known: Array) -> Any:
         or sparse.issparse(values)
     ):
         values = [values]
-    rows = list(as_array(values, name) if is_table and not isinstance(values, list) else values)
+    rows = list(_cells(values, name)[:] if is_table and not isinstance(values, list) else values)
     rows = [() if each is None or each is np.nan else each for each in rows]
     if len(rows) != n_rows or not all(map(_is_collection, rows)):
         raise ValueError(
@@ -201,8 +183,8 @@ def read_collections(values: Any, name: str, n_rows: int, known: Array) -> Any:
     if len({getattr(each, "dtype", None) for each in filled}) == 1 and hasattr(filled[0], "dtype"):
         ids = np.concatenate(filled)
     else:
-        ids = as_array(list(chain.from_iterable(filled)), name)
-    places = read_ids(ids, name).places_in(known) if len(ids) else np.empty(0, int)
+        ids = _cells(list(chain.from_iterable(filled)), name)[:]
+    places = read_ids(ids, name).places_in(known) if filled else np.empty(0, int)
     owners, found = np.repeat(np.arange(n_rows), list(map(len, rows))), places >= 0
     cells = np.ones(found.sum(), bool), (owners[found], places[found])
     return sparse.csr_array(cells, shape=(n_rows, len(known)))
@@ -215,27 +197,28 @@ def _is_collection(value: Any) -> bool:
 
 def read_contexts(X: Any, padding: Any) -> Ids:
     """Read a table of context ids. A vector is one column."""
-    array = as_array(X, "X")
-    array = array[:, None] if array.ndim == 1 else array
-    if array.ndim != 2 or not array.size:
+    cells = _cells(X, "X")
+    shape = (*cells.shape, 1) if len(cells.shape) == 1 else cells.shape
+    if len(shape) != 2 or 0 in shape:
         raise ValueError(
-            f"X has shape {array.shape}. Pass at least one row, with one id in each context column."
+            f"X has shape {shape}. Pass at least one row, with one id in each context column."
         )
-    return read_ids(array, "X", padding)
+    ids = read_ids(cells, "X", padding)
+    return ids._replace(codes=ids.codes.reshape(shape))
 
 
 def read_items(values: Any, name: str, n_rows: int | None = None) -> Ids:
     """Read a vector of item ids, none of them missing."""
     if values is None:
         raise ValueError("LogBilinear requires y to be passed, but the target y is None.")
-    array = as_array(values, name)
-    array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.ndim != 1 or not array.size or n_rows not in (None, len(array)):
+    cells = _cells(values, name)
+    shape = cells.shape[:1] if cells.shape[1:] == (1,) else cells.shape
+    if len(shape) != 1 or 0 in shape or n_rows not in (None, shape[0]):
         wanted = "a list of items" if n_rows is None else f"one item for each of X's {n_rows} rows"
-        raise ValueError(f"{name} has shape {array.shape}. Pass {wanted}.")
-    items = read_ids(array, name)
+        raise ValueError(f"{name} has shape {shape}. Pass {wanted}.")
+    items = read_ids(cells, name)
     if len(missing := np.flatnonzero(items.codes < 0)):
         raise ValueError(
             f"{name} has a missing value in row {missing[0]}, and {len(missing)} in all. Drop them."
         )
-    return items
+    return items._replace(codes=items.codes.reshape(shape))

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +12,19 @@ from ..kernels.layout import Array
 from ..kernels.potts.conditionals import ABSENT
 from ..runtime.rows import Rows, dense
 from ..runtime.shards import is_dask
-from .cells import EXACT, as_category, may_be_missing
+from .cells import as_category, may_be_missing
+from .codec import Encoded, code_type, factorise, objects
 from .frames import declared_categories, may_be_rounded
-from .no_answer import is_listed
-from .tables import Cell, Table
+from .missing import missing_if_any
+from .no_answer import unlisted
+from .tables import Table, distinct_numbers
 
-MISSING = ABSENT  # the code of a blank cell, and so the most states of a column
+# The code of a blank cell is also the most states that a column can have.
+MISSING = ABSENT
 _AS_NUMBERS = "Text that spells a number is that number, so add a letter to tell 1.1 from 1.10."
 _MANY_NUMBERS = 20
-_MOST_CODES = 256  # a table with greater numbers is more likely to hold years or ids than codes
-
-
-def _distinct(column: Array) -> tuple[list[Any], Array]:
-    """Return a column's values, and which of them each cell holds."""
-    if column.dtype != object:
-        values, places = np.unique(column, return_inverse=True)
-        return values.tolist(), places
-    seen: dict[Any, int] = {}
-    try:
-        picks = [seen.setdefault(value, len(seen)) for value in column.tolist()]
-    except TypeError:
-        return column.tolist(), np.arange(
-            len(column)
-        )  # `as_category` will name the odd cell's type
-    return list(seen), np.array(picks)
+# A table with greater numbers is more likely to hold years or ids than codes.
+_MOST_CODES = 256
 
 
 def _as_array(values: list[Any]) -> Array:
@@ -44,7 +33,7 @@ def _as_array(values: list[Any]) -> Array:
     plain = kinds <= set("iuf") or kinds in ({"U"}, {"b"})
     if plain and (array := np.array(values)).tolist() == values:  # text loses a last NUL
         return array if kinds == {"f"} or not may_be_rounded(array) else np.array(values, object)
-    return np.fromiter(values, object)
+    return objects(values)
 
 
 def check_categories(categories: Any, width: int) -> list[Array]:
@@ -85,17 +74,15 @@ def _refuse_ambiguous(column: str, texts: list[str]) -> None:
             )
 
 
-def _refuse_a_stray(table: Table, column: int, distinct: list[Any], places: Array) -> None:
+def _refuse_a_stray(column: Table) -> None:
     """Raise for a single cell of text among many numbers, as from a typo or a row of totals."""
-    are_numbers = [
-        isinstance(x, int | float) and abs(x) != np.inf for x in map(as_category, distinct)
-    ]
-    rows = np.flatnonzero(~np.array(are_numbers)[places])
-    if len(rows) == 1 and len(places) > _MANY_NUMBERS:
-        cell = Cell(row := int(rows[0]), column, distinct[places[row]])
-        if as_category(cell.value) is not None:
+    cells = column.values
+    are_text = [not isinstance(x, int | float) or abs(x) == np.inf for x in cells.meanings]
+    if sum(are_text) == 1 == cells.spread(are_text).sum() and len(cells.codes) > _MANY_NUMBERS:
+        cell = column.first(are_text)
+        if cell and as_category(cell.value) is not None:
             raise ValueError(
-                f"{table.describe(cell)}, and a number in every other row. Correct it or drop the "
+                f"{column.describe(cell)}, and a number in every other row. Correct it or drop the "
                 "row. If it is a state, list it with categories=."
             )
 
@@ -105,17 +92,13 @@ def _bare(number: str) -> str:
     return re.sub(r"^\+|\.0*$", "", unicodedata.normalize("NFKC", number).lower())
 
 
-def _seen(table: Table, column: int, cells: Array) -> Array:
-    """Return the states that occur in a column, sorted, each in its first spelling."""
-    distinct, places = _distinct(cells)
-    _refuse_ambiguous(table.name(column), [x.strip() for x in distinct if isinstance(x, str)])
-    if not table.is_numeric:
-        _refuse_a_stray(table, column, distinct, places)
+def _sorted_states(name: str, distinct: list[Any]) -> Array:
+    """Return the states among a column's values, each in its first spelling."""
     spellings = {as_category(value): value for value in reversed(distinct)}
     spellings.pop(None, None)
     if len(spellings) > MISSING:
         raise ValueError(
-            f"Column {table.name(column)} of X has more than {MISSING} different values, which is "
+            f"Column {name} of X has more than {MISSING} different values, which is "
             "the most states. Drop the column, or group its values."
         )
     order = sorted(spellings, key=lambda label: (type(label).__name__, label))
@@ -123,37 +106,41 @@ def _seen(table: Table, column: int, cells: Array) -> Array:
     return _as_array([value.strip() if isinstance(value, str) else value for value in values])
 
 
-def find_categories(X: Any, table: Table, missing_values: Any = ()) -> list[Array]:
-    """Return each column's states: those declared, all the codes, or else those that occur."""
-    values = table.values
-    if table.is_numeric:
-        least, greatest = table.finite_range()
-        if is_dask(X) and may_be_rounded(np.array([least, greatest])):
-            raise ValueError(
-                f"X holds numbers as large as {max(-least, greatest):g} among floats, which cannot "
-                "keep them apart. Recode the long ids, or make every column an integer."
-            )
-        unnamed = table.names is None and values.dtype != bool
-        if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
-            return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
-        columns = Rows(values).reduce(_numbers_by_column, combine=_unions)
-    else:
-        columns = list(values.T)
-    declared = {
-        k: [state for state in states if not is_listed(state, missing_values)]
-        for k, states in declared_categories(X).items()
-    }
-    return [
-        _checked(declared[k], table.name(k)) if k in declared else _seen(table, k, cells)
-        for k, cells in enumerate(columns)
-    ]
-
-
-def column_states(column: Table, declared: list[Any]) -> Array:
+def column_states(column: Table, declared: list[Any] | None) -> Array:
     """Return the states of a table's one column: those declared, or else those that occur."""
     if column.is_numeric:
         column.finite_range()
-    return _checked(declared, column.name(0)) if declared else _seen(column, 0, column.values[:, 0])
+    if declared is not None:
+        return _checked(declared, column.name(0))
+    distinct = list(factorise(column.values).counts())
+    _refuse_ambiguous(column.name(0), [x.strip() for x in distinct if isinstance(x, str)])
+    if not column.is_numeric:
+        _refuse_a_stray(column)
+    return _sorted_states(column.name(0), distinct)
+
+
+def declared_states(X: Any, missing_values: Any) -> dict[int, list[Any]]:
+    """Return the categories of each column whose type lists them, less any missing-value codes."""
+    return {k: unlisted(states, missing_values) for k, states in declared_categories(X).items()}
+
+
+def find_categories(X: Any, table: Table, missing_values: Any = ()) -> list[Array]:
+    """Return each column's states: those declared, all the codes, or else those that occur."""
+    if not table.is_numeric:
+        declared = declared_states(X, missing_values)
+        return [column_states(column, declared.get(k)) for k, column in enumerate(table.columns())]
+    values = table.values
+    least, greatest = table.finite_range()
+    if is_dask(X) and may_be_rounded(np.array([least, greatest])):
+        raise ValueError(
+            f"X holds numbers as large as {max(-least, greatest):g} among floats, which cannot "
+            "keep them apart. Recode the long ids, or make every column an integer."
+        )
+    unnamed = table.names is None and values.dtype != bool
+    if unnamed and least == 0 and greatest < _MOST_CODES and not table.find(_is_fractional):
+        return [np.arange(greatest + 1, dtype=values.dtype) for _ in range(values.shape[1])]
+    columns = distinct_numbers(Rows(values), most=MISSING + 1)
+    return [_sorted_states(table.name(k), numbers.tolist()) for k, numbers in enumerate(columns)]
 
 
 def refuse_identifiers(table: Table, rows: Rows, sizes: Array, remedy: str) -> None:
@@ -169,16 +156,6 @@ def refuse_identifiers(table: Table, rows: Rows, sizes: Array, remedy: str) -> N
                     f"Column {table.name(column)} of X differs in every row, as a row number does, "
                     f"so it holds no categories. Drop it. Otherwise, {remedy}."
                 )
-
-
-def _unions(first: list[Array], second: list[Array]) -> list[Array]:
-    """Return each column's distinct numbers, or just too many of them."""
-    return [np.union1d(*pair)[: MISSING + 1] for pair in zip(first, second, strict=True)]
-
-
-def _numbers_by_column(rows: Rows) -> list[Array]:
-    blocks = (list(rows.take(index).T) for index in rows.chunks())
-    return reduce(_unions, blocks, list(rows.take(slice(1)).T))
 
 
 def doubts(table: Table, categories: list[Array], remedy: str) -> list[str]:
@@ -213,64 +190,54 @@ def read_codes(table: Table, n_states: int) -> Array:
     return dense(table.values, slice(None)).astype(np.uint16, order="C")
 
 
-def _refuse(table: Table, cell: Cell, states: Array) -> NoReturn:
-    raise ValueError(
-        f"{table.describe(cell)}, but that column's states are {_some(states)}. Correct "
-        "the value, or list every state with categories= before fitting."
-    )
+def _look_up(code_of: list[dict[Any, int]], block: Array | Encoded) -> Array:
+    """Return some rows' codes, with `MISSING` for a value that is none of its column's states."""
+    cells, width = factorise(block), len(code_of)
+    dtype = code_type((len(cells.distinct) + 1) * width)
+    pairs = factorise(cells.codes.astype(dtype) * width + np.arange(width, dtype=dtype))
+    codes = [  # one for each distinct pair of a value and a column
+        code_of[pair % width].get(cells.meanings[pair // width], MISSING)
+        for pair in pairs.distinct.tolist()
+    ]
+    return np.ascontiguousarray(pairs.spread(codes, np.uint16))
 
 
-class _NumberCodes:
-    """Does `encode` for a block of finite numbers, with `MISSING` for one that is no state."""
-
-    def __init__(self, categories: list[Array]) -> None:
-        self._columns = []
-        for states in categories:
-            labels = enumerate(map(as_category, states.tolist()))
-            pairs = sorted((label, code) for code, label in labels if isinstance(label, float))
-            self._columns.append(np.array([*pairs, (np.inf, MISSING)]).T)
-
-    def __call__(self, block: Array) -> Array:
-        out = np.empty(block.shape, np.uint16)
-        for column, (numbers, codes) in enumerate(self._columns):
-            places = np.searchsorted(numbers, values := block[:, column])
-            out[:, column] = np.where(numbers[places] == values, codes[places], MISSING)
-        return out
-
-
-def encode(table: Table, categories: list[Array]) -> Array:
-    """Return each cell's place among its column's states, or `MISSING`."""
-    values, codes = dense(table.values, slice(None)), np.empty(table.values.shape, np.uint16)
-    for column, states in enumerate(categories):
-        code_of = {as_category(state): code for code, state in enumerate(states.tolist())}
-        code_of[None] = MISSING
-        distinct, places = _distinct(values[:, column])
-        own = np.array([code_of.get(as_category(value), -1) for value in distinct])[places]
-        if own.min() < 0:
-            cell = Cell(row := int(own.argmin()), column, values.item(row, column))
-            _refuse(table, cell, states)
-        codes[:, column] = own
-    return codes
-
-
-def encode_complete(table: Table, categories: list[Array]) -> Rows:
-    """Do `encode`, and raise the usual error if a cell is blank or infinite.
+def encode(table: Table, categories: list[Array]) -> Rows:
+    """Return each cell's place among its column's states, or 0 if it is missing.
 
     A large table of numbers is left where it is, and encoded a block at a time.
     """
-    least, greatest = table.finite_range() if table.is_numeric else (0, 0)
-    if not table.is_numeric or max(-least, greatest) >= EXACT:
-        codes = encode(table, categories)
-        if codes.max() == MISSING:
-            replace(table, values=np.where(codes == MISSING, np.float32("nan"), 0)).finite_range()
-        return Rows(codes)
-    plain = table.values.dtype.kind != "f" and least >= 0
-    if plain and all(_begins_with_codes(states, greatest) for states in categories):
-        return Rows(table.values, decode=partial(np.asarray, dtype=np.uint16)).held()
-    to_codes = _NumberCodes(categories)
-    if cell := table.find(lambda block: to_codes(block) == MISSING):
-        _refuse(table, cell, categories[cell.column])
-    return Rows(table.values, decode=to_codes).held()
+    if table.values.dtype.kind in "biu":
+        least, greatest = table.extremes
+        if least >= 0 and all(_begins_with_codes(states, greatest) for states in categories):
+            return Rows(table.values, decode=partial(np.asarray, dtype=np.uint16)).held()
+    code_of = [
+        {as_category(state): code for code, state in enumerate(states.tolist())} | {None: 0}
+        for states in categories
+    ]
+    look_up = partial(_look_up, code_of)
+    rows = (
+        Rows(table.values, decode=look_up).held()
+        if table.is_numeric
+        else Rows(look_up(table.values))
+    )
+    decode = rows.decode or np.asarray
+    if cell := Table(rows.table, None).find(lambda block: decode(block) == MISSING):
+        raise ValueError(
+            f"{table.describe(table.cell(cell.row, cell.column))}, but that column's states are "
+            f"{_some(categories[cell.column])}. Correct the value, or list every state with "
+            "categories= before fitting."
+        )
+    return rows
+
+
+def encode_complete(table: Table, categories: list[Array]) -> Rows:
+    """Return the codes of a table, and raise the usual error if a cell is missing or infinite."""
+    if table.is_numeric:
+        table.finite_range()
+    elif (missing := missing_if_any(table)) is not None:
+        replace(table, values=np.where(missing, np.float32("nan"), 0)).finite_range()
+    return encode(table, categories)
 
 
 def _begins_with_codes(states: Array, greatest: int) -> bool:

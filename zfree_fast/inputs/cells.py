@@ -1,7 +1,8 @@
 """The one rule for what a cell means: nothing, a number, or text.
 
-`meaning` is the rule. Two cells are then the same category if they mean the same, the same level
-if they do whatever their case, and the same id only if they are also written alike.
+`meaning` is the rule, and three keys of a distinct value say when two cells are equal: as
+categories if they mean the same, as levels (`folded`) whatever their case too, and as ids only if
+they are also written alike. Each key is None for a missing value.
 """
 
 import datetime
@@ -53,12 +54,6 @@ def meaning(value: Any) -> float | str:
     return float(value)
 
 
-def folded(value: Any) -> float | str:
-    """Return a cell's `meaning` as a level, for which "Yes" and "yes" are one."""
-    said = meaning(value)
-    return said.casefold() if isinstance(said, str) else said
-
-
 def may_be_missing(value: Any) -> bool:
     """Return whether a cell is text that some program writes for a blank. NA is also Namibia."""
     return isinstance(value, str) and bool(_AMBIGUOUS.fullmatch(value.strip()))
@@ -73,6 +68,12 @@ def as_category(value: Any) -> Any:
             return value
         raise
     return said if said == said else None
+
+
+def folded(value: Any) -> Any:
+    """Return a cell as a level or a missing-value code, for which "Yes" and "yes" are one."""
+    said = as_category(value)
+    return said.casefold() if isinstance(said, str) else said
 
 
 def as_id(value: Any) -> int | str | None:

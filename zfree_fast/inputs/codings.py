@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from ..kernels.layout import Array
 from ..messages import warn
@@ -25,7 +24,7 @@ class Incomplete(NamedTuple):
     """A table with missing values."""
 
     rows: Rows  # with some state in each missing cell
-    missing: Any  # a CSR mask
+    missing: Any  # the mask from `find_missing`
     fill: Callable[[Any, Array], Any]  # from what the user passed, and the states found, to a copy
 
 
@@ -99,10 +98,12 @@ class BitCoding:
         """Read the missing values as on, for now."""
         table.refuse_times()
         levels, missing = self._written, find_missing(table)
-        write: Callable[[Array], Array] = partial(in_levels, levels=levels, columns=missing.indices)
+        columns = missing.nonzero()[1]
+        write: Callable[[Array], Array] = partial(in_levels, levels=levels, columns=columns)
         if as_means:
-            write = between_levels(levels, missing.indices)
-        rows = self.encode(fill_table(table, missing, write(missing.data)), only_states=only_states)
+            write = between_levels(levels, columns)
+        filled = fill_table(table, missing, write(np.ones(len(columns), bool)))
+        rows = self.encode(filled, only_states=only_states)
         return Incomplete(
             rows, missing, lambda X, found: fill_like(X, table, missing, write(found))
         )
@@ -148,22 +149,23 @@ class CategoryCoding:
 
     def incomplete(self, table: Table, *, as_means: bool, only_states: bool = False) -> Incomplete:
         """Read blank cells, ambiguous letters and ignored gaps as the first state for now."""
-        if table.of_letters:
-            codes = sequences.encode(table.values, self._letters).codes
-            codes -= np.uint16(self.ignores_gaps) * (codes != categories.MISSING)
-        else:
-            codes = categories.encode(table, self._states_in(table))
-        missing = sparse.csr_array(codes == categories.MISSING)
-        codes[missing.nonzero()] = 0
+        if not table.of_letters:
+            states, missing = self._states_in(table), find_missing(table)
 
-        def fill(X: Any, found: Array) -> Any:
-            if table.of_letters:
-                codes[missing.nonzero()] = found
-                return self.decode(codes)
-            values = categories.decode(found, missing.indices, self._states_in(table))
-            return fill_like(X, table, missing, values)
+            def fill(X: Any, found: Array) -> Any:
+                values = categories.decode(found, missing.nonzero()[1], states)
+                return fill_like(X, table, missing, values)
 
-        return Incomplete(Rows(codes), missing, fill)
+            return Incomplete(categories.encode(table, states), missing, fill)
+        codes = sequences.encode(table.values, self._letters).codes
+        codes -= np.uint16(self.ignores_gaps) * (codes != categories.MISSING)
+        codes[missing := codes == categories.MISSING] = 0
+
+        def spell(_X: Any, found: Array) -> Array:
+            codes[missing] = found
+            return self.decode(codes)
+
+        return Incomplete(Rows(codes), missing, spell)
 
     def _states_in(self, table: Table) -> list[Array]:
         """Return the states as a table writes them: numbers stand for places in an alphabet."""

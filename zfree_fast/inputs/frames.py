@@ -13,9 +13,12 @@ from scipy import sparse
 
 from ..kernels.layout import Array
 from .cells import EXACT, folded
+from .codec import Encoded, factorise, objects, side_by_side
 from .masks import unmasked
 
 meanings = np.frompyfunc(folded, 1, 1)
+# With fewer rows, calling a library for each column costs more than reading the cells.
+_FEW_ROWS = 256
 
 
 def _is_pandas(X: Any) -> bool:
@@ -35,12 +38,13 @@ def is_frame(X: Any) -> bool:
     return _is_pandas(X) or _other_frame(X) is not None
 
 
-def series_as_frame(values: Any) -> Any:
-    """Return any library's Series as a frame of one column, and otherwise None."""
+def as_frame(values: Any) -> Any:
+    """Return a Series as one column, a list of them as rows, and anything else as it is."""
     if nw.dependencies.is_pandas_series(values):
         return values.to_frame()
-    known = nw.dependencies.is_into_series(values)
-    return nw.from_native(values, series_only=True).to_frame().to_native() if known else None
+    if nw.dependencies.is_into_series(values):
+        return nw.from_native(values, series_only=True).to_frame().to_native()
+    return stacked(values)
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -101,16 +105,13 @@ def column_kinds(X: Any, values: Array) -> list[str]:
     if (frame := _other_frame(X)) is None:
         dtype = getattr(X, "dtype", values.dtype)  # missing_values= makes floats of integers
         return [getattr(dtype, "kind", values.dtype.kind)] * values.shape[1]
-    return [
-        "C"
-        if each in (nw.Categorical, nw.Enum)
-        else "i"
-        if each.is_integer()
-        else "f"
-        if each.is_float()
-        else "O"
-        for each in frame.schema.dtypes()
-    ]
+    return list(map(_kind, frame.schema.dtypes()))
+
+
+def _kind(dtype: Any) -> str:
+    if dtype in (nw.Categorical, nw.Enum):
+        return "C"
+    return "i" if dtype.is_integer() else "f" if dtype.is_float() else "O"
 
 
 def joined(X: Any, Y: Any) -> Any:
@@ -134,48 +135,57 @@ def joined(X: Any, Y: Any) -> Any:
     return np.concatenate([np.asarray(each, None if are_numbers else object) for each in parts])
 
 
-def _pandas_values(frame: Any) -> Array:
-    """Convert a pandas frame to the narrowest dtype that holds it, without a copy if possible."""
-    dtypes = [
-        getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes
-    ]
-    if not dtypes or not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
-        return frame.to_numpy(object)
-    nullable = any(not isinstance(each, np.dtype) for each in frame.dtypes)
-    if nullable and frame.isna().any(axis=None):
-        return frame.to_numpy(np.float64, na_value=np.nan)
-    return frame.to_numpy(np.result_type(*set(dtypes)))
-
-
-def frame_values(X: Any, *, exact: bool = False) -> Array:
-    """Return a frame's cells as one array: of objects, if it must be ``exact`` and they differ.
-
-    It is exact anyway if floats would round its integers.
-    """
-    if _is_pandas(X):
-        kinds = set(X.dtypes)
-        if exact:
-            plain = len(kinds) == 1 and isinstance(kinds.pop(), np.dtype)
-            return (X if plain else X.astype(object)).to_numpy()
-        values, has_integers = _pandas_values(X), any(each.kind in "iu" for each in kinds)
+def _pandas_numbers(frame: Any, *, exact: bool) -> Array | None:
+    """Return a frame of numbers in the narrowest dtype that holds them, if possible as a view."""
+    own = set(frame.dtypes)
+    dtypes = [getattr(each, "numpy_dtype", getattr(each, "subtype", each)) for each in own]
+    if not all(isinstance(each, np.dtype) and each.kind in "biuf" for each in dtypes):
+        return None
+    has_nulls = not all(isinstance(each, np.dtype) for each in own) and frame.isna().any(axis=None)
+    if exact and (has_nulls or len(own) > 1):
+        return None
+    if has_nulls:
+        values = frame.to_numpy(np.float64, na_value=np.nan)
     else:
-        frame = _other_frame(X)
-        values = _other_values(frame, exact=exact)
-        has_integers = any(each.is_integer() for each in frame.schema.dtypes())
-    return frame_values(X, exact=True) if has_integers and may_be_rounded(values) else values
+        values = frame.to_numpy(np.result_type(*dtypes))
+    return None if any(each.kind in "iu" for each in own) and may_be_rounded(values) else values
 
 
-def _other_values(frame: Any, *, exact: bool) -> Array:
-    columns, kinds = list(frame.iter_columns()), set(frame.schema.dtypes())
-    numeric = all(each.is_integer() or each.is_float() or each == nw.Boolean for each in kinds)
-    gapped = any(column.null_count() for column in columns)
-    if columns and numeric and not (exact and (gapped or len(kinds) > 1)):
-        plain = (x.cast(nw.Float64) if gapped and x.dtype == nw.Boolean else x for x in columns)
-        return np.array([column.to_numpy() for column in plain]).T
-    values = np.empty(frame.shape, object)
-    for place, column in enumerate(columns):
-        values[:, place] = np.fromiter(column.to_list(), object)
-    return values
+def _other_numbers(frame: Any, *, exact: bool) -> Array | None:
+    own = set(frame.schema.dtypes())
+    if not all(each.is_integer() or each.is_float() or each == nw.Boolean for each in own):
+        return None
+    columns = list(frame.iter_columns())
+    has_nulls = any(column.null_count() for column in columns)
+    if exact and (has_nulls or len(own) > 1):
+        return None
+    plain = (x.cast(nw.Float64) if has_nulls and x.dtype == nw.Boolean else x for x in columns)
+    values = np.array([column.to_numpy() for column in plain]).T
+    return None if any(each.is_integer() for each in own) and may_be_rounded(values) else values
+
+
+def read_frame(X: Any, *, exact: bool = False) -> Array | Encoded:
+    """Return a frame of numbers as one array, and encode any other.
+
+    Numbers are encoded too if floats would round them, or must be ``exact`` and differ in type.
+    """
+    other = _other_frame(X)
+    frame, numbers = (X, _pandas_numbers) if other is None else (other, _other_numbers)
+    if 0 in frame.shape:
+        return np.empty(frame.shape)
+    if (values := numbers(frame, exact=exact)) is not None:
+        return values
+    if len(frame) >= _FEW_ROWS:
+        columns = (column for _, column in X.items()) if other is None else other.iter_columns()
+        return side_by_side(list(map(factorise, columns)))
+    if other is None:
+        return factorise(X.to_numpy(object))
+    return factorise(np.array([objects(column.to_list()) for column in other.iter_columns()]).T)
+
+
+def frame_values(X: Any) -> Array:
+    """Return a frame's cells as one array, of objects unless they are all numbers."""
+    return read_frame(X)[:]
 
 
 def filled_frame(X: Any, cells: dict[int, tuple[Array, Array]]) -> Any:
@@ -192,7 +202,7 @@ def filled_frame(X: Any, cells: dict[int, tuple[Array, Array]]) -> Any:
 
 def _filled(column: Any, rows: Array, values: Array) -> Any:
     """Return a narwhals column with values in some rows, in its own type if that holds them."""
-    cells, dtype, said = np.fromiter(column.to_list(), object), column.dtype, meanings(values)
+    cells, dtype, said = objects(column.to_list()), column.dtype, meanings(values)
     new = partial(nw.new_series, column.name, backend=column.implementation)
     if (dtype.is_numeric() or dtype == nw.Boolean) and str not in set(map(type, said)):
         is_flag = dtype == nw.Boolean and set(said) <= {0, 1}

@@ -1,5 +1,6 @@
 """Tables with a pair of values, or one for each column: 0/1, -1/+1, booleans, 1/2, yes/no."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +11,11 @@ import numpy as np
 
 from ..kernels.layout import Array
 from ..kernels.placement import holding
-from ..runtime.rows import OnEitherDevice, Rows, dense
+from ..runtime.rows import OnEitherDevice, Rows
 from ..runtime.shards import Shards, refuse_dask
-from .cells import folded, may_be_missing
-from .no_answer import is_usual_code
+from .cells import folded, may_be_missing, meaning
+from .codec import Encoded, factorise
+from .no_answer import USUAL_CODES
 from .tables import Cell, Table
 
 Pair = tuple[Any, Any]  # (off, on)
@@ -36,7 +38,7 @@ def _is_ordered(values: Any) -> bool:
 def _checked_pair(levels: Any) -> Pair:
     pair = tuple(map(_plain, levels)) if _is_ordered(levels) else ()
     is_pair = len(pair) == 2 and not any(map(_is_ordered, pair))
-    if not is_pair or pair[0] == pair[1] or any(folded(v) != folded(v) for v in pair):
+    if not is_pair or pair[0] == pair[1] or None in map(folded, pair):
         raise ValueError(f"levels must be two different values, (off, on), not {levels!r}.")
     return pair[0], pair[1]
 
@@ -68,7 +70,7 @@ def _order(seen: list[Any], orders: list[list[Any]]) -> Pair:
     """Make a pair from one or two values: by the categories, else by sorting."""
     meanings = {folded(value) for value in seen}
     declared = {}
-    for order in orders:
+    for order in dict.fromkeys(map(tuple, orders)):
         distinct = {folded(value): value for value in order}
         if len(seen) == 2:
             distinct = {key: value for key, value in distinct.items() if key in meanings}
@@ -123,7 +125,7 @@ def _read_numbers(table: Table, levels: Pair | None) -> tuple[Rows, Pair]:
     extremes = list(dict.fromkeys(table.finite_range()))
     pair = levels or _order(extremes, [])
     if any(isinstance(folded(level), str) for level in pair):
-        _refuse(table, Cell(0, 0, dense(table.values, slice(1)).item(0)), pair)
+        _refuse(table, table.cell(0, 0), pair)
     numbers = tuple(folded(level) if isinstance(level, str) else level for level in pair)
     whole = table.values.dtype.kind != "f" and extremes[-1] - extremes[0] <= 1  # nothing between
     cell = None if whole and {*extremes} <= {*numbers} else table.find(partial(_neither, numbers))
@@ -139,37 +141,35 @@ def _read_numbers(table: Table, levels: Pair | None) -> tuple[Rows, Pair]:
     return Rows(table.values, decode=decode), pair
 
 
+def _usual_spellings(cells: Encoded) -> list[Any]:
+    """Return the two commonest levels, each in its commonest spelling."""
+    spellings = Counter(cells.distinct.tolist())
+    if len(spellings) > 2:
+        spellings = cells.counts()
+    counts, usual = Counter[Any](), dict[Any, Any]()
+    for value, count in spellings.most_common():
+        counts[level := folded(value)] += count
+        usual.setdefault(level, _plain(value))
+    if len(counts) == 1 and len(spellings) == 2:
+        raise ValueError(
+            f"X holds only {tuple(cells.counts())}, which may be two levels or two spellings of "
+            "one. Say which values are meant with levels=(off, on)."
+        )
+    return [usual[level] for level, _ in counts.most_common(2)]
+
+
 def _read_text(table: Table, levels: Pair | None, orders: list[list[Any]]) -> tuple[Rows, Pair]:
     table.refuse_times()
-    cells = table.values.ravel().tolist()
-    spellings = Counter(cells)
-    meanings = {value: folded(value) for value in spellings}
-
-    def recode(codes: dict[Any, float]) -> Table:
-        values = np.fromiter(map(codes.__getitem__, cells), np.float16, len(cells))
-        return replace(table, values=values.reshape(table.values.shape))
-
-    odd = {v: m for v, m in meanings.items() if not isinstance(m, str) and not np.isfinite(m)}
-    if odd:
-        recode(dict.fromkeys(spellings, 0.0) | odd).finite_range()
-    if levels is None:
-        counts, usual = Counter[float | str](), dict[float | str, Any]()
-        for value, count in spellings.most_common():
-            counts[meanings[value]] += count
-            usual.setdefault(meanings[value], _plain(value))
-        if len(counts) == 1 and len(spellings) == 2:
-            raise ValueError(
-                f"X holds only {tuple(spellings)}, which may be two levels or two spellings of "
-                "one. Say which values are meant with levels=(off, on)."
-            )
-        levels = _order([usual[key] for key, _ in counts.most_common(2)], orders)
-    pair = [folded(level) for level in levels]
-    if pair[0] == pair[1]:  # levels such as "a" and "A" must be spelled exactly
-        pair, meanings = list(levels), {value: value for value in spellings}
-    coded = recode({v: pair.index(m) if m in pair else 2 for v, m in meanings.items()})
-    if cell := coded.find(partial(np.equal, 2)):
-        _refuse(table, replace(cell, value=table.values.item(cell.row, cell.column)), levels)
-    return Rows(coded.values.astype(bool)), levels
+    cells, values = table.values, table.values.distinct.tolist()
+    odd = [x if isinstance(x, float) and not math.isfinite(x) else 0 for x in map(meaning, values)]
+    if any(odd):
+        replace(table, values=cells.spread(odd, np.float16)).finite_range()
+    off, on = levels = levels or _order(_usual_spellings(cells), orders)
+    if folded(off) != folded(on):  # levels such as "a" and "A" must be spelled exactly
+        off, on, *values = map(folded, [off, on, *values])
+    if cell := table.first([value not in (off, on) for value in values]):
+        _refuse(table, cell, levels)
+    return Rows(cells.spread([value == on for value in values], bool)), levels
 
 
 def _one_pair(table: Table, pair: Pair | None, orders: list[list[Any]]) -> tuple[Rows, Pair]:
@@ -180,20 +180,19 @@ def _own_pairs(
     table: Table, pairs: list[Any], orders: dict[int, list[Any]]
 ) -> tuple[Rows, list[Pair]]:
     """Read each column by itself. A constant one takes the pair of another that has its value."""
-    values, pairs = dense(table.values, slice(None)), list(pairs)
-    bits, names = np.empty(values.shape, bool), table.names or range(len(pairs))
-    seen = [set(map(folded, set(cells.tolist()))) for cells in values.T]
+    columns, pairs = list(table.columns()), list(pairs)
+    bits = np.empty(table.values.shape, bool)
+    seen = [set(map(folded, factorise(column.values).distinct.tolist())) for column in columns]
     for k in sorted(range(len(pairs)), key=lambda k: len(seen[k]) == 1):
         if pairs[k] is None and len(seen[k]) == 1 and k not in orders:
             others = (pair for pair in pairs if pair and seen[k] <= set(map(folded, pair)))
             pairs[k] = next(others, None)
-        if pairs[k] is None and (codes := list(filter(is_usual_code, seen[k]))):
+        if pairs[k] is None and (codes := list(seen[k] & USUAL_CODES)):
             raise ValueError(
                 f"Column {table.name(k)} of X holds {codes[0]:.0f}. If that means missing, set "
                 f"missing_values=[{codes[0]:.0f}]. If it is a level, list each column's in levels=."
             )
-        column = Table(values[:, [k]], [names[k]])
-        rows, pairs[k] = _one_pair(column, pairs[k], [orders[k]] if k in orders else [])
+        rows, pairs[k] = _one_pair(columns[k], pairs[k], [orders[k]] if k in orders else [])
         bits[:, k] = rows.take(slice(None))[:, 0]
     return Rows(bits), pairs
 

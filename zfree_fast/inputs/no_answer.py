@@ -1,6 +1,5 @@
 """Codes such as -99 for a missing value: those that a user lists, and those left unlisted."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,39 +9,34 @@ import numpy as np
 from ..kernels.layout import Array
 from ..runtime.rows import Rows, dense
 from ..runtime.shards import Shards
-from .cells import as_category
+from .cells import folded
+from .codec import Encoded
 from .masks import unmasked
-from .tables import Table
+from .tables import Table, distinct_numbers
 
 _NINES = [10**digits - less for digits in range(2, 8) for less in (1, 2, 3)]  # 99, 98, 97, 999, ...
 _RUNS = [int(digit * length) for digit in "678" for length in range(2, 6)]  # 66, 666, ...
-_USUAL = np.array([-7, -8, -9, *(sign * code for code in _NINES + _RUNS for sign in (1, -1))])
+USUAL_CODES = {-7, -8, -9, *(sign * code for code in _NINES + _RUNS for sign in (1, -1))}
+_USUAL = np.array(sorted(USUAL_CODES))
 # Whole numbers up to this size are taken for points on a scale, or for ages.
 _GREATEST_SCALE = 200
 # A code is suspect if it lies this many times the other values' range away from them.
 _FAR_RANGES = 3
 # This many rows show most of the columns that are not whole numbers.
 _SAMPLED_ROWS = 64
-
-
-def _meaning(value: Any) -> Any:
-    said = as_category(value)
-    return said.casefold() if isinstance(said, str) else said
-
-
-def is_listed(value: Any, codes: Any) -> bool:
-    """Return whether a cell is one of ``missing_values``, whatever its case or its spelling."""
-    return _meaning(value) in map(_meaning, listed(codes))
-
-
-def is_usual_code(value: Any) -> bool:
-    """Return whether a cell's meaning is a number that often stands for a missing value."""
-    return value in _USUAL.tolist()
+# A column with this many distinct values holds more than a scale and the usual codes.
+_MOST_DISTINCT = 512
 
 
 def listed(codes: Any) -> list[Any]:
     """Return the argument ``missing_values`` as a list."""
     return [codes] if isinstance(codes, str) or not np.iterable(codes) else list(codes)
+
+
+def unlisted(states: list[Any], codes: Any) -> list[Any]:
+    """Return the states that are not among ``missing_values``, in any case or spelling."""
+    keys = set(map(folded, listed(codes)))
+    return [state for state in states if folded(state) not in keys]
 
 
 def _is_among(numbers: list[Any], block: Array) -> Array:
@@ -51,13 +45,12 @@ def _is_among(numbers: list[Any], block: Array) -> Array:
 
 def blanked(table: Table, codes: Any) -> Table:
     """Return a table with NaN or None in place of some codes."""
-    if not (codes := {_meaning(each) for each in listed(codes)} - {None}):
+    if not (codes := set(map(folded, listed(codes))) - {None}):
         return table
-    if not table.is_numeric:
-        cells = table.values.ravel().tolist()
-        coded = {each for each in set(cells) if _meaning(each) in codes}
-        missing = np.reshape([each in coded for each in cells], table.values.shape)
-        return replace(table, values=np.where(missing, np.array(None), table.values))
+    if isinstance(cells := table.values, Encoded):
+        are_listed = [folded(each) in codes for each in cells.distinct.tolist()]
+        distinct = np.where(are_listed, np.array(None), cells.distinct)
+        return replace(table, values=Encoded(cells.codes, distinct))
     numbers = [each for each in codes if isinstance(each, int | float)]
     if not (numbers and (cell := table.find(partial(_is_among, numbers)))):
         return table
@@ -87,20 +80,17 @@ def _ends(columns: Array, rows: Rows) -> list[Array]:
     return [end for block in blocks for end in (block.min(axis=0), block.max(axis=0))]
 
 
-def _distinct(column: int, rows: Rows) -> list[Array]:
-    return [np.unique(rows.take(index)[:, column]) for index in rows.chunks()]
-
-
 def _number_columns(table: Table) -> dict[int, Array]:
     """Return the distinct values of each column that may hold a usual code among whole numbers."""
     if not table.is_numeric:
-        found = {}
-        with suppress(TypeError):  # the table's own reader names a cell of an odd type
-            for column, cells in enumerate(table.values.T):
-                said = set(map(as_category, set(cells.tolist())))
-                if all(isinstance(each, float) and np.isfinite(each) for each in said):
-                    found[column] = np.array(list(said))
-        return found
+        if USUAL_CODES.isdisjoint(table.values.meanings):
+            return {}
+        columns = enumerate(column.values.meanings for column in table.columns())
+        return {
+            k: np.unique(said)
+            for k, said in columns
+            if all(isinstance(each, float) and np.isfinite(each) for each in said)
+        }
     least, greatest = table.finite_range()
     if not ((least <= _USUAL) & (greatest >= _USUAL)).any():
         return {}
@@ -108,9 +98,10 @@ def _number_columns(table: Table) -> dict[int, Array]:
     whole = np.flatnonzero(~(rows.take(slice(_SAMPLED_ROWS)) % 1).any(axis=0))
     if len(whole):
         whole = whole[np.isin(rows.reduce(partial(_ends, whole)), _USUAL).any(axis=0)]
-    return {
-        k: np.unique(np.concatenate(rows.reduce(partial(_distinct, k)))) for k in whole.tolist()
-    }
+    if not len(whole):
+        return {}
+    found = distinct_numbers(replace(rows, columns=whole), most=_MOST_DISTINCT)
+    return dict(zip(whole.tolist(), found, strict=True))
 
 
 def refuse_undeclared_codes(table: Table) -> None:

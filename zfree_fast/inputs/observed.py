@@ -4,16 +4,15 @@ Each missing cell first gets its column's commonest value, so that the readers o
 can find the levels and check the values. A fit then draws its own, in `mcmc.stochastic_em`.
 """
 
-from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.layout import Array
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, dense
-from .missing import missing_if_any
+from .missing import fill_table, missing_if_any
 from .no_answer import refuse_undeclared_codes
 from .tables import Table
 
@@ -76,9 +75,7 @@ def _require_observed(table: Table, missing: Array) -> None:
         )
 
 
-def _commonest(cells: Array) -> Any:
-    if cells.dtype == object:
-        return Counter(cells.tolist()).most_common(1)[0][0]
+def _commonest(cells: Array) -> Array:
     values, counts = np.unique(cells, return_counts=True)
     return values[counts.argmax()]
 
@@ -88,11 +85,15 @@ def read_observed(table: Table, *, check_codes: bool) -> Observed:
     if (missing := missing_if_any(table)) is not None:
         work = f"Fitting {missing.shape[0]:,} x {missing.shape[1]:,} cells with missing values"
         require_memory(_CELL_BYTES * missing.shape[0] * missing.shape[1], work, "Use fewer rows.")
-        _require_observed(table, missing := missing.toarray())
-        values = np.array(dense(table.values, slice(None)))
+        if table.is_numeric:
+            table = Table(dense(table.values, slice(None)), table.names)
+        _require_observed(table, missing := dense(missing, slice(None)))
+        cells = table.values if table.is_numeric else table.values.codes
+        usual = np.zeros(missing.shape[1], cells.dtype)
         for column in np.flatnonzero(missing.any(axis=0)):
-            values[missing[:, column], column] = _commonest(values[~missing[:, column], column])
-        table = replace(table, values=values)
+            usual[column] = _commonest(cells[~missing[:, column], column])
+        usual = usual if table.is_numeric else table.values.distinct[usual]
+        table = fill_table(table, missing, np.broadcast_to(usual, missing.shape)[missing])
     if check_codes:
         refuse_undeclared_codes(table)
     return Observed(table, missing)

@@ -1,9 +1,9 @@
-"""From any two-dimensional container to an array, with errors that name the column."""
+"""From any container to a table of numbers or encoded cells, with errors that name the column."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,12 +17,14 @@ from ..messages import listing
 from ..runtime.rows import OnCard, Rows, dense, scan
 from ..runtime.shards import is_dask, read_shards
 from .cells import TIMES, meaning
-from .frames import column_names, frame_values, is_frame, may_be_rounded, stacked
+from .codec import Encoded, factorise, picked
+from .frames import column_names, is_frame, may_be_rounded, read_frame, stacked
 from .masks import unmasked
 
 _NUMBERS_ONLY = "A Dask array or DataFrame must be a table of numbers or booleans"
 _PLAIN_NUMBERS = "?efd" + np.typecodes["AllInteger"]
 _NEAR_CELLS = 1 << 20
+_CACHED_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """Unchecked values: an array of any dtype, a CSR matrix, or `Shards` or `OnCard` numbers."""
+    """Unchecked numbers where they lie (an array, CSR, `Shards`, `OnCard`), or `Encoded` cells."""
 
     values: Any
     names: list[Any] | None
@@ -64,6 +66,25 @@ class Table:
             return None
         return Rows(self.values).reduce(find, combine=lambda first, second: first or second)
 
+    def cell(self, row: int, column: int) -> Cell:
+        """Return one cell, with its value as Python's unless it is one of NumPy's times."""
+        values = dense(self.values, slice(row, row + 1))[0]
+        is_time = values.dtype.kind in "mM"
+        return Cell(row, column, values[column] if is_time else values.item(column))
+
+    def first(self, are_wrong: list[bool]) -> Cell | None:
+        """Return the first cell of an encoded table whose distinct value is marked."""
+        if not any(are_wrong):
+            return None
+        return self.cell(*divmod(int(self.values.spread(are_wrong).argmax()), self.values.shape[1]))
+
+    def columns(self) -> Iterator["Table"]:
+        """Yield each column as a table in memory, which keeps its name."""
+        cells = dense(self.values, slice(None)) if self.is_numeric else self.values.codes
+        for k, name in enumerate(self.names or range(cells.shape[1])):
+            own = cells[:, k : k + 1]
+            yield Table(own if self.is_numeric else picked(self.values.distinct, own), [name])
+
     def near(self, cell: Cell) -> Array:
         """Return the rows around a cell: enough to tell what is usual, however many there are."""
         reach = 2 + _NEAR_CELLS // self.values.shape[1]
@@ -78,34 +99,29 @@ class Table:
         if self.is_numeric:
             return self
         self.refuse_times()
-        if self.values.dtype == object and set(map(type, self.values.flat)) <= {bool, int, float}:
-            return replace(self, values=self.values.astype(np.float64))
-        meanings = np.frompyfunc(meaning, 1, 1)(self.values)
-        is_text = np.frompyfunc(lambda value: isinstance(value, str), 1, 1)
-        if cell := replace(self, values=meanings).find(lambda block: is_text(block).astype(bool)):
-            cell = replace(cell, value=self.values.item(cell.row, cell.column))
+        numbers = self.values.distinct.tolist()
+        if not set(map(type, numbers)) <= {bool, int, float}:
+            numbers = list(map(meaning, numbers))
+        if cell := self.first([isinstance(each, str) for each in numbers]):
             raise ValueError(
                 f"{self.describe(cell)}, which is not a number. Recode or drop the column."
             )
-        return replace(self, values=meanings.astype(np.float64))
+        return replace(self, values=self.values.spread(numbers, np.float64))
 
     def refuse_times(self) -> None:
         """Raise for dates and durations, whose numbers would depend on a unit that nobody chose."""
-        values = self.values
-        kinds = set(map(type, values.flat)) if values.dtype == object else {values.dtype.type}
-        if any(issubclass(kind, TIMES) for kind in kinds):
-            cells = enumerate(values.flat)
-            place, value = next((k, each) for k, each in cells if isinstance(each, TIMES))
-            row, column = divmod(place, values.shape[1])
+        are_times = [] if self.is_numeric else [isinstance(x, TIMES) for x in self.values.distinct]
+        if cell := self.first(are_times):
             raise ValueError(
-                f"{self.describe(Cell(row, column, value))}, which is a time. "
-                "Convert it to a number in a unit of your choice, as dividing a duration by "
-                "np.timedelta64(1, 's') does."
+                f"{self.describe(cell)}, which is a time. Convert it to a number in a unit of your "
+                "choice, as dividing a duration by np.timedelta64(1, 's') does."
             )
 
     @cached_property
     def extremes(self) -> tuple[Any, Any]:
         """The least and greatest value of a numeric table, which are NaN if any value is."""
+        if type(values := self.values) is np.ndarray and values.size <= _CACHED_CELLS:
+            return values.min().item(), values.max().item()
         ends = np.array(Rows(self.values).reduce(_extremes))
         return ends.min().item(), ends.max().item()
 
@@ -127,6 +143,19 @@ class Table:
         cell = self.find(np.isinf)
         assert cell is not None
         raise ValueError(f"{self.describe(cell)}. Replace each infinity or drop its row.")
+
+
+def distinct_numbers(rows: Rows, most: int) -> list[Array]:
+    """Return each column's distinct numbers, or the least of them if there are over ``most``."""
+
+    def unions(first: list[Array], second: list[Array]) -> list[Array]:
+        return [np.union1d(*pair)[:most] for pair in zip(first, second, strict=True)]
+
+    def of_part(own: Rows) -> list[Array]:
+        blocks = (list(own.take(index).T) for index in own.chunks())
+        return reduce(unions, blocks, list(own.take(slice(1)).T))
+
+    return rows.reduce(of_part, combine=unions)
 
 
 def _find(is_wrong: Callable[[Array], Array], rows: Rows) -> Cell | None:
@@ -165,12 +194,16 @@ def _card_values(X: Any) -> OnCard:
 
 
 def _values(X: Any) -> Any:
-    X = frame_values(X) if is_frame(X) else unmasked(X)
+    X = read_frame(X) if is_frame(X) else unmasked(X)
+    if isinstance(X, Encoded):
+        return X
     values = check_array(
         X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
     )
     if isinstance(X, list | tuple) and (values.dtype.kind in "SU" or may_be_rounded(values)):
-        return np.array(X, object)  # NumPy has made text or floats of the other columns too
+        values = np.array(X, object)  # NumPy has made text or floats of the other columns too
+    if values.dtype.kind not in "biuf":
+        return factorise(values)
     return values.astype(np.float64) if values.dtype == np.longdouble else values
 
 

@@ -58,8 +58,9 @@ class Imputer:
         self._radix = max(2, int(self._sizes.max()))
 
     def fill(self, rows: Rows, missing: Any) -> Array:
-        """Return a code, or a value in [0, 1], for each entry of a CSR mask, in its order."""
-        out = np.empty(missing.nnz)
+        """Return a code, or a value in [0, 1], for each cell that a mask marks, row by row."""
+        starts = np.append(0, np.cumsum(missing.sum(axis=1)))
+        out = np.empty(starts[-1])
         for chosen, copies in self.groups(missing):
             if copies == 1:  # These rows are complete.
                 continue
@@ -67,14 +68,14 @@ class Imputer:
             row_cells = (copies or self._n_chains) * max(64, rows.width)
             for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
                 some = chosen[index]
-                places = np.concatenate([np.arange(*missing.indptr[k : k + 2]) for k in some])
+                places = np.concatenate([np.arange(starts[k], starts[k + 1]) for k in some])
                 out[places] = method(rows.take(some), dense(missing, some))
         return out
 
     def groups(self, missing: Any) -> Iterator[tuple[Array, int]]:
         """Group rows by their number of completions, which is given as 0 if it is too great."""
         most = int(MOST_EXACT / np.log2(self._radix))
-        kinds = np.minimum(np.diff(missing.indptr), most + 1)
+        kinds = np.minimum(missing.sum(axis=1), most + 1)
         for kind in np.unique(kinds).tolist():
             yield np.flatnonzero(kinds == kind), self._radix**kind if kind <= most else 0
 

@@ -41,7 +41,7 @@ class _Completions(NamedTuple):
 
 @dataclass
 class IncompleteScores:
-    """Scores of rows with a CSR mask of missing values, which are exact where few are missing."""
+    """Scores of rows with a mask of missing values, which are exact where few are missing."""
 
     imputer: Imputer
     rows: Rows

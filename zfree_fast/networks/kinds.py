@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs import categories
-from ..inputs.cells import as_category
-from ..inputs.frames import column_kinds, declared_categories
+from ..inputs.codec import factorise
+from ..inputs.frames import column_kinds
 from ..inputs.labels import by_label
-from ..inputs.no_answer import is_listed
 from ..inputs.real import real_rows
 from ..inputs.tables import Table
 from ..kernels.layout import Array
 from ..messages import ArgumentError, warn
-from ..runtime.rows import Rows, dense
+from ..runtime.rows import Rows
 
 KINDS = REAL, COUNT, CATEGORICAL = "real", "count", "categorical"
 _MOST_COUNTED = 100  # greater integers are more likely to be measurements
@@ -29,10 +28,10 @@ class Mixed(NamedTuple):
     categories: list[Array]  # empty for a column of numbers
 
 
-def _guess(cells: Array, dtype_kind: str) -> str:
+def _guess(column: Table, dtype_kind: str) -> str:
     """Return the kind for a column, given NumPy's letter for its dtype, or C for categories."""
-    distinct = set(cells.tolist()) if cells.dtype == object else np.unique(cells).tolist()
-    meanings = set(map(as_category, distinct))
+    cells = factorise(column.values)
+    distinct, meanings = cells.distinct.tolist(), set(cells.meanings)
     if (
         dtype_kind in "bC"
         or len(meanings) <= 2
@@ -50,7 +49,7 @@ def _guess(cells: Array, dtype_kind: str) -> str:
 
 def find_kinds(X: Any, table: Table, given: Any) -> list[str]:
     """Return the ``kinds`` argument as a list, with a default for each column that it leaves."""
-    values, width = dense(table.values, slice(None)), table.values.shape[1]
+    width = table.values.shape[1]
     if isinstance(given, dict):
         labels = table.names or list(range(width))
         if unknown := [name for name in given if name not in labels]:
@@ -61,20 +60,19 @@ def find_kinds(X: Any, table: Table, given: Any) -> list[str]:
     )
     if len(given) != width or not all(kind in (*KINDS, None) for kind in given):
         raise ArgumentError(f"kinds must have one of {KINDS} for each of the {width} columns.")
-    dtypes = column_kinds(X, values)
-    return [str(kind or _guess(values[:, k], dtypes[k])) for k, kind in enumerate(given)]
+    columns = zip(given, table.columns(), column_kinds(X, table.values), strict=True)
+    return [str(kind or _guess(column, dtype_kind)) for kind, column, dtype_kind in columns]
 
 
 def read_mixed(X: Any, table: Table, kinds: list[str], missing_values: Any) -> Mixed:
     """Check a complete table against its columns' kinds."""
-    values, declared = dense(table.values, slice(None)), declared_categories(X)
-    out, states = np.empty(values.shape, order="F"), []
-    for k, kind in enumerate(kinds):
-        column, own = Table(values[:, [k]], [table.names[k] if table.names else k]), np.empty(0)
+    declared = categories.declared_states(X, missing_values)
+    out, states = np.empty(table.values.shape, order="F"), []
+    for k, (kind, column) in enumerate(zip(kinds, table.columns(), strict=True)):
+        own = np.empty(0)
         if kind == CATEGORICAL:
-            order = [each for each in declared.get(k, ()) if not is_listed(each, missing_values)]
-            own = categories.column_states(column, order)
-            out[:, k] = categories.encode(column, [own])[:, 0]
+            own = categories.column_states(column, declared.get(k) or None)
+            out[:, k] = categories.encode(column, [own]).take(slice(None))[:, 0]
             for message in categories.doubts(column, [own], remedy=""):
                 warn(message)
         else:

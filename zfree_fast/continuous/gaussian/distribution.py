@@ -39,9 +39,11 @@ class GaussianDistribution(RealDistribution):
 
     def _conditionals(self, table: Table, missing: Any) -> Conditionals:
         self._factor()
-        table = replace(table, values=dense(table.values, slice(None)))
-        values = self.centred(fill_table(table, missing, 0.0 * missing.data)).take(slice(None))
-        return Conditionals(values, missing.toarray(), self.parameters[1])
+        missing = dense(missing, slice(None))
+        if table.is_numeric:
+            table = replace(table, values=dense(table.values, slice(None)))
+        values = self.centred(fill_table(table, missing, np.zeros(missing.sum())))
+        return Conditionals(values.take(slice(None)), missing, self.parameters[1])
 
     def energy(self, table: Table, engine: Threads) -> Array:
         """Return each row's -log of the unnormalised density of its observed values."""
