@@ -129,8 +129,9 @@ CPU = Device()
 
 def on_gpu(values: Any) -> bool:
     """Return whether some values are a CuPy array, or another library's array on a GPU."""
-    if hasattr(
-        type(values), "is_cuda"
-    ):  # a tensor, which refuses the interface if it has a gradient
+    if type(values) is np.ndarray:
+        return False
+    # A tensor is asked directly, since it refuses the interface if it has a gradient.
+    if hasattr(type(values), "is_cuda"):
         return bool(values.is_cuda)
     return hasattr(values, "__cuda_array_interface__")

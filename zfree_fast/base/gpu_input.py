@@ -31,8 +31,7 @@ def _in_kind(result: Any, like: Any, device: Device) -> Any:
 def _taking_gpu_arrays(method: F, move: Callable[[Device, Any], Any]) -> F:
     @wraps(method)
     def call(self: Any, *args: Any, **options: Any) -> Any:
-        given = [each for each in (*args, *options.values()) if on_gpu(each)]
-        if not given:
+        if not (given := list(filter(on_gpu, (*args, *options.values())))):
             return method(self, *args, **options)
         with on_device_of(*given) as device:
             args = tuple(move(device, each) if on_gpu(each) else each for each in args)

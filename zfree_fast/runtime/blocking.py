@@ -32,6 +32,8 @@ class Blocking(NamedTuple):
 
 def cut(n_rows: int, blocking: Blocking) -> list[slice]:
     """Return even blocks, a multiple of four of them if each is still worth a hand-over."""
+    if n_rows <= blocking.least and n_rows <= blocking.most:
+        return [slice(0, n_rows)]
     count = -(-n_rows // blocking.most)
     count = max(count, min(-(-count // 4) * 4, n_rows // blocking.least // 2 * 2))
     return slices(n_rows, -(-n_rows // (count * blocking.multiple)) * blocking.multiple)

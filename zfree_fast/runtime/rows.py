@@ -25,7 +25,8 @@ HELD_BYTES = 1 << 28  # `Rows.held` leaves larger tables to be decoded on each p
 
 def dense(table: Any, index: slice | Array) -> Array:
     """Return some rows of an array or a CSR matrix as an array."""
-    return table[index].toarray() if sparse.issparse(table) else table[index]
+    block = table[index]
+    return block.toarray() if type(block) is not np.ndarray and sparse.issparse(block) else block
 
 
 def slices(stop: int, size: int, first: int = 0) -> list[slice]:

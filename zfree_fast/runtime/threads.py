@@ -161,8 +161,9 @@ class Threads:
         self, function: Callable[[Array, int], Array], rows: Rows, blocking: Blocking, out: Array
     ) -> Array:
         """Fill ``out``, on either device, with ``function(block, its first row's number)``."""
-        if not on_gpu(out):
-            require_result(out.shape, out.itemsize)  # its pages are not yet in use
+        is_on_host = not on_gpu(out)
+        if is_on_host:
+            require_result(out.shape, out.itemsize)  # Its pages are not yet in use.
         if rows.is_sharded:
             fill = partial(self.for_parts_of(rows)._fill, function, blocking, out[:0].copy())
             out[:] = rows.gather(fill)
@@ -170,7 +171,7 @@ class Threads:
 
         def part(index: slice) -> None:
             result = function(rows.take_on(self.device, index), index.start)
-            out[index] = result if on_gpu(out) else self.device.get(result)
+            out[index] = self.device.get(result) if is_on_host else result
 
         self.run([partial(part, index) for index in cut(len(rows), blocking)])
         return out
