@@ -68,6 +68,14 @@ def test_blocks_and_short_calls_add_up_to_the_whole(rng, monkeypatch):
         assert_close(first + second, whole, np.float64)
 
 
+@pytest.mark.parametrize("n_rows", [2, 5000])
+def test_the_loss_without_weights_is_a_mean(n_rows):
+    X = np.zeros((n_rows, 2), int)
+    loss, gradients = losses.potts_pseudolikelihood(X, np.zeros((2, 2, 4, 4)), np.zeros((2, 4)))
+    assert loss == pytest.approx(2 * np.log(4))
+    assert gradients[1][0] == pytest.approx([-0.75, 0.25, 0.25, 0.25])
+
+
 def changed(array, index, value):
     array[index] = value
     return array

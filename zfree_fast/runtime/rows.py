@@ -242,9 +242,9 @@ class Rows:
         return max(1, _CHUNK_CELLS // (self.width * size))
 
     def shares(self, index: slice, mean_weight: float) -> Array:
-        """Return some rows' weights, scaled to average 1 so that float32 can hold them."""
+        """Return some rows' weights over ``mean_weight``, which keeps them in float32's range."""
         if self.weights is None:
-            return np.ones(index.stop - index.start)
+            return np.full(index.stop - index.start, 1 / mean_weight)
         return self.weights[index] / mean_weight
 
     def means(self) -> Array:
