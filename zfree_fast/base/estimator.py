@@ -178,14 +178,15 @@ class Estimator(BaseEstimator, Generic[F]):
         self, fitted: F, X: Any, names: Labels, widths: tuple[int, int], needs_names: bool = True
     ) -> None:
         """Compare the labels of ``X`` with the model's, and then the two ``widths``."""
-        if names or (needs_names and fitted.feature_names_in_ is not None):
+        are_same = names == fitted.labels
+        if not are_same and (names or (needs_names and fitted.feature_names_in_ is not None)):
             _check_names(self, X, reset=False)
         if widths[0] != widths[1]:
             raise ValueError(
                 f"X has {widths[0]} features, but {type(self).__name__} is expecting {widths[1]} "
                 "features as input. Pass the columns that it was fitted on, in order."
             )
-        if names:
+        if not are_same:
             require_same_columns(names, fitted.labels)
 
     def _read_table(self, X: Any, fitted: F | None) -> Table:

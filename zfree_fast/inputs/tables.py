@@ -193,9 +193,16 @@ def _card_values(X: Any) -> OnCard:
     return OnCard(array, device)
 
 
+def _is_plain(X: Any) -> bool:
+    """Return whether ``X`` is already an array that passes every check of its shape and dtype."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.char in _PLAIN_NUMBERS
+
+
 def _values(X: Any) -> Any:
     X = read_frame(X) if is_frame(X) else unmasked(X)
-    if isinstance(X, Encoded):
+    if hasattr(type(X), "is_cuda"):  # A tensor on the host lends its memory.
+        X = np.asarray(X)
+    if _is_plain(X) or isinstance(X, Encoded):
         return X
     values = check_array(
         X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_min_samples=0
@@ -222,7 +229,7 @@ def _dask_values(X: Any) -> Any:
 
 def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.char in _PLAIN_NUMBERS:
+    if _is_plain(X):
         return Table(X, None)
     names = column_names(X := stacked(X))
     X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
