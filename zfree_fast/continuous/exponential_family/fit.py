@@ -56,9 +56,10 @@ class LinearFit:
         """Return NCE's mean loss. A row or a draw outside the support's faces costs nothing."""
         source, draws = self._noise(noise, n_negatives, None)
         constant = log_z + math.log(n_negatives)
+        functions = self.functions  # Dask is not to be sent the rows too.
 
         def log_odds(own: Rows) -> Array:
-            log_p = -linear_energies(self.functions, coef, own)
+            log_p = -linear_energies(functions, coef, own)
             return log_p - log_q_of(source.log_q, own, CPU) - constant
 
         data = np.where(self._inside(self.rows), self.rows.gather(log_odds), np.inf)
