@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -308,6 +309,22 @@ def test_a_fit_too_large_for_memory_is_refused_with_its_size(name, arguments, X)
     model, *data = CASES[name]
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GB"):
         clone(model).set_params(**arguments).fit(*data if X is None else [X])
+
+
+@pytest.mark.parametrize("name", ["Ising", "IsingLasso", "MixedLasso", "Potts", "GaussianMRF"])
+def test_too_many_columns_are_refused_before_a_cell_is_read(name):
+    """Reading this table's cells would take hours, and would find an infinity."""
+    X = sparse.csr_array(([np.inf], ([0], [0])), shape=(10**6, 10**6))
+    with pytest.raises(MemoryError, match=r"1,000,000 .* needs about"):
+        getattr(zf, name)(missing_values=[-99]).fit(X)
+
+
+def test_compare_keeps_sparse_groups_sparse():
+    X = sparse.random_array((20_000, 500), density=0.005, format="csr", rng=0).sign()
+    model = zf.Ising(method="pseudolikelihood", graph=sparse.eye_array(500, k=1), max_iter=2)
+    compare = partial(zf.networks.compare, model, X[:10_000], X[10_000:], 1, random_state=0)
+    compare()
+    assert peak_megabytes(compare) < 8 * 20_000 * 500 / 1e6
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if hasattr(CASES[name][0], "sample")])

@@ -168,6 +168,9 @@ class Estimator(BaseEstimator, Generic[F]):
         work = f"Fitting {type(self).__name__} with {size}"
         require_memory(n_bytes, work, advice, self._device())
 
+    def _require_room(self, n_rows: int, width: int) -> None:
+        """Refuse a table whose shape alone is too large to fit, before any cell is read."""
+
     def _learn_columns(self, fitted: F, X: Any, width: int, names: Labels) -> None:
         """Record the columns of the training data."""
         if names:  # scikit-learn refuses a mixture of strings and other labels.
@@ -191,7 +194,10 @@ class Estimator(BaseEstimator, Generic[F]):
 
     def _read_table(self, X: Any, fitted: F | None) -> Table:
         """Read ``X`` for a fitted model, or else for a fit. Blank any ``missing_values``."""
-        return blanked(read_table(X), vars(self).get("missing_values", ()))
+        table = read_table(X)
+        if fitted is None:
+            self._require_room(*table.values.shape)
+        return blanked(table, vars(self).get("missing_values", ()))
 
     def _table(self, fitted: F, X: Any, width: int, needs_names: bool = True) -> Table:
         """Read rows for a fitted model. Its draws are arrays, so some calls need no names."""

@@ -21,15 +21,18 @@ meanings = np.frompyfunc(folded, 1, 1)
 _FEW_ROWS = 256
 
 
+def _has_columns(X: Any) -> bool:
+    """Rule out arrays and tensors, since asking narwhals takes longer than scoring a row."""
+    return hasattr(type(X), "columns")
+
+
 def _is_pandas(X: Any) -> bool:
-    return nw.dependencies.is_pandas_dataframe(X)
+    return _has_columns(X) and nw.dependencies.is_pandas_dataframe(X)
 
 
 def _other_frame(X: Any) -> Any:
     """Return narwhals' view of a frame that is not pandas', and otherwise None."""
-    if isinstance(X, np.ndarray | list | None):  # asking would take longer than scoring a row
-        return None
-    known = not _is_pandas(X) and nw.dependencies.is_into_dataframe(X)
+    known = _has_columns(X) and not _is_pandas(X) and nw.dependencies.is_into_dataframe(X)
     return nw.from_native(X, eager_only=True) if known else None
 
 
@@ -49,6 +52,8 @@ def as_frame(values: Any) -> Any:
 
 def column_names(X: Any) -> list[Any] | None:
     """Return the columns' labels, if they have any."""
+    if _is_pandas(X):
+        return X.columns.tolist()  # This is much quicker than iterating over them.
     frame = X if (other := _other_frame(X)) is None else other
     return list(frame.columns) if hasattr(frame, "columns") else None
 
@@ -127,6 +132,8 @@ def joined(X: Any, Y: Any) -> Any:
             x.with_columns(x[name].cast(nw.Float64) for name in unlike) for x in (first, second)
         ]
         return nw.concat(frames).to_native()
+    if sparse.issparse(X) and sparse.issparse(Y):
+        return sparse.vstack([X, Y], format="csr")
     parts = [
         frame_values(x) if is_frame(x) else x.toarray() if sparse.issparse(x) else unmasked(x)
         for x in (X, Y)
@@ -191,10 +198,7 @@ def frame_values(X: Any) -> Array:
 def filled_frame(X: Any, cells: dict[int, tuple[Array, Array]]) -> Any:
     """Return a copy with new values in some columns, given the rows and the values for each."""
     if _is_pandas(X):
-        frame = X.copy()
-        for column, new in cells.items():
-            frame.isetitem(column, _filled_pandas(X.iloc[:, column], *new))
-        return frame
+        return _filled_pandas_frame(X, cells)
     frame = _other_frame(X).clone()
     columns = [_filled(frame[:, column], *new) for column, new in cells.items()]
     return (frame.with_columns(*columns) if columns else frame).to_native()

@@ -320,11 +320,15 @@ class Ising(Discrete[FittedIsing]):
         errors = found.std(axis=0, ddof=1)
         return errors[: len(graph.edges)], errors[len(graph.edges) :]
 
-    def _read_graph(self, table: Table) -> Graph:
-        width = table.values.shape[1]
+    def _require_room(self, n_rows: int, width: int) -> None:
         if self.graph is None:
             advice = "Use fewer columns, or pass a sparse graph."
             self._require_memory(_PAIR_BYTES * width**2, f"{width:,} columns", advice)
+
+    def _read_graph(self, table: Table) -> Graph:
+        width = table.values.shape[1]
+        if self.graph is None:
+            self._require_room(*table.values.shape)
             return CompleteGraph(width)
         return Graph(width, read_graph(self.graph, width, table.names))
 

@@ -31,6 +31,9 @@ from .ebic import check_paths
 from .ising_fit import check_regressions, refitted_fields, regressions, require_sums
 from .nodewise import RESAMPLED, Regressions
 
+# At a fit's peak, each pair of columns takes this many bytes, or more with missing values.
+_PAIR_BYTES, _INCOMPLETE_PAIR_BYTES = 56, 160
+
 
 @dataclass(eq=False, repr=False)
 class FittedLasso(FittedPairwise):
@@ -202,15 +205,16 @@ class IsingLasso(Discrete[FittedLasso]):
             whole_network, left_out = outcome(whole)
             yield Refits(counts, fit, whole_network, left_out, labels, self.verbose)
 
+    def _require_room(self, n_rows: int, width: int, pair_bytes: int = _PAIR_BYTES) -> None:
+        self._require_memory(pair_bytes * width**2, f"{width:,} columns", "Use fewer columns.")
+
     def _read(
         self, fitted: FittedLasso, X: Any, sample_weight: ArrayLike | None
     ) -> tuple[Observed, Rows]:
         refuse_dask(X, "IsingLasso")
         observed, rows = read_bits(self, fitted, X, sample_weight, np.inf)
-        each_bytes = 56 if observed.missing is None else 160
-        self._require_memory(
-            each_bytes * rows.width**2, f"{rows.width:,} columns", "Use fewer columns."
-        )
+        if observed.missing is not None:
+            self._require_room(len(rows), rows.width, _INCOMPLETE_PAIR_BYTES)
         if self.min_sum:
             require_sums(observed, rows, self.min_sum)
         return observed, rows

@@ -153,7 +153,9 @@ class MixedLasso(Estimator[FittedMixed]):
             mixed = read_mixed(X, table, fitted.kinds_, self.missing_values)
             rows = Rows(mixed.values, read_counts(sample_weight, len(mixed.values), X, np.inf))
             refuse_many_levels(table, mixed, observed.marked(rows, MISSING))
-            self._require_room(mixed.categories, len(rows) + _COMPLETIONS * observed.n_incomplete)
+            sizes = [max(1, len(each)) for each in mixed.categories]
+            n_rows = len(rows) + _COMPLETIONS * observed.n_incomplete
+            self._require_room(n_rows, sum(sizes), max(sizes))
             data, name = observed.counted(rows), type(self).__name__
             with progress(self.verbose, name, rows.width, "column", "lambda") as report:
                 found = neighbourhoods(
@@ -167,8 +169,7 @@ class MixedLasso(Estimator[FittedMixed]):
             check_paths(table, found.unconverged)
         return self
 
-    def _require_room(self, categories: list[Array], n_rows: int) -> None:
-        sizes = [max(1, len(each)) for each in categories]
-        n_bytes = 32 * (sum(sizes) + 4 * max(sizes)) * n_rows + 64 * sum(sizes) ** 2
+    def _require_room(self, n_rows: int, width: int, most_categories: int = 1) -> None:
+        n_bytes = 32 * (width + 4 * most_categories) * n_rows + 64 * width**2
         advice = "Use fewer columns or rows, or group rare categories."
-        self._require_memory(n_bytes, f"{sum(sizes):,} columns and categories", advice)
+        self._require_memory(n_bytes, f"{width:,} columns and categories", advice)

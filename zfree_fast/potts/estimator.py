@@ -445,6 +445,9 @@ class Potts(Discrete[FittedPotts]):
             )
         return Table(sequences.letters(texts), None, of_letters=True)
 
+    def _require_room(self, n_rows: int, width: int) -> None:
+        self._require_memory(8 * width**2, f"{width:,} columns", "Use fewer columns.")
+
     def _given_states(self, fitted: FittedPotts) -> list[Array] | str | None:
         """Return the alphabet or the states that the arguments name, if they do."""
         if self.alphabet is not None and self.categories is not None:

@@ -202,8 +202,8 @@ class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
                 raise ArgumentError("l1 needs method='auto' or 'likelihood', and l2=0.")
             observed = self._observed(fitted, X)
             table, (n_rows, width) = observed.table, observed.table.values.shape
-            each_bytes = _NEWTON_BYTES if job.method == "likelihood" else _SOLVE_BYTES
-            require_parameters(table, None, each_bytes, job)
+            if job.method == "likelihood":
+                require_parameters(table, None, _NEWTON_BYTES, job)
             penalty = np.inf if self.l1 == "ebic" else self.l2 + float(self.l1)
             weights = read_counts(sample_weight, n_rows, X, penalty)
             edges = None if free else read_graph(self.graph, width, table.names)
@@ -216,6 +216,10 @@ class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
             if cholesky(fitted.precision_) is None:
                 warn(INDEFINITE)
         return self
+
+    def _require_room(self, n_rows: int, width: int) -> None:
+        size = f"{width:,} x {width:,} parameters"
+        self._require_memory(_SOLVE_BYTES * width**2, size, "Use a smaller model.")
 
     @property
     def partial_correlations_(self) -> Array:
