@@ -15,6 +15,8 @@ from ..inputs.tables import Table
 from ..kernels.layout import Array
 from ..runtime.rows import Rows
 
+_FIRST_ROWS = 8  # These are enough to show that most real tables are not binary.
+
 
 def read_noise_std(noise_std: Any, width: int, names: Labels = None) -> Array:
     """Return one positive value a feature. Any labels are matched to the columns."""
@@ -89,19 +91,33 @@ def _together(first: Array | None, second: Array | None) -> Array | None:
 def _two_values(rows: Rows) -> Array | None:
     """Return each column's least and greatest value, or None if any column has a third."""
     ends: Array | None = rows.take(slice(1))
-    for index in rows.chunks():
+    for index in slice(_FIRST_ROWS), *rows.chunks():
         if (ends := _together(ends, rows.take(index))) is None:
             break
     return ends
+
+
+def _first_two_powers(block: Array, shares: Array) -> Array:
+    return np.array([shares @ block, shares @ np.square(block, out=block)])
+
+
+def _products(block: Array, shares: Array) -> Array:
+    if shares.min() == shares.max():
+        return shares[0] * (block.T @ block)
+    block *= np.sqrt(shares)[:, None]
+    return block.T @ block
 
 
 class Moments:
     """The weighted mean, standard deviations and correlations of some rows, in float64."""
 
     def __init__(self, rows: Rows) -> None:
-        self._rows, self.mean = rows, rows.take(slice(1))[0]
-        self.mean = self.mean + self._average(lambda block, shares: shares @ block)
-        self.scales = np.sqrt(self._average(lambda block, shares: shares @ block**2))
+        # The heaviest of n rows is within sqrt(n) deviations of the mean, so little cancels.
+        heaviest = 0 if rows.weights is None else int(rows.weights.argmax())
+        self._rows, self.mean = rows, rows.take(slice(heaviest, heaviest + 1))[0]
+        gaps, squares = self._average(_first_two_powers)
+        self.mean = self.mean + gaps
+        self.scales = np.sqrt(np.maximum(squares - gaps**2, 0))
 
     @classmethod
     def known(cls, rows: Rows, mean: Array, covariance: Array) -> Self:
@@ -133,12 +149,7 @@ class Moments:
     def correlation(self) -> Array:
         """The correlation matrix, with zeros for a constant column."""
         scales = np.where(self.constant, np.inf, self.scales)
-
-        def products(block: Array, shares: Array) -> Array:
-            block *= np.sqrt(shares)[:, None] / scales
-            return block.T @ block
-
-        return self._average(products)
+        return self._average(_products) / np.outer(scales, scales)
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:

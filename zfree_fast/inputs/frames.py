@@ -227,6 +227,20 @@ def _filled(column: Any, rows: Array, values: Array) -> Any:
     return series.cast(dtype) if holds else series
 
 
+def _filled_pandas_frame(X: Any, cells: dict[int, tuple[Array, Array]]) -> Any:
+    """Write numbers to all the float64 columns in one step, and fill each other by itself."""
+    frame, dtypes = X.copy(), X.dtypes.tolist()
+    floats = [k for k in cells if dtypes[k] == np.float64 and cells[k][1].dtype.kind in "biuf"]
+    if floats:
+        block = X.iloc[:, floats].to_numpy(copy=True)
+        for own, (rows, values) in zip(block.T, map(cells.__getitem__, floats), strict=True):
+            own[rows] = values
+        frame.isetitem(floats, block)
+    for column in cells.keys() - floats:
+        frame.isetitem(column, _filled_pandas(X.iloc[:, column], *cells[column]))
+    return frame
+
+
 def _filled_pandas(column: Any, rows: Array, values: Array) -> Any:
     """Return a pandas column with values in some rows, in its own dtype if that holds them."""
     cells = column.to_numpy(object, copy=True)

@@ -59,8 +59,9 @@ class Imputer:
 
     def fill(self, rows: Rows, missing: Any) -> Array:
         """Return a code, or a value in [0, 1], for each cell that a mask marks, row by row."""
-        starts = np.append(0, np.cumsum(missing.sum(axis=1)))
-        out = np.empty(starts[-1])
+        counts = missing.sum(axis=1)
+        ends = np.cumsum(counts)
+        out = np.empty(ends[-1])
         for chosen, copies in self.groups(missing):
             if copies == 1:  # These rows are complete.
                 continue
@@ -68,7 +69,8 @@ class Imputer:
             row_cells = (copies or self._n_chains) * max(64, rows.width)
             for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
                 some = chosen[index]
-                places = np.concatenate([np.arange(starts[k], starts[k + 1]) for k in some])
+                own = counts[some]
+                places = np.repeat(ends[some] - np.cumsum(own), own) + np.arange(own.sum())
                 out[places] = method(rows.take(some), dense(missing, some))
         return out
 

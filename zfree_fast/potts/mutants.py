@@ -24,20 +24,28 @@ class Focus(NamedTuple):
     alphabet: str
 
 
+def _mutations(name: str) -> list[tuple[str, ...]] | None:
+    """Return each mutation's old letter, number and new letter, or None if the form is wrong."""
+    name = name.strip()
+    matches = list(map(_MUTATION.fullmatch, _SEPARATOR.split(name)))
+    if all(matches):
+        return [match.groups() for match in matches if match]
+    return [] if name.lower() in _WILD_TYPE else None
+
+
 def is_mutant(name: str) -> bool:
     """Return whether some text has the form of a mutant's name."""
-    parts = _SEPARATOR.split(name.strip())
-    return name.strip().lower() in _WILD_TYPE or all(map(_MUTATION.fullmatch, parts))
+    return _mutations(name) is not None
 
 
 def _changes(name: Any, focus: Focus, site_at: dict[int, int]) -> list[tuple[int, int]] | None:
     """Return a mutant's sites and their new states, or None if the model cannot score it."""
-    if not isinstance(name, str) or not is_mutant(name):
+    if not isinstance(name, str) or (mutations := _mutations(name)) is None:
         raise ValueError("it is not a name such as 'H24A', 'A1C,D5E' or 'WT'")
     changes, seen = [], set()
     is_known = True
-    for old, number, new in _MUTATION.findall(_SEPARATOR.sub(" ", name)):
-        old, new = (_spelled(letter, focus.alphabet) for letter in (old, new))
+    for old, number, new in mutations:
+        old, new = _spelled(old, focus.alphabet), _spelled(new, focus.alphabet)
         if (position := int(number)) in seen:
             raise ValueError(f"it changes position {position} twice")
         seen.add(position)
@@ -56,7 +64,9 @@ def _changes(name: Any, focus: Focus, site_at: dict[int, int]) -> list[tuple[int
 
 def _spelled(letter: str, alphabet: str) -> str:
     """Return a letter as the alphabet has it: in capitals, and with T and U as one base."""
-    letter = letter if letter in alphabet else letter.upper()
+    if letter in alphabet:
+        return letter
+    letter = letter.upper()
     are_bases = set(alphabet) <= set("-.ACGTU") and letter not in alphabet
     return {"T": "U", "U": "T"}.get(letter, letter) if are_bases else letter
 
@@ -73,7 +83,7 @@ def mutant_scores(names: list[Any], focus: Focus, singles: Array, couplings: Arr
         except ValueError as error:
             raise ValueError(f"Mutant {row + 1}, {name!r}, cannot be scored: {error}.") from None
         if changes is not None:
-            scores[row] = sum(singles[change] for change in changes)
+            scores[row] = sum(map(singles.item, changes))
             # Each single mutant's score took the other site to be wild type.
             for (i, a), (j, b) in combinations(changes, 2):
                 pair = couplings[i, j]
