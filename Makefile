@@ -3,7 +3,7 @@ PYTHON ?= python3
 FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 CUDA_TESTS = tests/cuda --ignore tests/cuda/test_compilation.py
 
-.PHONY: demo test fuzz simulate ptx gpu stand-in lint bench bench-quick wheel-check oldest clean
+.PHONY: demo test fuzz simulate ptx gpu stand-in lint bench bench-quick bench-width wheel-check oldest clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
@@ -49,6 +49,10 @@ bench: .venvs/bench/ready
 
 bench-quick:
 	$(MAKE) bench ARGS=--quick
+
+# Every public call beside its peer, the worst ratio first.
+bench-width: .venvs/test/ready
+	.venvs/test/bin/python -m bench.width $(ARGS)
 
 # Builds the sdist and a wheel from it, then uses that wheel away from the checkout.
 wheel-check: .venvs/lint/ready

@@ -1,0 +1,1 @@
+"""Every public call at three sizes, beside what a user would run instead."""

@@ -1,0 +1,75 @@
+"""Time the table of cases, and list the rows with the worst ratio first.
+
+python -m bench.width [--seed N] [--size SIZE] [--interface NAME] [--csv FILE] [PATTERN]
+"""
+
+import argparse
+import re
+import statistics
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from .cases import CASES
+from .setting import SIZES, TABLES, Setting
+
+_BURST = 0.03  # Each side is called for this many seconds, and at least once.
+_SPIN = 0.1  # A peer's idle threads spin for up to this many seconds.
+
+
+def typical_seconds(call):
+    times = []
+    while sum(times) < _BURST or (len(times) < 3 and sum(times) < 10 * _BURST):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def run(case, setting):
+    """Return our time and the peer's, after a warm-up that compares their results."""
+    torch.manual_seed(setting.seed)
+    race = case.prepare(setting)
+    race.compare()
+    time.sleep(_SPIN * (setting.size != "small"))
+    return typical_seconds(race.ours), typical_seconds(race.theirs)
+
+
+def measure(given, folder):
+    cases = [case for case in CASES if re.search(given.pattern, case.call)]
+    for size in given.size or SIZES:
+        for interface in given.interface or TABLES:
+            setting = Setting(size, interface, given.seed, folder)
+            for case in sorted(cases, key=lambda case: case.call):
+                if interface in case.interfaces:
+                    ours, theirs = run(case, setting)
+                    print(f"{case.call}, {size}, {interface}: {theirs / ours:.2f}", flush=True)
+                    yield case.call, size, interface, case.peer, 1e3 * ours, 1e3 * theirs
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the calls")
+    parser.add_argument("--seed", type=int, default=0, help="any but 0 moves the sizes too")
+    parser.add_argument("--size", action="append", choices=SIZES)
+    parser.add_argument("--interface", action="append", choices=TABLES)
+    parser.add_argument("--csv", type=Path, help="a file for the rows")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        columns = "call", "size", "interface", "peer", "our ms", "its ms"
+        rows = pd.DataFrame(measure(given, Path(folder)), columns=columns)
+    rows["ratio"] = rows["its ms"] / rows["our ms"]
+    rows = rows.sort_values("ratio")
+    print(rows.to_string(index=False, float_format="{:.3f}".format))
+    print(rows.groupby("size")["ratio"].agg(statistics.geometric_mean).to_string())
+    if given.csv:
+        rows.to_csv(given.csv, index=False)
+
+
+if __name__ == "__main__":
+    main()
