@@ -114,13 +114,13 @@ def _derivatives(shape: int, gain: float, u: Lanes) -> tuple[Lanes, Lanes, Lanes
 
 
 @subroutine
-def _read(rows: Array, top: int, work: Work) -> None:
+def read_tile(rows: Array, top: int, tile: Array) -> None:
     """Copy a tile's rows. Past the last row it repeats that one."""
     width = rows.shape[1]
     for n in range(TILE):
         row = min(top + n, len(rows) - 1)
         for i in range(0, width, LANES):
-            store(work.rows, (n, i), load_before(rows, (row, i), width, LANES))
+            store(tile, (n, i), load_before(rows, (row, i), width, LANES))
 
 
 @subroutine
@@ -134,7 +134,7 @@ def _find_fields(projections: Projections, work: Work) -> None:
 
 @subroutine
 def _start(projections: Projections, rows: Array, top: int, work: Work) -> None:
-    _read(rows, top, work)
+    read_tile(rows, top, work.rows)
     transpose(work.rows, TILE, rows.shape[1], work.columns)
     _find_fields(projections, work)
 
@@ -190,7 +190,7 @@ def add_energy_gradient(
     """Add the gradient of the weighted sum of energies."""
     by_weight, by_offset, by_linear, by_stiffness, _ = gradients
     for top in range(0, len(rows), TILE):
-        _read(rows, top, work)
+        read_tile(rows, top, work.rows)
         kept, shares = slopes[top // TILE * len(by_offset) :], -load(weights, top, TILE)
         for j in range(len(by_offset)):
             by_field = shares * load(kept, (j, 0), TILE)
@@ -282,7 +282,7 @@ def gibbs_steps(projections: Projections, rows: Array, work: Work, run: Run, out
     """
     width = rows.shape[1]
     for top in range(0, len(rows), TILE):
-        _read(rows, top, work)
+        read_tile(rows, top, work.rows)
         transpose(work.rows, TILE, width, work.columns)
         first = run.first + top
         for step in range(3 * run.start, 3 * run.stop, 3):

@@ -9,7 +9,7 @@ import numpy as np
 from ..jit import ZERO, inline, kernel, subroutine
 from ..layout import Array, empty
 from ..numba_private import trailing_zeros
-from .dense import transpose
+from .dense import add_dense_product, transpose
 from .simd import (
     LANES,
     PANEL,
@@ -27,6 +27,7 @@ from .simd import (
 
 _DEPTH = 256  # rows of the right factor in one pass, so that a byte can number them
 _HEIGHT = 32  # rows of the left factor that share a panel of the right one while it is in cache
+_DENSE_HEIGHT = 96  # rows of a dense product that are summed while they are in cache
 _WORDS = _DEPTH // PANEL
 _DENSE = 0.3  # the share of non-zeros from which skipping the zeros no longer pays
 _ONE = np.uint64(1)
@@ -105,6 +106,17 @@ def affine(left: Array, first: int, right: Array, bias: Array, out: Array) -> No
         for column in range(0, out.shape[1], PANEL):
             store(out, (row, column), load(bias, column, PANEL))
     add_product(left, first, right, out)
+
+
+@kernel
+def dense_affine(left: Array, right: Array, bias: Array, out: Array, columns: int) -> None:
+    """Do `affine` in at least so many columns, for a ``left`` with no padding and few zeros."""
+    for top in range(0, len(out), _DENSE_HEIGHT):
+        sums = out[top : top + _DENSE_HEIGHT]
+        for row in range(len(sums)):
+            for column in range(0, out.shape[1], PANEL):
+                store(sums, (row, column), load(bias, column, PANEL))
+        add_dense_product(left[top:], right, sums, columns)
 
 
 @kernel

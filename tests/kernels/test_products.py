@@ -5,6 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from zfree_fast.kernels import layout
+from zfree_fast.kernels.continuous.quadratic import quadratic_forms
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.jit import kernel
 from zfree_fast.kernels.maths import bit_products, products, running_products
@@ -31,6 +32,25 @@ def test_affine(rng, shape, density, dtype):
     products.affine(states, 64, CPU.pad(right, dtype), CPU.pad(bias, dtype), out)
     assert_close(out[:, :width], left[:, 64:] @ right + bias, dtype)
     assert not out[:, width:].any()
+
+
+@given(rngs, shapes, dtypes)
+def test_dense_affine(rng, shape, dtype):
+    rows, depth, width = shape
+    left, right = normal(rng, 1, (rows, depth), dtype), normal(rng, 1, (depth, width), dtype)
+    bias, out = normal(rng, 1, width, dtype), layout.empty(rows, width, dtype)
+    unpadded = layout.read_only(left, dtype)
+    products.dense_affine(unpadded, CPU.pad(right, dtype), CPU.pad(bias, dtype), out, width)
+    assert_close(out[:, :width], left @ right + bias, dtype)
+    assert not out[:, width:].any()
+
+
+@given(rngs, sizes(140), sizes(140), dtypes)
+def test_quadratic_forms(rng, n_rows, width, dtype):
+    rows, linear = normal(rng, 1, (n_rows, width), dtype), normal(rng, 1, width, dtype)
+    upper = np.triu(normal(rng, 1 / width, (width, width), dtype)).astype(dtype)
+    expected = np.einsum("ni,ij,nj->n", rows, upper, rows, dtype=float) - rows @ linear
+    assert_close(quadratic_forms(upper.copy(), linear, rows), expected, dtype)
 
 
 @given(rngs, shapes, densities, dtypes)

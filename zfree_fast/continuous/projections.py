@@ -1,6 +1,6 @@
 """A diagonal quadratic plus potentials of projections: a Gaussian RBM, or a product of experts."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -107,15 +107,17 @@ class ProjectionModel(Energy):
         by_stiffness = by_stiffness[features] - mass
         return loss, (by_weight, by_offset, by_linear[features], by_stiffness)
 
+    @cached_property
+    def _padded(self) -> tuple[Array, Array]:
+        pad, projections = partial(self.device.pad, dtype=self.dtype), self.projections
+        return pad(projections.weights.T), pad(projections.offsets)
+
     def fields(self, block: Array) -> Array:
         """Return ``block @ weights.T + offsets``, padded."""
-        device, projections = self.device, self.projections
-        rows, weights, offsets = (
-            device.pad(each, self.dtype)
-            for each in (block, projections.weights.T, projections.offsets)
-        )
+        device, (weights, offsets) = self.device, self._padded
+        rows = device.read_only(block, self.dtype)
         out = device.empty(len(block), self.n_projections, self.dtype)
-        device.products.affine(rows, 0, weights, offsets, out)
+        device.products.dense_affine(rows, weights, offsets, out, self.n_projections)
         return out
 
     def hidden_means(self, block: Array) -> Array:

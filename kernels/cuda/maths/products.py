@@ -12,6 +12,11 @@ def affine(left: Array, first: int, right: Array, bias: Array, out: Array) -> No
     xp.add(left[: len(out), first : first + len(right)] @ right, bias, out=out)
 
 
+def dense_affine(left: Array, right: Array, bias: Array, out: Array, columns: int) -> None:
+    """Do `affine` in at least so many columns, for a ``left`` with no padding and few zeros."""
+    affine(left, 0, right, bias, out)
+
+
 def add_transposed_product(left: Array, first: int, right: Array, out: Array) -> None:
     """Do ``out += left[:, first:first + len(out)].T @ right``."""
     out += left[:, first : first + len(out)].T @ right

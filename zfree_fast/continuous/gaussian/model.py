@@ -1,11 +1,14 @@
 """The Gaussian: log p(z) = linear.z - z.precision.z / 2 - log Z."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...energy.precision import working_dtype
 from ...ising.graphs import Graph
 from ...ising.model import DenseIsing
+from ...kernels.continuous.quadratic import quadratic_forms
 from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...runtime.blocking import Gradients
@@ -19,9 +22,25 @@ class Gaussian(DenseIsing):
         super().__init__(device.pad(-precision, dtype), linear, device)
         self._laplacian = -float(precision.diagonal().sum())
 
+    @cached_property
+    def _upper(self) -> Array:
+        """The triangle whose quadratic form is the energy's."""
+        upper = np.triu(-self.couplings[:, : self.width])
+        upper.flat[:: self.width + 1] /= 2
+        return upper
+
+    def energy(self, block: Array) -> Array:
+        """Return each row's -log of the unnormalised density."""
+        if self.device.is_gpu:
+            return super().energy(block)
+        return quadratic_forms(self._upper, self.fields, block).astype(np.float64, copy=False)
+
     def derivatives(self, block: Array) -> tuple[Array, Array]:
         """Return each row's gradient and Laplacian of log p."""
-        return self.log_odds(block), self.device.xp.full(len(block), self._laplacian)
+        device, rows = self.device, self.device.read_only(block, self.dtype)
+        scores = device.empty(len(rows), self.width, self.dtype)
+        device.products.dense_affine(rows, self.couplings, self.fields, scores, self.width)
+        return scores[:, : self.width], device.xp.full(len(rows), self._laplacian)
 
 
 class GaussianFamily:
