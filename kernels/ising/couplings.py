@@ -22,7 +22,7 @@ from ..maths.bit_products import (
 )
 from ..maths.philox import bernoulli, uniforms
 from ..maths.products import add_transposed_product, affine
-from ..maths.simd import LANES, PANEL, full, load, store, total, widen
+from ..maths.simd import LANES, PANEL, TWO_REGISTERS, full, load, scratch, store, total, widen
 from ..maths.vector import Lanes
 
 _TILE_ROWS = 128
@@ -162,19 +162,52 @@ def graph_sweeps(
                 store(spins, (site, column), bernoulli(field, uniform))
 
 
+@inline
+def _outside_fields(couplings: Array, fields: Array, panel: Array, top: int, out: Array) -> None:
+    """Write the fields of the four sites from ``top`` on, less their pulls on each other."""
+    last = len(couplings) - 1
+    i0, i1, i2, i3 = top, min(top + 1, last), min(top + 2, last), min(top + 3, last)
+    for lane in range(0, PANEL, TWO_REGISTERS):
+        s0, s1 = full(out, fields[i0], TWO_REGISTERS), full(out, fields[i1], TWO_REGISTERS)
+        s2, s3 = full(out, fields[i2], TWO_REGISTERS), full(out, fields[i3], TWO_REGISTERS)
+        for start, stop in (ZERO, top), (i3 + 1, last + 1):
+            for other in range(np.uint64(start), np.uint64(stop)):
+                shared = load(panel, (other, lane), TWO_REGISTERS)
+                s0, s1 = s0 + couplings[i0, other] * shared, s1 + couplings[i1, other] * shared
+                s2, s3 = s2 + couplings[i2, other] * shared, s3 + couplings[i3, other] * shared
+        store(out, (0, lane), s0)
+        store(out, (1, lane), s1)
+        store(out, (2, lane), s2)
+        store(out, (3, lane), s3)
+
+
 @kernel
+def _sweep_panel(
+    couplings: Array, fields: Array, panel: Array, key: int, steps: tuple[int, int], first: int
+) -> None:
+    """Sweep one panel of chains, in groups of four sites that share each load of the spins."""
+    outside = scratch(panel.dtype, 4, PANEL)
+    for step in range(steps[0], steps[1]):
+        for top in range(0, len(couplings), 4):
+            _outside_fields(couplings, fields, panel, top, outside)
+            stop = min(top + 4, len(couplings))
+            for site in range(top, stop):
+                field = load(outside, (site - top, 0), PANEL)
+                for other in range(top, stop):
+                    field += couplings[site, other] * load(panel, (other, 0), PANEL)
+                store(panel, (site, 0), bernoulli(field, uniforms(key, step, site, first, panel)))
+
+
 def complete_sweeps(
     couplings: Array, fields: Array, spins: Array, key: int, steps: tuple[int, int], first: int
 ) -> None:
     """Do `graph_sweeps` for a symmetric matrix of couplings with a zero diagonal."""
+    # The long rows of many chains would all fall in the same few sets of the cache.
+    panel = empty(len(spins), PANEL, spins.dtype)
     for column in range(0, spins.shape[1], PANEL):
-        for step in range(steps[0], steps[1]):
-            for site in range(len(couplings)):
-                field, row = full(spins, fields[site], PANEL), couplings[site]
-                for other in range(len(couplings)):
-                    field += row[other] * load(spins, (other, column), PANEL)
-                uniform = uniforms(key, step, site, first + column, spins)
-                store(spins, (site, column), bernoulli(field, uniform))
+        panel[:] = spins[:, column : column + PANEL]
+        _sweep_panel(couplings, fields, panel, key, steps, first + column)
+        spins[:, column : column + PANEL] = panel
 
 
 @kernel

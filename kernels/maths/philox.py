@@ -6,7 +6,7 @@ A draw is a pure function of a key and a position, so no thread count or work or
 import numpy as np
 
 from ..jit import inline
-from .functions import exp
+from .functions import exp, log
 from .simd import LANES, full, join, lane_numbers, to_float, where
 from .vector import Lanes
 
@@ -42,6 +42,21 @@ def uniforms(key: int, step: int, row: int, start: int, like: Lanes) -> Lanes:
         full(position, step >> 32, LANES),
     )
     return to_float(join(join(a, b), join(c, d)) >> 9, like) * 2.0**-23 + 2.0**-24
+
+
+@inline
+def uniforms_at(key: int, steps: Lanes, rows: Lanes, positions: Lanes, like: Lanes) -> Lanes:
+    """Return one of the draws of `uniforms` in each lane, at a counter's whole cost for each."""
+    a, b, c, d = philox(key, positions >> 6 << 4 | positions & 15, rows, steps, steps >> 32)
+    is_odd = (positions & 16) != 0
+    word = where((positions & 32) != 0, where(is_odd, d, c), where(is_odd, b, a))
+    return to_float(word >> 9, like) * 2.0**-23 + 2.0**-24
+
+
+@inline
+def logit(uniform: Lanes) -> Lanes:
+    """Return the field above which `comes_on` holds, which is known before the field is."""
+    return log(uniform / (1 - uniform))
 
 
 @inline

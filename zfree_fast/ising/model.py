@@ -1,8 +1,9 @@
 """The Ising model in 0/1 coding: log p(x) = h.x + sum over i < j of J_ij x_i x_j - log Z."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,21 +12,26 @@ from scipy import sparse
 from scipy.special import logit
 
 from ..energy.enumeration import BitEnumeration
-from ..energy.precision import working_dtype
+from ..energy.precision import largest, working_dtype
 from ..energy.protocols import Backward, Energy, Subsets
 from ..energy.states import Bits
 from ..kernels.bits import links, subsets_direct
 from ..kernels.bits.exchange import Temperatures
 from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
+from ..kernels.ising import few_chains, kept_fields
 from ..kernels.ising import subsets as ising_subsets
 from ..kernels.ising.couplings import Adjacency
-from ..kernels.layout import Array
+from ..kernels.ising.kept_fields import Kept
+from ..kernels.ising.sweep_costs import USUAL_FLIP_RATE, Costs, Run, complete_costs, graph_costs
+from ..kernels.layout import Array, padded
 from ..kernels.maths.simd import PANEL
 from ..runtime.blocking import CALL_WORK, Blocking, Gradients, Sums
 from ..runtime.interrupts import short_calls
 from ..runtime.threads import Threads
 from .graphs import Graph, stored_edges
+
+_SETTLING_STEPS = 8  # By then a cold model's chains have mostly stopped flipping.
 
 
 class IsingModel(Energy, ABC):
@@ -55,6 +61,14 @@ class IsingModel(Energy, ABC):
         """Run Gibbs sweeps on sites by chains."""
 
     @abstractmethod
+    def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
+        """Run Gibbs sweeps on chains that keep their local fields."""
+
+    @abstractmethod
+    def _sweep_costs(self, run: Run) -> Costs:
+        """Return what each kernel would take for some sweeps."""
+
+    @abstractmethod
     def _adjacency(self) -> Adjacency:
         """Return the couplings in CSR form."""
 
@@ -82,12 +96,58 @@ class IsingModel(Energy, ABC):
         return self._pair_sums(states, slopes), 2 * sums
 
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
-        """Return the chains after ``n_steps`` sweeps over the sites in order."""
+        """Return the chains after ``n_steps`` sweeps over the sites in order.
+
+        Three kernels draw alike. Where the quickest depends on how often spins flip, the first few
+        sweeps of a long run find that out.
+        """
+        if self.device.is_gpu or not n_steps:
+            return self._in_panels(block, key, range(n_steps), first)
+        run = Run(len(block), n_steps, USUAL_FLIP_RATE, self.dtype.itemsize)
+        sweeps = self._quickest(run)
+        if n_steps < 2 * _SETTLING_STEPS or sweeps == self._quickest(run._replace(flip_rate=0)):
+            return sweeps(block, key, range(n_steps), first)
+        before = sweeps(block, key, range(_SETTLING_STEPS - 1), first)
+        after = sweeps(before, key, range(_SETTLING_STEPS - 1, _SETTLING_STEPS), first)
+        sweeps = self._quickest(run._replace(flip_rate=float(np.mean(before != after))))
+        return sweeps(after, key, range(_SETTLING_STEPS, n_steps), first)
+
+    def _quickest(self, run: Run) -> Callable[[Array, int, range, int], Array]:
+        costs = self._sweep_costs(run)
+        if costs.kept_fields == min(costs) and self._can_keep_fields:
+            return self._by_flips
+        return self._in_vectors if costs.few_chains < costs.panels else self._in_panels
+
+    @cached_property
+    def _can_keep_fields(self) -> bool:
+        return largest(self._flat_couplings()) <= kept_fields.coupling_limit(self.dtype)
+
+    def _calls(self, steps: range, n_chains: int) -> Iterator[tuple[int, int]]:
+        """Yield the bounds of each kernel call's steps. Fewer chains than a panel count as one."""
+        for part in short_calls(len(steps), self.row_work, padded(n_chains), self.device):
+            yield steps.start + part.start, steps.start + part.stop
+
+    def _in_panels(self, block: Array, key: int, steps: range, first: int) -> Array:
         transposed = self.device.products.transposed
         spins = transposed(self.device.pad(block, self.dtype))[: self.width]
-        for steps in short_calls(n_steps, self.row_work, spins.shape[1], self.device):
-            self._sweep(spins, key, (steps.start, steps.stop), first)
+        for bounds in self._calls(steps, len(block)):
+            self._sweep(spins, key, bounds, first)
         return transposed(spins)[: len(block), : self.width]
+
+    def _in_vectors(self, block: Array, key: int, steps: range, first: int) -> Array:
+        spins = CPU.zeros(self.width, len(block), self.dtype, multiple=few_chains.FEW)
+        spins[:, : len(block)] = block.T
+        graph, fields = self._adjacency(), self.fields[: self.width]
+        for bounds in self._calls(steps, len(block)):
+            few_chains.graph_sweeps(graph, fields, spins, key, bounds, first)
+        return spins[:, : len(block)].T
+
+    def _by_flips(self, block: Array, key: int, steps: range, first: int) -> Array:
+        states = CPU.pad(block, self.dtype)
+        chains = Kept(states, CPU.empty_like(states), steps.start)
+        for bounds in self._calls(steps, len(block)):
+            self._sweep_kept(chains, key, bounds, first)
+        return states[:, : self.width]
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
@@ -242,6 +302,12 @@ class DenseIsing(IsingModel):
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
         self.device.ising.complete_sweeps(self.couplings, self.fields, spins, key, steps, first)
 
+    def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
+        kept_fields.complete_sweeps(self.couplings, self.fields, chains, key, steps, first)
+
+    def _sweep_costs(self, run: Run) -> Costs:
+        return complete_costs(run, self.width)
+
     def _adjacency(self) -> Adjacency:
         return self.device.ising.complete_adjacency(self.couplings)
 
@@ -279,6 +345,12 @@ class GraphIsing(IsingModel):
     def _sweep(self, spins: Array, key: int, steps: tuple[int, int], first: int) -> None:
         fields = self.fields[: self.width]
         self.device.ising.graph_sweeps(self._csr, fields, spins, key, steps, first)
+
+    def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
+        kept_fields.graph_sweeps(self._csr, self.fields[: self.width], chains, key, steps, first)
+
+    def _sweep_costs(self, run: Run) -> Costs:
+        return graph_costs(run, degree=2 * len(self._by_edge) / self.width)
 
     def _adjacency(self) -> Adjacency:
         return self._csr
