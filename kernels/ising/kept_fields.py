@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import ZERO, inline, kernel
+from ..jit import ZERO, inline, kernel, subroutine
 from ..layout import Array
 from ..maths.philox import logit, uniforms_at
 from ..maths.products import affine
-from ..maths.simd import LANES, PANEL, full, lane_numbers, load, pack, scratch, store, unpack, where
+from ..maths.simd import LANES, PANEL, full, load, pack, scratch, store, unpack, where
 from ..maths.vector import Lanes
 from ..numba_private import trailing_zeros
 from .couplings import Adjacency
 
 REFRESH = 64
-_GROUP = 64  # So many chains share each tile of the couplings while it is in cache.
-_AHEAD = 4 * PANEL  # So many thresholds are drawn at once for a chain on a graph.
+_GROUP = 32  # So many chains share each tile of the couplings while it is in cache.
+_AHEAD = 4 * PANEL  # So many of a chain's thresholds are drawn at once.
+_ROOM = _AHEAD + PANEL  # The load for a short word reads on past its last threshold.
 _ONE = np.uint64(1)
 
 
@@ -40,6 +41,24 @@ def coupling_limit(dtype: np.dtype[np.floating]) -> float:
     Beyond it the field's own low bits are lost, though a direct sum would never have met the term.
     """
     return 2.0**6 if dtype == np.float32 else 2.0**30
+
+
+@subroutine
+def _draw_ahead(key: int, step: int, site: int, n_sites: int, chain: int, out: Array) -> None:
+    """Write a chain's thresholds from one update on, running into later steps where need be."""
+    places = scratch(np.uint64, 2, LANES)
+    for k in range(LANES):
+        places[0, k], places[1, k] = step, site
+        step, site = (step + 1, ZERO) if site + 1 == n_sites else (step, site + 1)
+    steps, sites = load(places, (0, 0), LANES), load(places, (1, 0), LANES)
+    for k in range(0, _AHEAD, LANES):
+        store(out, k, uniforms_at(key, steps, sites, full(sites, chain, LANES), out))
+        steps, sites = steps + LANES // n_sites, sites + LANES % n_sites
+        is_within = sites < n_sites
+        steps, sites = where(is_within, steps, steps + 1), where(is_within, sites, sites - n_sites)
+    for k in range(0, _AHEAD, PANEL):
+        store(out, k, logit(load(out, k, PANEL)))
+    store(out, _AHEAD, full(out, 0, PANEL))
 
 
 @inline
@@ -85,46 +104,32 @@ def complete_sweeps(
     couplings: Array, fields: Array, chains: Kept, key: int, steps: tuple[int, int], first: int
 ) -> None:
     """Sweep a dense model a word of sites at a time. The other sites' fields follow after each."""
-    words, draws = scratch(np.uint64, 2, _GROUP), scratch(fields.dtype, 1, PANEL)
+    thresholds, words = scratch(fields.dtype, _GROUP, _ROOM), scratch(np.uint64, 2, _GROUP)
     flipped, spins = words[0], words[1]
-    store(draws, (0, 0), full(draws, 0.5, PANEL))  # A short word leaves some of them unwritten.
+    n_sites = len(couplings)
     for top in range(0, len(chains.states), _GROUP):
         states = chains.states[top : top + _GROUP]
         kept = chains.fields[top : top + _GROUP]
+        n_used = _AHEAD
         for step in range(steps[0], steps[1]):
             if (step - chains.origin) % REFRESH == 0:
                 affine(states, ZERO, couplings, fields, kept)
-            for start in range(0, len(couplings), PANEL):
+            for start in range(0, n_sites, PANEL):
                 rows = couplings[start : start + PANEL]
+                if n_used + len(rows) > _AHEAD:
+                    for chain in range(len(states)):
+                        number = first + top + chain
+                        _draw_ahead(key, step, start, n_sites, number, thresholds[chain])
+                    n_used = 0
                 for chain in range(len(states)):
-                    for k in range(0, len(rows), LANES):
-                        sites = lane_numbers(LANES) + (start + k)
-                        clock = full(sites, step, LANES)
-                        number = full(sites, first + top + chain, LANES)
-                        store(draws, (0, k), uniforms_at(key, clock, sites, number, draws))
-                    margins = load(kept, (chain, start), PANEL) - logit(load(draws, (0, 0), PANEL))
+                    margins = load(kept, (chain, start), PANEL)
+                    margins -= load(thresholds, (chain, n_used), PANEL)
                     old = pack(load(states, (chain, start), PANEL) != 0)
                     new = _sweep_word(rows, start, margins, old)
                     store(states, (chain, start), where(unpack(new), full(states, 1, PANEL), 0))
                     flipped[chain], spins[chain] = old ^ new, new
                 _add_flips(rows, flipped, spins, kept)
-
-
-@inline
-def _draw_ahead(key: int, step: int, site: int, n_sites: int, chain: int, out: Array) -> None:
-    """Write a chain's thresholds from one update on, running into later steps where need be."""
-    places = scratch(np.uint64, 2, LANES)
-    for k in range(LANES):
-        places[0, k], places[1, k] = step, site
-        step, site = (step + 1, ZERO) if site + 1 == n_sites else (step, site + 1)
-    steps, sites = load(places, (0, 0), LANES), load(places, (1, 0), LANES)
-    for k in range(0, len(out), LANES):
-        store(out, k, uniforms_at(key, steps, sites, full(sites, chain, LANES), out))
-        steps, sites = steps + LANES // n_sites, sites + LANES % n_sites
-        is_within = sites < n_sites
-        steps, sites = where(is_within, steps, steps + 1), where(is_within, sites, sites - n_sites)
-    for k in range(0, len(out), PANEL):
-        store(out, k, logit(load(out, k, PANEL)))
+                n_used += len(rows)
 
 
 @inline
@@ -155,7 +160,7 @@ def graph_sweeps(
     graph: Adjacency, fields: Array, chains: Kept, key: int, steps: tuple[int, int], first: int
 ) -> None:
     """Sweep a graph one chain at a time."""
-    thresholds, n_sites = scratch(fields.dtype, 1, _AHEAD)[0], len(fields)
+    thresholds, n_sites = scratch(fields.dtype, 1, _ROOM)[0], len(fields)
     for chain in range(len(chains.states)):
         spins, kept = chains.states[chain], chains.fields[chain]
         n_used = _AHEAD
