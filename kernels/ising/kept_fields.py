@@ -132,14 +132,16 @@ def complete_sweeps(
                 n_used += len(rows)
 
 
-@inline
-def _sum_fields(graph: Adjacency, fields: Array, spins: Array, kept: Array) -> None:
+@kernel
+def sum_fields(graph: Adjacency, fields: Array, states: Array, out: Array) -> None:
+    """Do ``out = states @ couplings + fields``, a row at a time."""
     indptr, neighbours, couplings = graph
-    for site in range(len(fields)):
-        field = fields[site]
-        for entry in range(np.uint64(indptr[site]), np.uint64(indptr[site + 1])):
-            field += couplings[entry] * spins[np.uint32(neighbours[entry])]
-        kept[site] = field
+    for row in range(len(states)):
+        for site in range(len(fields)):
+            field = fields[site]
+            for entry in range(np.uint64(indptr[site]), np.uint64(indptr[site + 1])):
+                field += couplings[entry] * states[row, np.uint32(neighbours[entry])]
+            out[row, site] = field
 
 
 @inline
@@ -166,7 +168,8 @@ def graph_sweeps(
         n_used = _AHEAD
         for step in range(steps[0], steps[1]):
             if (step - chains.origin) % REFRESH == 0:
-                _sum_fields(graph, fields, spins, kept)
+                own = slice(chain, chain + 1)
+                sum_fields(graph, fields, chains.states[own], chains.fields[own])
             site = ZERO
             while site < n_sites:
                 if n_used == _AHEAD:

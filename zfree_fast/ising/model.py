@@ -21,6 +21,7 @@ from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
 from ..kernels.ising import few_chains, kept_fields
 from ..kernels.ising import subsets as ising_subsets
+from ..kernels.ising.bit_energies import bit_energies
 from ..kernels.ising.couplings import Adjacency
 from ..kernels.ising.kept_fields import Kept
 from ..kernels.ising.sweep_costs import USUAL_FLIP_RATE, Costs, Run, complete_costs, graph_costs
@@ -283,6 +284,12 @@ class DenseIsing(IsingModel):
         super().__init__(fields, couplings.dtype, couplings.size, max(256, most), device)
         self.couplings = couplings
 
+    def energy(self, block: Array) -> Array:
+        """Return each row's -log of the unnormalised probability. Floats need not be bits."""
+        if self.device.is_gpu or block.dtype != bool:
+            return super().energy(block)
+        return bit_energies(self.couplings, self.fields, block)
+
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses`, and its gradient, from one fused kernel."""
         parameters = self.couplings, self.fields
@@ -331,6 +338,10 @@ class GraphIsing(IsingModel):
         return np.concatenate([self._by_edge, self.device.xp.zeros(1, self.dtype)])
 
     def _local_fields(self, states: Array) -> Array:
+        if not self.device.is_gpu and len(states) < few_chains.FEW:
+            out = CPU.zeros_like(states)
+            kept_fields.sum_fields(self._csr, self.fields[: self.width], states, out)
+            return out
         spins = self.device.products.transposed(states)
         out = self.device.zeros_like(spins)
         self.device.ising.graph_fields(self._csr, self.fields[: self.width], spins, out)
