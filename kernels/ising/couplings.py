@@ -181,7 +181,7 @@ def _outside_fields(couplings: Array, fields: Array, panel: Array, top: int, out
         store(out, (3, lane), s3)
 
 
-@kernel
+@inline
 def _sweep_panel(
     couplings: Array, fields: Array, panel: Array, key: int, steps: tuple[int, int], first: int
 ) -> None:
@@ -198,16 +198,26 @@ def _sweep_panel(
                 store(panel, (site, 0), bernoulli(field, uniforms(key, step, site, first, panel)))
 
 
+@kernel
+def _complete_sweeps(
+    parameters: Pair, spins: Array, panel: Array, key: int, steps: tuple[int, int], first: int
+) -> None:
+    """Sweep a copy of each panel, whose own rows may all fall in the same sets of the cache."""
+    couplings, fields = parameters
+    for column in range(0, spins.shape[1], PANEL):
+        for site in range(len(panel)):
+            store(panel, (site, 0), load(spins, (site, column), PANEL))
+        _sweep_panel(couplings, fields, panel, key, steps, first + column)
+        for site in range(len(panel)):
+            store(spins, (site, column), load(panel, (site, 0), PANEL))
+
+
 def complete_sweeps(
     couplings: Array, fields: Array, spins: Array, key: int, steps: tuple[int, int], first: int
 ) -> None:
     """Do `graph_sweeps` for a symmetric matrix of couplings with a zero diagonal."""
-    # The long rows of many chains would all fall in the same few sets of the cache.
-    panel = empty(len(spins), PANEL, spins.dtype)
-    for column in range(0, spins.shape[1], PANEL):
-        panel[:] = spins[:, column : column + PANEL]
-        _sweep_panel(couplings, fields, panel, key, steps, first + column)
-        spins[:, column : column + PANEL] = panel
+    panel = empty(len(couplings), PANEL, spins.dtype)
+    _complete_sweeps((couplings, fields), spins, panel, key, steps, first)
 
 
 @kernel

@@ -9,7 +9,7 @@ from ..maths.simd import PANEL, full, lane_numbers, load, scratch, store, where
 from .couplings import Adjacency
 
 FEW = 8  # This is the number of chains in a vector.
-_AHEAD = 4 * PANEL
+_AHEAD = 4 * PANEL  # So many thresholds are drawn at once, clear of the wait for each spin.
 
 
 @inline

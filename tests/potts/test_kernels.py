@@ -36,6 +36,7 @@ def test_scores_of_rows(rng, dtype, counts, n_rows, gaps):
     X = with_gaps(rng, rows_for(rng, model, n_rows), gaps)
     assert_close(fast(model, dtype).site_losses(X), model.losses(X), dtype)
     assert_close(fast(model, dtype).energy(X), -model.log_p(X), dtype)
+    assert_close(fast(model, dtype).energy(X[:2]), -model.log_p(X[:2]), dtype, len(counts))
 
 
 def test_offsets_pass_32_bits():

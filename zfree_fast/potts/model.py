@@ -14,6 +14,7 @@ from ..kernels.layout import Array
 from ..kernels.maths.simd import PANEL
 from ..kernels.potts.chains import Model
 from ..kernels.potts.conditionals import ABSENT
+from ..kernels.potts.energies import row_energies
 from ..runtime.blocking import CALL_WORK, Blocking, Gradients
 from ..runtime.interrupts import short_calls
 from ..runtime.threads import Threads
@@ -73,7 +74,12 @@ class PottsModel:
         self.blocking = blocking.on(self.device, 8 * self.width, self.row_work)
 
     def energy(self, block: Array) -> Array:
-        """Return each row's energy. Its logits count each coupling twice, and each field once."""
+        """Return each row's energy."""
+        # Up to twice as many rows as a site has states are too few to repay a pass over the matrix.
+        if not self.device.is_gpu and block.size <= 2 * self.sites.n_features:
+            codes = self.device.read_only(block, np.uint16)
+            return row_energies(self.pair, self.sites.starts, codes)
+        # A row's logits count each coupling twice, and each field once.
         present = block.astype(np.uint16) != ABSENT
         _, logits = row_scores(self.sites, self.pair, block)
         features = self.device.put(self.sites.starts[:-1]) + block.astype(np.int64) * present
