@@ -216,7 +216,7 @@ def complete_sweeps(
     couplings: Array, fields: Array, spins: Array, key: int, steps: tuple[int, int], first: int
 ) -> None:
     """Do `graph_sweeps` for a symmetric matrix of couplings with a zero diagonal."""
-    panel = empty(len(couplings), PANEL, spins.dtype)
+    panel = spins if spins.shape[1] == PANEL else empty(len(couplings), PANEL, spins.dtype)
     _complete_sweeps((couplings, fields), spins, panel, key, steps, first)
 
 

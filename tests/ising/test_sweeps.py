@@ -111,8 +111,8 @@ def test_many_chains_follow_their_flips_once_they_are_cold(rng, monkeypatch, sca
     model, runs = fast(slow, np.asarray), []
     sweeps = getattr(model, kernel)
     monkeypatch.setattr(model, kernel, lambda *given: runs.append(given[2]) or sweeps(*given))
-    np.testing.assert_array_equal(model.gibbs(X, 5, 30, 0), chains.ising_gibbs(slow, X, 5, 30, 0))
-    assert runs[-1].stop == 30
+    np.testing.assert_array_equal(model.gibbs(X, 5, 40, 0), chains.ising_gibbs(slow, X, 5, 40, 0))
+    assert runs[-1].stop == 40
 
 
 @each_container

@@ -24,7 +24,7 @@ from ..kernels.ising import subsets as ising_subsets
 from ..kernels.ising.bit_energies import bit_energies
 from ..kernels.ising.couplings import Adjacency
 from ..kernels.ising.kept_fields import Kept
-from ..kernels.ising.sweep_costs import USUAL_FLIP_RATE, Costs, Run, complete_costs, graph_costs
+from ..kernels.ising.sweep_choice import SETTLING_STEPS, Kernel, Run, depends_on_flips, quickest
 from ..kernels.layout import Array, padded
 from ..kernels.maths.simd import PANEL
 from ..runtime.blocking import CALL_WORK, Blocking, Gradients, Sums
@@ -32,13 +32,12 @@ from ..runtime.interrupts import short_calls
 from ..runtime.threads import Threads
 from .graphs import Graph, stored_edges
 
-_SETTLING_STEPS = 8  # By then a cold model's chains have mostly stopped flipping.
-
 
 class IsingModel(Energy, ABC):
     """A `BinaryModel` built on a few operations, which depend on how the couplings are stored."""
 
     n_hidden, chain_group = 0, PANEL
+    _degree: float | None = None  # A graph's sites have so many neighbours, on average.
 
     def __init__(
         self, fields: Array, dtype: np.dtype[Any], row_work: int, most: int, device: Device
@@ -64,10 +63,6 @@ class IsingModel(Energy, ABC):
     @abstractmethod
     def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
         """Run Gibbs sweeps on chains that keep their local fields."""
-
-    @abstractmethod
-    def _sweep_costs(self, run: Run) -> Costs:
-        """Return what each kernel would take for some sweeps."""
 
     @abstractmethod
     def _adjacency(self) -> Adjacency:
@@ -104,27 +99,26 @@ class IsingModel(Energy, ABC):
         """
         if self.device.is_gpu or not n_steps:
             return self._in_panels(block, key, range(n_steps), first)
-        run = Run(len(block), n_steps, USUAL_FLIP_RATE, self.dtype.itemsize)
-        sweeps = self._quickest(run)
-        if n_steps < 2 * _SETTLING_STEPS or sweeps == self._quickest(run._replace(flip_rate=0)):
+        run = Run(self.width, self._degree, self.dtype.itemsize, len(block), n_steps)
+        sweeps = self._sweeps_by(quickest(run))
+        if not depends_on_flips(run):
             return sweeps(block, key, range(n_steps), first)
-        before = sweeps(block, key, range(_SETTLING_STEPS - 1), first)
-        after = sweeps(before, key, range(_SETTLING_STEPS - 1, _SETTLING_STEPS), first)
-        sweeps = self._quickest(run._replace(flip_rate=float(np.mean(before != after))))
-        return sweeps(after, key, range(_SETTLING_STEPS, n_steps), first)
+        before = sweeps(block, key, range(SETTLING_STEPS - 1), first)
+        after = sweeps(before, key, range(SETTLING_STEPS - 1, SETTLING_STEPS), first)
+        sweeps = self._sweeps_by(quickest(run, flip_rate=float(np.mean(before != after))))
+        return sweeps(after, key, range(SETTLING_STEPS, n_steps), first)
 
-    def _quickest(self, run: Run) -> Callable[[Array, int, range, int], Array]:
-        costs = self._sweep_costs(run)
-        if costs.kept_fields == min(costs) and self._can_keep_fields:
+    def _sweeps_by(self, kernel: Kernel) -> Callable[[Array, int, range, int], Array]:
+        if kernel is Kernel.KEPT_FIELDS and self._can_keep_fields:
             return self._by_flips
-        return self._in_vectors if costs.few_chains < costs.panels else self._in_panels
+        return self._in_vectors if kernel is Kernel.FEW_CHAINS else self._in_panels
 
     @cached_property
     def _can_keep_fields(self) -> bool:
         return largest(self._flat_couplings()) <= kept_fields.coupling_limit(self.dtype)
 
     def _calls(self, steps: range, n_chains: int) -> Iterator[tuple[int, int]]:
-        """Yield the bounds of each kernel call's steps. Fewer chains than a panel count as one."""
+        """Yield the bounds of each call's steps. No kernel takes much longer than whole panels."""
         for part in short_calls(len(steps), self.row_work, padded(n_chains), self.device):
             yield steps.start + part.start, steps.start + part.stop
 
@@ -312,9 +306,6 @@ class DenseIsing(IsingModel):
     def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
         kept_fields.complete_sweeps(self.couplings, self.fields, chains, key, steps, first)
 
-    def _sweep_costs(self, run: Run) -> Costs:
-        return complete_costs(run, self.width)
-
     def _adjacency(self) -> Adjacency:
         return self.device.ising.complete_adjacency(self.couplings)
 
@@ -333,6 +324,7 @@ class GraphIsing(IsingModel):
         super().__init__(fields, couplings.dtype, 2 * len(couplings), most, graph.device)
         self.graph, self._by_edge = graph, couplings
         self._csr = graph.with_values(couplings)
+        self._degree = 2 * len(couplings) / max(1, graph.n_sites)
 
     def _flat_couplings(self) -> Array:
         return np.concatenate([self._by_edge, self.device.xp.zeros(1, self.dtype)])
@@ -359,9 +351,6 @@ class GraphIsing(IsingModel):
 
     def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
         kept_fields.graph_sweeps(self._csr, self.fields[: self.width], chains, key, steps, first)
-
-    def _sweep_costs(self, run: Run) -> Costs:
-        return graph_costs(run, degree=2 * len(self._by_edge) / self.width)
 
     def _adjacency(self) -> Adjacency:
         return self._csr
