@@ -13,12 +13,14 @@ from .paths import as_if_large
 
 EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
 FEW_CHAINS = {  # for the simulator's sake
-    "continuous.gaussian_rbm.fit._CHAINS": (4, 4),
+    "continuous.gaussian_rbm.fit._MIXING_CHAINS": 4,
+    "continuous.gaussian_rbm.fit._STUCK_CHAINS": 4,
     "ising.fit._SML_MIXING_CHAINS": 4,
     "ising.fit._SML_STUCK_CHAINS": 4,
     "mcmc.tempering.PROBES": 4,
     "mcmc.tempering._PROBE_SWEEPS": 1,
-    "potts.fit._CHAINS": (4, 4),
+    "potts.fit._MIXING_CHAINS": 4,
+    "potts.fit._STUCK_CHAINS": 4,
     "rbm.sml._MIXING_CHAINS": 4,
     "rbm.sml._STUCK_CHAINS": 4,
 }

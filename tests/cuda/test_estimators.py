@@ -128,7 +128,7 @@ def test_every_part_of_a_moment_matched_fit(gpu, rng, model, monkeypatch):
         "mcmc.diagnostics.Gaps.beyond_monte_carlo_error": lambda self, *_: np.ones(
             len(self.data), bool
         ),
-        "continuous.gaussian_rbm.fit._CORRECTIONS": 1,
+        "continuous.gaussian_rbm.fit._MAX_CORRECTIONS": 1,
         "mcmc.tempering._STUCK_CORRELATION": -2,
         "mcmc.tempering.N_TEMPERATURES": 2,
         "mcmc.correction._MOST_ANNEALINGS": 1,
