@@ -154,7 +154,8 @@ class Distribution:
             return self.states.rounded(model.gibbs(block, key, n_steps, first))
 
         out = engine.new_result(rows, rows.width, self.states.dtype)
-        return self.coding.decode(engine.apply(part, rows, model.blocking, out), like=rows)
+        blocking = model.blocking.repeated(n_steps)
+        return self.coding.decode(engine.apply(part, rows, blocking, out), like=rows)
 
     def impute(self, X: Any, table: Table, how: str, stream: Stream, engine: Threads) -> Any:
         """Return ``X``, which was read as ``table``, with its missing values filled."""

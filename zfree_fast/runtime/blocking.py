@@ -24,6 +24,12 @@ class Blocking(NamedTuple):
         most = max(64, min((1 << 27) // row_cells, (1 << 37) // row_work))
         return Blocking(most, most, multiple=64) if device.is_gpu else self
 
+    def repeated(self, n_steps: int) -> "Blocking":
+        """Return the sizes for chains, of which fewer are worth a thread the longer they run."""
+        if self.least == self.most:  # A GPU's blocks are as large as they can be.
+            return self
+        return self._replace(least=max(self.multiple, self.least // max(1, n_steps)))
+
     def with_companions(self, count: int) -> "Blocking":
         """Return the sizes for rows that each bring ``count`` more."""
         least, most = (max(1, rows // (count + 1)) for rows in (self.least, self.most))

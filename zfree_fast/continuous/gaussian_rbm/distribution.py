@@ -80,4 +80,4 @@ class GaussianRBMDistribution(RealDistribution):
             return model.gibbs(block, key, n_steps, first, hops=False)
 
         out = engine.new_result(rows, self.width, np.float64)
-        return less(-self.centre, engine.apply(part, rows, model.blocking, out))
+        return less(-self.centre, engine.apply(part, rows, model.blocking.repeated(n_steps), out))
