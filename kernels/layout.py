@@ -10,6 +10,8 @@ from .maths.simd import PANEL
 
 Array = NDArray[Any]
 
+_BOOL = np.dtype(bool)
+
 
 def padded(length: int, multiple: int = PANEL) -> int:
     """Round up to a multiple."""
@@ -18,8 +20,8 @@ def padded(length: int, multiple: int = PANEL) -> int:
 
 def empty(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> Array:
     """Allocate a matrix whose padded rows each start on a cache line."""
-    columns = padded(columns, multiple)
-    memory = np.empty(rows * columns * np.dtype(dtype).itemsize + 64, np.uint8)
+    columns += -columns % multiple
+    memory = np.empty(rows * columns + 64, dtype)
     address = addressof(c_char.from_buffer(memory.data))  # NumPy's way is four times as slow.
     return np.ndarray((rows, columns), dtype, memory, -address % 64)
 
@@ -33,9 +35,9 @@ def zeros(rows: int, columns: int, dtype: DTypeLike, multiple: int = PANEL) -> A
 
 def read_only(values: Array, dtype: DTypeLike) -> Array:
     """Return a C-ordered, unwritable view or copy. Numba compiles again for each other kind."""
-    if np.dtype(dtype) == np.uint8 and getattr(values, "dtype", None) == np.bool_:
+    if getattr(values, "dtype", None) is _BOOL and np.dtype(dtype) == np.uint8:
         values = values.view(np.uint8)
-    view = np.asarray(values, dtype, order="C")
+    view = np.asarray(values, dtype, "C")
     view = view.view() if view.flags.aligned else view.copy()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -81,7 +81,7 @@ def complete_flips(link: int, parameters: Pair, bits: Array, weights: Array) -> 
     """Return each row's bit-flip loss, and the weighted sum's gradient by couplings and fields."""
     (n_rows, width), dtype = bits.shape, parameters[0].dtype
     rows, losses = (read_only(bits, np.uint8), weights.astype(dtype)), np.empty(n_rows)
-    gradients = zeros(width, width, dtype), np.zeros_like(parameters[1])
+    gradients = zeros(width, width, dtype), np.zeros(len(parameters[1]), dtype)
     if np.count_nonzero(some := rows[0][:: 1 + n_rows // 64]) < SPARSE * some.size:
         tiles = empty(_TILE_ROWS, width, dtype), empty(_TILE_ROWS, width, dtype)
         _sparse_flips(link, parameters, rows, tiles, losses, gradients)

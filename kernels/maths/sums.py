@@ -15,7 +15,7 @@ def column_sums(matrix: Array) -> Array:
 
 def weighted_sum(values: Array, weights: Array) -> float:
     """Return the inner product of two vectors, without BLAS, whose threads would spin."""
-    return float((values * weights).sum())
+    return float(np.add.reduce(values * weights))
 
 
 @kernel

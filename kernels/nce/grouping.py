@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import inline, kernel, subroutine
+from ..jit import ZERO, inline, kernel, subroutine
 from ..layout import Array, zeros
 from ..maths.halves import to_bfloat16
 from ..maths.simd import load, prefetch, scratch, store_before
@@ -92,6 +92,44 @@ def sort_entries(fields: Packing, entries: Array, spare: Array) -> bool:
     return passes % 2 == 1
 
 
+@kernel
+def _sort_candidates(
+    fields: Packing, positives: Array, negatives: Array, entries: Array, spare: Array
+) -> None:
+    n_rows, by_source = len(positives), negatives.reshape(len(negatives), -1)
+    are_shared = negatives.ndim == 1
+    column = 0 if are_shared else by_source.shape[1]
+    list_entries(fields, positives.reshape(-1, 1), ZERO, column, entries)
+    list_entries(fields, by_source, n_rows if are_shared else 0, ZERO, entries[n_rows:])
+    if sort_entries(fields, entries, spare):
+        for k in range(len(entries)):
+            entries[k] = spare[k]
+
+
+def sort_candidates(n_items: int, positives: Array, negatives: Array, entries: Array) -> None:
+    """Write an entry for each positive and negative, sorted by table row.
+
+    A row's own negatives take its first columns of multiples. Shared ones, which are a vector, are
+    sources of their own after the rows.
+    """
+    if negatives.ndim == 1:
+        fields = packing(n_items, len(positives) + len(negatives), 1)
+    else:
+        fields = packing(n_items, len(positives), negatives.shape[1] + 1)
+    _sort_candidates(fields, positives, negatives, entries, np.empty(len(entries), np.int64))
+
+
+def terms_of(queries: Array, by_score: Array, by_shared: Array) -> Terms:
+    """Return what `sort_candidates`' entries refer to, given read-only queries and `Factors`."""
+    sources, biases = queries, np.empty(len(queries) + len(by_shared), queries.dtype)
+    biases.fill(1)
+    if len(by_shared):
+        sources = np.concatenate([queries, by_shared[:, :-1]])
+        sources.setflags(write=False)
+        biases[len(queries) :] = by_shared[:, -1]
+    return Terms(sources, biases, np.ascontiguousarray(by_score))
+
+
 @subroutine
 def unpack(fields: Packing, terms: Terms, entries: Array, sources: Array, amounts: Array) -> None:
     """Write each entry's source and multiple. ``sources`` has room for `AHEAD` more."""
@@ -136,18 +174,26 @@ def list_rows(fields: Packing, entries: Array, rows: Array) -> int:
     return count
 
 
+@inline
+def _place(fields: Packing, head: int, run: int, is_dense: bool) -> int:
+    """Return where a run's sum goes, given its first entry and its number."""
+    return head >> fields.row if is_dense else run
+
+
 @kernel
 def _sum_runs(
     fields: Packing,
     terms: Terms,
     lists: tuple[Array, Array, Array],
-    places: Array,
+    is_dense: bool,
     out: tuple[Array, Array],
 ) -> None:
     unpack(fields, terms, lists[0], lists[1], lists[2])
-    start = 0
-    for place in places:
+    start, run = ZERO, ZERO
+    while start < len(lists[0]):
+        place = _place(fields, lists[0][start], run, is_dense)
         start, out[1][place] = sum_run(fields, terms, lists, start, out[0][place])
+        run += 1
 
 
 @kernel
@@ -155,33 +201,38 @@ def _sum_runs_to_bfloat16(
     fields: Packing,
     terms: Terms,
     lists: tuple[Array, Array, Array],
-    places: Array,
+    is_dense: bool,
     out: tuple[Array, Array],
     line: Array,
 ) -> None:
     unpack(fields, terms, lists[0], lists[1], lists[2])
-    start, width = 0, out[0].shape[1]
-    for place in places:
+    start, run = ZERO, ZERO
+    width = out[0].shape[1]
+    while start < len(lists[0]):
+        place = _place(fields, lists[0][start], run, is_dense)
         start, out[1][place] = sum_run(fields, terms, lists, start, line[:width])
         for j in range(0, width, _HALVES):
             store_before(out[0], (place, j), width, to_bfloat16(load(line, j, _HALVES)))
+        run += 1
 
 
 def sum_runs(
-    fields: Packing,
-    terms: Terms,
-    entries: Array,
-    rows: tuple[Array, Array],
-    out: tuple[Array, Array],
+    fields: Packing, terms: Terms, entries: Array, is_dense: bool, by_item: Array, by_bias: Array
 ) -> None:
-    """Write each table row's gradient, and its bias's. ``rows`` has them and their places.
+    """Write each table row's gradient, and its bias's: at that row if dense, or else in turn.
 
     A gradient of uint16 gets the bits of bfloat16.
     """
     dtype = terms.sources.dtype
     lists = entries, np.empty(len(entries) + AHEAD, np.int64), np.empty(len(entries), dtype)
-    if out[0].dtype == np.uint16:
-        line = zeros(1, out[0].shape[1], dtype)[0]
-        _sum_runs_to_bfloat16(fields, terms, lists, rows[1], out, line)
+    if by_item.itemsize == 2:
+        line = zeros(1, by_item.shape[1], dtype)[0]
+        _sum_runs_to_bfloat16(fields, terms, lists, is_dense, (by_item, by_bias), line)
     else:
-        _sum_runs(fields, terms, lists, rows[1], out)
+        _sum_runs(fields, terms, lists, is_dense, (by_item, by_bias))
+
+
+def distinct_rows(fields: Packing, entries: Array) -> Array:
+    """Return the table rows of sorted entries, each once."""
+    spare = np.empty(len(entries), np.int64)
+    return spare[: list_rows(fields, entries, spare)].copy()

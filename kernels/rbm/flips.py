@@ -11,6 +11,7 @@ All this needs |w| <= `weight_limit`; `rbm_flips_direct` serves the rest.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,10 @@ from ..maths.vector import Lanes
 
 _UNITS = 256  # hidden units whose E and 1 / E stay in the first-level cache in the forward pass
 _TILE, _SIDES = 2 * _UNITS, 2 * LANES
-_PAIR = 3 * LANES  # the terms q / p, p p' and p q' of one pair, for `LANES` rows
+PAIR = 3 * LANES  # the terms q / p, p p' and p q' of one pair, for `LANES` rows
 
 
+@cache
 def weight_limit(dtype: Any) -> float:
     """Return the |w| whose exponential can be raised to the fourth power, with room to spare."""
     return float(math.floor(math.log(np.finfo(dtype).max) / 4) - 2)
@@ -62,7 +64,7 @@ def _hidden_odds(field: Lanes, limit: float) -> Lanes:
 
 def empty_terms(fields: Array) -> Array:
     """Allocate the workspace of `flip_odds`."""
-    return empty(-(-len(fields) // LANES), fields.shape[1] // 2 * _PAIR, fields.dtype)
+    return empty(-(-len(fields) // LANES), fields.shape[1] // 2 * PAIR, fields.dtype)
 
 
 @inline
@@ -74,7 +76,7 @@ def _fill_terms(n_hidden: int, limit: float, fields: Array, terms: Array) -> Non
             for j in range(0, LANES, 2):
                 first = _hidden_odds(load(tile, (j, 0), LANES), limit)
                 second = _hidden_odds(load(tile, (j + 1, 0), LANES), limit)
-                at, mixed = (start + j) // 2 * _PAIR, first / ((1 + first) * (1 + second))
+                at, mixed = (start + j) // 2 * PAIR, first / ((1 + first) * (1 + second))
                 store(terms, (group, at), 1 / first)
                 store(terms, (group, at + LANES), mixed * second)
                 store(terms, (group, at + 2 * LANES), mixed)
@@ -95,7 +97,7 @@ def _fill_tile(growth: Array, first: int, start: int, n_pairs: int, tile: Array)
 
 @inline
 def _pair_factor(tile: Array, pair: int, terms: Array, row: int, on: Lanes) -> Lanes:
-    j, at = 2 * pair, pair * _PAIR + row
+    j, at = 2 * pair, pair * PAIR + row
     first = where(on, load(tile, (_UNITS + j, 0), LANES), load(tile, (j, 0), LANES))
     second = where(on, load(tile, (_UNITS + j + 1, 0), LANES), load(tile, (j + 1, 0), LANES))
     ratio, both, mixed = np.uint64(at), np.uint64(at + LANES), np.uint64(at + 2 * LANES)
@@ -130,7 +132,7 @@ def flip_odds(
             # A factor lies between 1 and its E, so this many pairs cannot leave the range.
             run = max(1, int(2 * limit / _fill_tile(growth, first, start, n_pairs, tile)))
             for top in range(0, len(out), 4):
-                own = terms[top // LANES, start // 2 * _PAIR + top % LANES :]
+                own = terms[top // LANES, start // 2 * PAIR + top % LANES :]
                 on0, on1 = _is_on(states, top, first), _is_on(states, top + 1, first)
                 on2, on3 = _is_on(states, top + 2, first), _is_on(states, top + 3, first)
                 product, exponent, pair = full(out, 1, PANEL), full(out, 0, PANEL), 0

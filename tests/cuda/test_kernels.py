@@ -18,6 +18,7 @@ from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.ising.waves import in_waves
 from zfree_fast.kernels.maths.halves import Halves
 from zfree_fast.kernels.rbm.centring import Offsets
+from zfree_fast.objectives.candidates import contrast_in_batch
 from zfree_fast.objectives.contrastive import Contrastive
 from zfree_fast.rbm.model import RBM, pad_layers
 from zfree_fast.rbm.steps import FusedSteps
@@ -292,6 +293,15 @@ def test_shared_negatives_in_several_blocks(gpu, rng, monkeypatch):
     found = losses.ranking_nce(**arrays, sample_weight=gpu.xp.ones(5))[1]  # which chooses the card
     for actual, wanted in zip(found, expected, strict=True):
         assert isinstance(actual, gpu.xp.ndarray)
+        assert_close(gpu.get(actual), wanted, np.float64)
+
+
+@either_loss
+def test_in_batch_negatives(gpu, ranking, rng):
+    arrays, shares = [rng.normal(size=shape) for shape in ((3, 2), (5, 2), 5)], rng.random(3)
+    expected = contrast_in_batch(ranking, *arrays, shares, Threads())
+    found = contrast_in_batch(ranking, *map(gpu.put, arrays), shares, Threads(device=gpu))
+    for actual, wanted in zip(found, expected, strict=True):
         assert_close(gpu.get(actual), wanted, np.float64)
 
 

@@ -126,3 +126,13 @@ def test_containers_and_scaled_weights_change_nothing(method, rng, bits):
 def test_bad_arguments_are_named(method, kind, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(losses, f"{kind}_{method}")(*arguments)
+
+
+@pytest.mark.parametrize("kind", ["ising", "rbm"])
+def test_many_blocks_match_the_reference_and_check_every_row(method, kind, rng):
+    model = random_ising(rng, 7, 1) if kind == "ising" else random_rbm(rng, 7, 5, 1)
+    X = 1.0 * (rng.random((9000, 7)) < 0.4)
+    check(kind, method, model, X, rng.random(len(X)), np.float64)
+    X[-1, 3] = np.nan
+    with pytest.raises(ValueError, match="Column 3"):
+        getattr(losses, f"{kind}_{method}")(X, *parameters(model))

@@ -10,17 +10,22 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
 from numba import njit
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy, normalize
+from torch.utils.checkpoint import checkpoint
 
 from zfree_fast import losses
 from zfree_fast import torch as functions
 from zfree_fast.kernels.nce import sampled
 from zfree_fast.kernels.nce.gather import copy_row
 from zfree_fast.torch.arrays import HALVES
+from zfree_fast.torch.fused import Options
 
-from ..cases import ROOT
+from ..cases import ROOT, assert_close, dtypes, normal, rngs, sizes
 from ..losses.cases import either_noise, problem
+from ..reference import nce as reference
 from .checks import check_derivatives, parameters
 
 torch.set_num_threads(1)  # its idle threads would spin against the other test process
@@ -74,12 +79,12 @@ def test_sparse_gradients_move_only_the_rows_touched(shared, rng):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_the_table_is_read_in_place(rng, monkeypatch, shared, dtype):
     inputs, seen = tensors(problem(rng, 9, 70, shared=shared), dtype), []
-    name = "shared_negatives" if shared else "own_negatives"
+    name = "shared_gradient" if shared else "own_negatives"
     original = getattr(sampled, name)
 
     def spy(options, items, *rest):
         seen.extend([items.table.ctypes.data, items.bias.ctypes.data])
-        original(options, items, *rest)
+        return original(options, items, *rest)
 
     monkeypatch.setattr(sampled, name, spy)
     (loss := functions.ranking_nce(*inputs)).backward()
@@ -194,35 +199,121 @@ def test_the_hessian_by_either_interface(name, rng):
     torch.testing.assert_close(torch.func.hessian(loss)(bias), hessian)
 
 
+def opcheck(name, inputs, n_wanted, options):
+    operator = getattr(torch.ops.zfree_fast, name)
+    torch.library.opcheck(operator, (inputs[:-1], inputs[-1], None, n_wanted, *options))
+
+
 @either_noise
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("each_row", [False, True])
-def test_the_table_operators_pass_opcheck(rng, shared, dtype, each_row):
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_table_operator_passes_opcheck(rng, shared, dtype, reduction):
     queries, items, bias, *rest = tensors(problem(rng, shared=shared), dtype)
-    queries, kept = queries.detach().float().requires_grad_(), torch.arange(9) != 4
-    inputs = (
-        queries,
-        items,
-        bias,
-        *map(torch.tensor, rest),
-        kept / 8.0,
-        kept,
-        True,
-        False,
-        each_row,
-        False,
-    )
-    torch.library.opcheck(torch.ops.zfree_fast.table_loss, inputs)
-    factors = torch.ops.zfree_fast.table_loss(*inputs)[2:]
-    inputs = queries.detach(), kept, *factors, len(items), dtype
-    torch.library.opcheck(torch.ops.zfree_fast.table_gradient, inputs)
+    inputs = [queries.detach().float().requires_grad_(), items, bias, *map(torch.tensor, rest)]
+    inputs[3][4] = -100
+    options = Options("ranking_nce", reduction)
+    opcheck("table_loss", [*inputs, None], 0, options)
+    opcheck("table_loss", [*(each.detach() for each in inputs), None], 3, options)
 
 
 def test_the_other_operators_pass_opcheck():
-    operators, check, X = torch.ops.zfree_fast, torch.library.opcheck, torch.eye(3)
-    check(operators.score_loss, (*parameters(4, (4, 3)), torch.zeros(()), torch.zeros(3), False))
-    check(operators.flip_loss, (X, parameters((2, 3), 3, 2), None, True))
-    check(operators.checked_weights, (torch.ones(3, dtype=torch.float64),))
+    X, log_q = torch.eye(3), torch.zeros(())
+    opcheck("score_loss", [*parameters(4, (4, 3)), log_q, log_q, None], 2, Options("nce"))
+    opcheck("in_batch_loss", [*parameters((4, 1), (4, 1)), log_q, None], 2, Options("nce"))
+    opcheck("rbm_loss", [*parameters((2, 3), 3, 2), X, None], 3, Options("ratio_matching"))
+    opcheck("ising_loss", [*parameters((3, 3), 3), X, X[0]], 2, Options("pseudolikelihood"))
+    torch.library.opcheck(torch.ops.zfree_fast.checked_weights, (X[0].double(),))
+
+
+def every_kind_of_loss():
+    """Return some parameters, and a function of them for each kind of fused loss."""
+    ids, X, log_q = torch.tensor([0, -100, 3, 3]), torch.eye(4), torch.zeros(4)
+    return parameters((4, 4), 4), {
+        "table": lambda W, b: functions.ranking_nce(W, W.T, b, ids, ids[2:], log_q),
+        "scores": lambda W, b: functions.binary_nce_from_scores(b, W, 0, 0),
+        "in batch": lambda W, b: functions.in_batch_nce(W, W + b, log_q),
+        "ising": lambda W, b: functions.ising_pseudolikelihood(X, W, b),
+        "rbm": lambda W, b: functions.rbm_pseudolikelihood(X, W, b, b),
+    }
+
+
+either_kind = pytest.mark.parametrize("kind", ["table", "scores", "in batch", "ising", "rbm"])
+
+
+@either_kind
+def test_a_retained_graph_gives_fresh_gradients(kind):
+    inputs, kinds = every_kind_of_loss()
+    loss = kinds[kind](*inputs)
+    first = torch.autograd.grad(3 * loss, inputs, retain_graph=True)
+    expected = [each / 3 for each in first]
+    for each in first:
+        each.zero_()
+    torch.testing.assert_close(list(torch.autograd.grad(loss, inputs)), expected)
+
+
+@either_kind
+def test_checkpoints_traces_and_batched_gradients(kind):
+    inputs, kinds = every_kind_of_loss()
+    function, inputs = kinds[kind], tuple(inputs)
+    expected = torch.autograd.grad(function(*inputs), inputs)
+    loss = checkpoint(function, *inputs, use_reentrant=False)
+    assert loss.grad_fn.factors is None
+    torch.testing.assert_close(torch.autograd.grad(loss, inputs), expected)
+    traced = make_fx(function)(*(2 * each for each in inputs))
+    torch.testing.assert_close(torch.autograd.grad(traced(*inputs), inputs), expected)
+    found = torch.autograd.functional.jacobian(function, inputs, vectorize=True)
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("method", ["ranking_nce", "nce"])
+@given(rngs, sizes(200).map(lambda n: n + 1), sizes(140), dtypes)
+def test_in_batch_matches_the_reference(method, rng, n_rows, width, dtype):
+    queries, items = (normal(rng, width**-0.25, (n_rows, width), dtype) for _ in range(2))
+    log_q, weights, ids = normal(rng, 1, n_rows, dtype), rng.random(n_rows), np.arange(n_rows)
+    others = np.array([np.delete(ids, k) for k in ids])
+    expected, slopes = reference.on_table(
+        method != "nce", queries, items, 0 * log_q, ids, others, log_q, weights
+    )
+    towers = [torch.tensor(each.astype(dtype), requires_grad=True) for each in (queries, items)]
+    loss = functions.in_batch_nce(*towers, log_q, method=method, sample_weight=weights)
+    assert_close(loss.item(), expected, dtype)
+    for found, wanted in zip(torch.autograd.grad(loss, towers), slopes, strict=False):
+        assert_close(found.numpy(), wanted, dtype)
+
+
+@pytest.mark.parametrize("method", ["ranking_nce", "nce"])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_in_batch_passes_gradcheck(method, reduction):
+    options = {"method": method, "reduction": reduction, "sample_weight": [1, 0, 2, 3]}
+    function = partial(functions.in_batch_nce, log_q=[-1, -2, -3, -1.5], **options)
+    check_derivatives(function, parameters((4, 3), (4, 3)))
+
+
+def test_in_batch_holds_no_matrix_of_scores_and_ignores_the_threads(monkeypatch):
+    towers, found = parameters((3000, 8), (3000, 8), dtype=torch.float32), []
+    functions.in_batch_nce(*towers, 0.0)
+    monkeypatch.setattr("zfree_fast.runtime.threads.available_threads", lambda: 1 + len(found))
+    tracemalloc.start()
+    for _ in range(2):
+        found.append(torch.autograd.grad(functions.in_batch_nce(*towers, 0.0), towers))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000**2  # a quarter of the matrix
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+    exact = cross_entropy(towers[0] @ towers[1].T, torch.arange(3000))
+    torch.testing.assert_close(found[0], torch.autograd.grad(exact, towers))
+
+
+@pytest.mark.parametrize("value", [torch.inf, -torch.inf, torch.nan])
+def test_a_log_q_that_is_not_finite_is_named(value):
+    scores, log_q = torch.zeros(2, 2), torch.tensor([0, value])
+    with pytest.raises(ValueError, match=r"log_q\[1\] is"):
+        functions.in_batch_nce(scores, scores, log_q)
+    for function in functions.ranking_nce_from_scores, functions.binary_nce_from_scores:
+        with pytest.raises(ValueError, match=r"log_q_positive\[1\] is"):
+            function(scores[0], scores, log_q, 0)
+        with pytest.raises(ValueError, match=r"log_q_negative\[1\] is"):
+            function(scores[0], scores, 0, log_q)
 
 
 @pytest.mark.parametrize("kind", ["table", "each row", "module", "in batch", "ising", "rbm"])
@@ -253,7 +344,7 @@ def test_compiled_whole(kind):
 
 
 @either_name
-@pytest.mark.parametrize("kind", ["own", "shared", "positive", "negative"])
+@pytest.mark.parametrize("kind", ["own", "shared", "in batch", "positive", "negative"])
 @pytest.mark.parametrize("value", [torch.inf, torch.nan])
 def test_an_overflow_reaches_the_gradients(name, kind, value):
     (weight,) = parameters((3, 2))
@@ -261,6 +352,9 @@ def test_an_overflow_reaches_the_gradients(name, kind, value):
     if kind in ("own", "shared"):
         negatives = [[1]] if kind == "own" else [1]
         loss = getattr(functions, name)(torch.ones(1, 2), spoiled, None, [0], negatives, [0] * 3)
+    elif kind == "in batch":
+        method = name.removeprefix("binary_")
+        loss = functions.in_batch_nce(torch.ones(3, 2), spoiled, 0.0, method=method)
     else:
         spoiled = spoiled if kind == "positive" else spoiled.flip(1)
         loss = getattr(functions, f"{name}_from_scores")(spoiled[:, 0], spoiled[:, 1:], 0, 0)

@@ -9,10 +9,12 @@ from ..kernels.layout import Array
 from ..kernels.placement import holding
 from .masks import unmasked
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def numbers(values: Any, name: str, ndim: int) -> Array:
     """Return a real array of ``ndim`` dimensions, without reading its values."""
-    array = holding(values).put(unmasked(values))
+    array = values if type(values) is np.ndarray else holding(values).put(unmasked(values))
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not values of dtype {array.dtype}.")
     if array.ndim != ndim:
@@ -23,7 +25,7 @@ def numbers(values: Any, name: str, ndim: int) -> Array:
 def finite(values: Any, name: str, ndim: int) -> Array:
     """Return a real array of ``ndim`` dimensions, and refuse NaN and infinity."""
     array = numbers(values, name, ndim)
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(
             f"{name} holds NaN or infinity, or is masked, and every value must be finite."
         )
@@ -32,7 +34,10 @@ def finite(values: Any, name: str, ndim: int) -> Array:
 
 def precision(*arrays: Array) -> type[np.floating[Any]]:
     """Return float32 if all the arrays are, and float64 otherwise."""
-    return np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
+    for array in arrays:
+        if array.dtype != _FLOAT32:
+            return np.float64
+    return np.float32
 
 
 def read_shaped(sizes: dict[str, int], **named: tuple[Any, str]) -> Iterator[Array]:

@@ -25,7 +25,7 @@ def read_ising(couplings: Any, fields: Any) -> tuple[Any, Array]:
             "It must be (n_features, n_features), with at least one feature."
         )
     couplings = couplings.astype(dtype, copy=False)
-    if len(loops := np.flatnonzero(couplings.diagonal())):
+    if len(loops := couplings.diagonal().nonzero()[0]):
         raise ValueError(
             f"couplings is not zero on its diagonal, at {int(loops[0])}. "
             "A bit has no coupling to itself: move that value into fields."

@@ -1,22 +1,23 @@
-"""Checks on the arguments of the NCE losses. They read only the items that the batch names."""
+"""Checks on the losses' arguments. Those on a table read only the items that the batch names."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from ..inputs.masks import unmasked
 from ..inputs.parameters import numbers, precision
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.maths.halves import Halves
-from ..kernels.nce.sampled import Items
+from ..kernels.nce.sampled import Items, are_drawable
 from ..kernels.placement import holding
+from ..objectives.candidates import Candidates, Scores
 
 
-def _expect(array: Array, name: str, shapes: list[tuple[int, ...]], reason: str) -> None:
-    if array.shape not in shapes:
-        wanted = " or ".join(map(str, shapes))
-        raise ValueError(f"{name} has shape {array.shape}, but {reason}. It must be {wanted}.")
+def _wrong_shape(array: Array, name: str, shapes: list[tuple[int, ...]], reason: str) -> ValueError:
+    wanted = " or ".join(map(str, shapes))
+    return ValueError(f"{name} has shape {array.shape}, but {reason}. It must be {wanted}.")
 
 
 def _expect_negatives(array: Array, name: str, n_rows: int, ndims: tuple[int, ...]) -> None:
@@ -44,22 +45,27 @@ def _ids(ids: Array, name: str, device: Device) -> Array:
     return device.read_only(ids, np.int64)
 
 
-def check_ids(log_q: Array, **named: Array) -> None:
+def check_ids(log_q: Array, rows: Candidates) -> None:
     """Raise for an id that is out of range, or that the noise could not have drawn."""
-    for name, ids in named.items():
-        unsigned = ids.view(np.uint64)  # A negative id becomes huge, so one bound catches it too.
-        if unsigned.max() >= len(log_q):
-            place, index = _first_wrong(name, unsigned >= len(log_q))
+    for name, ids in ("positives", rows.positives), ("negatives", rows.negatives):
+        if (outside := (ids < 0) | (ids >= len(log_q))).any():
+            place, index = _first_wrong(name, outside)
             raise ValueError(
                 f"{place} is {int(ids[index])}, which is out of range: there are {len(log_q)} "
                 f"items, so ids run from 0 to {len(log_q) - 1}."
             )
-        # For a short log_q, scanning all of it is cheaper than gathering the batch's entries.
-        all_drawable = len(log_q) <= 8 * ids.size and np.isfinite(log_q).all()
-        if not all_drawable and not (drawable := np.isfinite(log_q[ids])).all():
+        if not (drawable := np.isfinite(log_q[ids])).all():
             place, index = _first_wrong(name, ~drawable)
             item = int(ids[index])
             raise ValueError(f"{place} is id {item}, whose log_q {_bad_noise(float(log_q[item]))}")
+
+
+def check_log_q(name: str, values: Any) -> None:
+    """Raise if the noise's log-probability is not finite at some candidate."""
+    log_q = _array(values)
+    if np.count_nonzero(finite := np.isfinite(log_q)) < log_q.size:
+        place, index = _first_wrong(name, ~finite)
+        raise ValueError(f"{place} {_bad_noise(float(log_q[index]))}")
 
 
 def _bad_noise(value: float) -> str:
@@ -68,33 +74,35 @@ def _bad_noise(value: float) -> str:
     return f"is {value}. It must be the log of a probability or a density."
 
 
-def _stored(values: Any) -> Any:
-    """Return the array that holds some values: for 16-bit floats, that of their bits."""
-    return values.bits if isinstance(values, Halves) else values
+def _array(values: Any) -> Array:
+    return values if type(values) is np.ndarray else holding(values).put(unmasked(values))
 
 
 def read_candidates(
-    arrays: tuple[Any, ...], device: Device
-) -> tuple[Items, tuple[Array, Array, Array]]:
-    """Return the items, then the queries, positives and negatives, copied only if they must be.
+    queries: Any, items: Any, bias: Any, positives: Any, negatives: Any, log_q: Any, device: Device
+) -> tuple[Items, Candidates]:
+    """Return the arguments as the kernels read them, copied only if they must be.
 
     A GPU's kernels check the ids as they go, so there `check_ids` is left until a loss is NaN.
     """
-    queries, items, bias, positives, negatives, log_q = arrays
-    table_is_16_bit, bias_is_16_bit = isinstance(items, Halves), isinstance(bias, Halves)
+    table_is_16_bit, bias_is_16_bit = type(items) is Halves, type(bias) is Halves
     queries = numbers(queries, "queries", 2)
-    table = numbers(_stored(items), "items", 2)
-    bias = numbers(_stored(bias), "bias", 1)
+    table = numbers(items.bits if table_is_16_bit else items, "items", 2)
+    bias = numbers(bias.bits if bias_is_16_bit else bias, "bias", 1)
     log_q = numbers(log_q, "log_q", 1)
-    positives, negatives = (holding(ids).put(ids) for ids in (positives, negatives))
+    positives, negatives = _array(positives), _array(negatives)
     n_rows, width = queries.shape
     n_items = len(table)
-    _expect(table, "items", [(n_items, width)], f"queries has shape {queries.shape}")
+    if table.shape[1] != width:
+        raise _wrong_shape(table, "items", [(n_items, width)], f"queries has shape {queries.shape}")
     if not table.size:
         raise ValueError(f"items has shape {table.shape}. It needs at least one row and column.")
-    _expect(bias, "bias", [(n_items,)], f"there are {n_items} items")
-    _expect(log_q, "log_q", [(n_items,)], f"there are {n_items} items")
-    _expect(positives, "positives", [(n_rows,)], f"queries has {n_rows} rows")
+    if len(bias) != n_items:
+        raise _wrong_shape(bias, "bias", [(n_items,)], f"there are {n_items} items")
+    if len(log_q) != n_items:
+        raise _wrong_shape(log_q, "log_q", [(n_items,)], f"there are {n_items} items")
+    if positives.shape != (n_rows,):
+        raise _wrong_shape(positives, "positives", [(n_rows,)], f"queries has {n_rows} rows")
     _expect_negatives(negatives, "negatives", n_rows, ndims=(1, 2))
     # The kernels read 16-bit parameters as they are, so those have no say in the working dtype.
     dtype = precision(
@@ -105,49 +113,66 @@ def read_candidates(
     log_q = device.read_only(log_q, precision(log_q))
     positives = _ids(positives, "positives", device)
     negatives = _ids(negatives, "negatives", device)
-    if not device.is_gpu:
-        check_ids(log_q, positives=positives, negatives=negatives)
-    return Items(table, bias, log_q, width), (
-        device.read_only(queries, dtype),
-        positives,
-        negatives,
-    )
+    rows = Candidates(device.read_only(queries, dtype), positives, negatives)
+    if not device.is_gpu and not are_drawable(log_q, positives, negatives):
+        check_ids(log_q, rows)
+    return Items(table, bias, log_q, width), rows
 
 
-def _log_q(values: Any, name: str, shapes: list[tuple[int, ...]], scores: Array) -> Array:
-    log_q = numbers(values, name, holding(values).put(values).ndim)
-    _expect(log_q, name, [*shapes, ()], f"its scores have shape {scores.shape}")
-    if not (finite := np.isfinite(log_q)).all():
-        place, index = _first_wrong(name, ~finite)
-        raise ValueError(f"{place} {_bad_noise(float(log_q[index]))}")
+def read_log_q(values: Any, name: str, shapes: list[tuple[int, ...]], scores: Array) -> Array:
+    """Return a scalar or an array of one of some shapes, without reading its values."""
+    log_q = _array(values)
+    numbers(log_q, name, log_q.ndim)
+    if log_q.ndim and log_q.shape not in shapes:
+        raise _wrong_shape(log_q, name, [*shapes, ()], f"its scores have shape {scores.shape}")
     return log_q
 
 
 def read_scores(
-    arrays: tuple[Any, ...], ranking: bool, device: Device
-) -> tuple[Array, tuple[Array, Array]]:
-    """Return the positive scores less their log q, and the negative scores beside their log q.
+    ranking: bool,
+    positive: Any,
+    negative: Any,
+    log_q_positive: Any,
+    log_q_negative: Any,
+    device: Device,
+) -> Scores:
+    """Return the scores as the kernels read them.
 
-    The negatives' log q is one shared row, or has a row for each positive. A square matrix with
-    -inf along its diagonal scores a batch against itself, so binary NCE's K is one less than its
-    width. The kernels use only the product of K and q, so q is scaled to make up for that.
+    On the CPU, a log q that is not finite makes a loss NaN, so `check_log_q` is left until then.
+
+    A square matrix with -inf along its diagonal scores a batch against itself, so binary NCE's K is
+    one less than its width. The kernels use only the product of K and q, so q is scaled instead.
     """
-    positive, negative, log_q_positive, log_q_negative = arrays
     positive = numbers(positive, "positive", 1)
     negative = numbers(negative, "negative", 2)
     _expect_negatives(negative, "negative", len(positive), ndims=(2,))
     dtype = precision(positive, negative)
     count = negative.shape[1]
-    log_q_positive = _log_q(log_q_positive, "log_q_positive", [positive.shape], positive)
+    log_q_positive = read_log_q(log_q_positive, "log_q_positive", [positive.shape], positive)
     shapes = [negative.shape, (count,), (1, count)]
-    log_q_negative = _log_q(log_q_negative, "log_q_negative", shapes, negative)
+    log_q_negative = read_log_q(log_q_negative, "log_q_negative", shapes, negative)
+    if device.is_gpu:
+        check_log_q("log_q_positive", log_q_positive)
+        check_log_q("log_q_negative", log_q_negative)
     if not ranking and 1 < count == len(negative) and (negative.diagonal() == -np.inf).all():
         shift = math.log1p(-1 / count)
         log_q_positive, log_q_negative = log_q_positive + shift, log_q_negative + shift
-    if log_q_negative.ndim != 2:
-        log_q_negative = np.broadcast_to(log_q_negative, (1, count))
-    corrected = device.read_only(device.put(positive) - device.put(log_q_positive), dtype)
-    return corrected, (device.read_only(negative, dtype), device.read_only(log_q_negative, dtype))
+    if log_q_negative.ndim == 0:
+        log_q_negative = log_q_negative.repeat(count)
+    return Scores(
+        device.read_only(device.put(positive) - device.put(log_q_positive), dtype),
+        device.read_only(negative, dtype),
+        device.read_only(log_q_negative.reshape(-1, count), dtype),
+    )
+
+
+def shares_of(weights: Array | None, n_rows: int, reduction: str = "mean") -> Array:
+    """Return each row's factor in a reduction, given checked weights on the host."""
+    if weights is not None:
+        return weights / ((weights.sum() or 1) if reduction == "mean" else 1)
+    shares = np.empty(n_rows)
+    shares.fill(1 / n_rows if reduction == "mean" else 1)
+    return shares
 
 
 def non_finite(arrays: dict[str, Array], ids: dict[str, Array], device: Device) -> ValueError:

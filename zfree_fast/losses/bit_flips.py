@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..energy.protocols import BinaryModel
 from ..inputs.frames import column_names, row_labels
 from ..inputs.labels import require_one_order
 from ..inputs.tables import read_table
 from ..inputs.units import bits
 from ..inputs.weights import read_weights
-from ..ising.model import GraphIsing, from_matrix
+from ..ising.model import GraphIsing, IsingModel, from_matrix
 from ..ising.parameters import read_ising
 from ..kernels.device import Device, on_gpu
-from ..kernels.layout import Array
+from ..kernels.ising.symmetry import symmetrise
+from ..kernels.layout import Array, read_only
 from ..kernels.placement import on_device_of
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING, BitFlips
 from ..rbm.model import RBM
@@ -24,32 +25,104 @@ from ..rbm.parameters import read_rbm
 from ..runtime.blocking import Sums
 from ..runtime.rows import DeviceRows, Rows
 from ..runtime.threads import Threads
+from .arguments import shares_of
+
+# Up to this many multiplications, threads and further blocks would cost more than they save.
+_ONE_BLOCK_WORK = 1 << 26
+_RBM_FLIP_COST = 8  # An RBM's flips take about this many times the work of its energy.
+
+
+def _read_bits(X: Any) -> Rows:
+    return bits(read_table(X).numeric(), "Recode or threshold the data.")
+
+
+def _checked_block(X: Array, block: Array) -> Array:
+    """Return a block of ``X`` as booleans. If it is not bits, reading all of ``X`` says why."""
+    is_on = block == 1
+    if np.count_nonzero(block != 0) > np.count_nonzero(is_on):
+        _read_bits(X)
+    return is_on
 
 
 def _rows(X: Any, device: Device) -> Rows:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return Rows(X, decode=None if X.dtype.kind == "b" else partial(_checked_block, X))
     if on_gpu(X):
         X = device.put(X)
         if X.ndim == 2 and X.size and ((X == 0) | (X == 1)).all():
             return DeviceRows(X, device=device)
         X = device.get(X)  # The host's checks will say what is wrong.
-    return bits(read_table(X).numeric(), "Recode or threshold the data.")
+    return _read_bits(X)
 
 
-def _mean(
-    objective: BitFlips, model: BinaryModel, X: Any, sample_weight: Any, device: Device
-) -> Sums:
+def _mean(objective: BitFlips, model: IsingModel | RBM, X: Any, sample_weight: Any) -> Sums:
+    device = model.device
     rows = _rows(X, device)
     if rows.width != model.width:
         raise ValueError(
             f"X has {rows.width} columns, but the parameters are for {model.width}. "
             "Pass one column for each visible unit."
         )
-    rows = replace(rows, weights=read_weights(sample_weight, len(rows), X))
-    with Threads(device=device) as engine:
-        loss, gradients = objective.mean(model, rows, engine)
+    n_rows = len(rows)
+    row_work = model.row_work * (_RBM_FLIP_COST if model.n_hidden else 1)
+    weights = read_weights(sample_weight, n_rows, X)
+    if n_rows <= model.blocking.most and n_rows * row_work <= _ONE_BLOCK_WORK:
+        block = rows.take_on(device, slice(0, n_rows))
+        loss, gradients = model.flip_sums(
+            objective.link, block, device.put(shares_of(weights, n_rows))
+        )
+    else:
+        with Threads(device=device) as engine:
+            loss, gradients = objective.mean(model, replace(rows, weights=weights), engine)
     if not math.isfinite(loss):
         raise ValueError("The loss overflows float64. Scale the parameters down.")
     return loss, gradients
+
+
+def symmetrised(matrix: Array, scale: float, device: Device) -> Array:
+    """Return ``scale * (matrix + matrix.T)`` with a zero diagonal, less any padding."""
+    size = len(matrix)
+    if device.is_gpu:
+        out = matrix[:, :size] + matrix[:, :size].T
+        np.fill_diagonal(out, 0)
+        return out if scale == 1 else scale * out
+    out = np.empty((size, size), matrix.dtype)
+    symmetrise(read_only(matrix, matrix.dtype), scale, out)
+    return out
+
+
+def ising_mean(
+    objective: BitFlips,
+    model: IsingModel,
+    X: Any,
+    sample_weight: Any,
+    dtype: DTypeLike,
+    entry_share: float = 1.0,
+) -> tuple[float, tuple[Any, Array]]:
+    """Return the mean loss and its gradients. A pair's entries each get a share of its own."""
+    loss, (by_coupling, by_field) = _mean(objective, model, X, sample_weight)
+    if type(model) is GraphIsing:
+        tied = model.graph.to_sparse(by_coupling)
+    else:
+        tied = symmetrised(by_coupling, entry_share, model.device)
+    return loss, (tied.astype(dtype, copy=False), by_field[: model.width].astype(dtype))
+
+
+def rbm_mean(
+    objective: BitFlips, model: RBM, X: Any, sample_weight: Any, components: Array
+) -> tuple[float, tuple[Array, Array, Array]]:
+    """Return the mean loss and its gradients, in the dtype and the order of ``components``."""
+    loss, (by_weight, by_visible, by_hidden) = _mean(objective, model, X, sample_weight)
+    order: Literal["C", "F"] = "F" if components.flags.f_contiguous else "C"
+    return loss, (
+        by_weight[:, : model.n_hidden].T.astype(components.dtype, order, copy=False),
+        by_visible[: model.width].astype(components.dtype),
+        by_hidden[: model.n_hidden].astype(components.dtype),
+    )
+
+
+def _may_have_labels(*parameters: Any) -> bool:
+    return set(map(type, parameters)) != {np.ndarray}
 
 
 def _ising(
@@ -61,37 +134,25 @@ def _ising(
                 "Sparse couplings have no CUDA path in this function. Pass them dense, or fit "
                 "Ising(graph=..., device='cuda')."
             )
-        require_one_order(
-            column_names(X), column_names(couplings), row_labels(couplings), row_labels(fields)
-        )
+        if _may_have_labels(couplings, fields):
+            require_one_order(
+                column_names(X), column_names(couplings), row_labels(couplings), row_labels(fields)
+            )
         couplings, fields = read_ising(couplings, fields)
         model = from_matrix(couplings, fields, device)
-        width = len(fields)
-        loss, (by_coupling, by_field) = _mean(objective, model, X, sample_weight, device)
-        if isinstance(model, GraphIsing):
-            tied = model.graph.to_sparse(by_coupling)
-        else:
-            tied = by_coupling[:, :width] + by_coupling[:, :width].T
-            np.fill_diagonal(tied, 0)
-        return loss, (tied.astype(fields.dtype), by_field[:width].astype(fields.dtype))
+        return ising_mean(objective, model, X, sample_weight, fields.dtype)
 
 
 def _rbm(
     objective: BitFlips, X: Any, components: Any, visible: Any, hidden: Any, sample_weight: Any
 ) -> tuple[float, tuple[Array, Array, Array]]:
     with on_device_of(X, components, visible, hidden, sample_weight) as device:
-        require_one_order(column_names(X), column_names(components), row_labels(visible))
-        require_one_order(row_labels(components), row_labels(hidden))
+        if _may_have_labels(components, visible, hidden):
+            require_one_order(column_names(X), column_names(components), row_labels(visible))
+            require_one_order(row_labels(components), row_labels(hidden))
         components, visible, hidden = read_rbm(components, visible, hidden)
         model = RBM.from_components(components, visible, hidden, device)
-        dtype = components.dtype
-        loss, (by_weight, by_visible, by_hidden) = _mean(objective, model, X, sample_weight, device)
-        order: Literal["C", "F"] = "F" if components.flags.f_contiguous else "C"
-        return loss, (
-            by_weight[:, : len(hidden)].T.astype(dtype, order, copy=False),
-            by_visible[: len(visible)].astype(dtype),
-            by_hidden[: len(hidden)].astype(dtype),
-        )
+        return rbm_mean(objective, model, X, sample_weight, components)
 
 
 def ising_pseudolikelihood(

@@ -9,39 +9,43 @@ from numpy.typing import ArrayLike
 from ..inputs.weights import read_weights
 from ..kernels.layout import Array
 from ..kernels.nce.links import NceOptions
+from ..kernels.nce.sampled import weighted_total
 from ..kernels.placement import on_device_of
 from ..objectives.candidates import by_table, contrast, score_losses
 from ..runtime.threads import Threads
-from .arguments import check_ids, non_finite, read_candidates, read_scores
-
-
-def _shares(sample_weight: Any, n_rows: int) -> Array:
-    """Return the rows' weights, scaled to sum to 1."""
-    weights = read_weights(sample_weight, n_rows)
-    return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
-
-
-def _mean(losses: Array, shares: Array) -> float:
-    return float(np.einsum("n,n", losses, shares))
+from .arguments import check_ids, check_log_q, non_finite, read_candidates, read_scores, shares_of
 
 
 def _on_table(
-    arrays: tuple[Any, ...], sample_weight: Any, *, ranking: bool, mask_hits: bool, sparse: bool
+    queries: Any,
+    items: Any,
+    bias: Any,
+    positives: Any,
+    negatives: Any,
+    log_q: Any,
+    sample_weight: Any,
+    *,
+    ranking: bool,
+    mask_hits: bool,
+    sparse: bool,
 ) -> tuple[float, tuple[Array, Any, Any]]:
-    with on_device_of(*arrays, sample_weight) as device, Threads(device=device) as engine:
-        items, rows = read_candidates(arrays, device)
-        queries, positives, negatives = rows
-        options = NceOptions(ranking, bool(mask_hits), n_negatives=negatives.shape[-1])
-        shares = _shares(sample_weight, len(queries))
+    with (
+        on_device_of(queries, items, bias, positives, negatives, log_q, sample_weight) as device,
+        Threads(device=device) as engine,
+    ):
+        items, rows = read_candidates(queries, items, bias, positives, negatives, log_q, device)
+        n_rows = len(rows.queries)
+        options = NceOptions(ranking, bool(mask_hits), rows.negatives.shape[-1])
+        shares = shares_of(read_weights(sample_weight, n_rows), n_rows)
         factors = contrast(options, items, rows, shares, engine)
         touched, by_item, by_bias, n_touched = by_table(
-            factors, queries, len(items.table), engine, sparse=bool(sparse)
+            factors, rows.queries, len(items.table), engine, sparse=bool(sparse)
         )
         losses, n_touched = device.get_all(factors.losses, n_touched)
-        if not math.isfinite(loss := _mean(losses, shares)):
-            check_ids(items.log_q, positives=positives, negatives=negatives)
-            used = np.union1d(device.get(positives), device.get(negatives))
-            parameters = {"queries": queries, "items": items.table, "bias": items.bias}
+        if not math.isfinite(loss := weighted_total(losses, shares)):
+            check_ids(items.log_q, rows)
+            used = np.union1d(device.get(rows.positives), device.get(rows.negatives))
+            parameters = {"queries": rows.queries, "items": items.table, "bias": items.bias}
             raise non_finite(parameters, {"items": used, "bias": used}, device)
     if not sparse:
         return loss, (factors.by_query, by_item, by_bias)
@@ -50,15 +54,27 @@ def _on_table(
 
 
 def _on_scores(
-    arrays: tuple[Any, ...], sample_weight: Any, *, ranking: bool
+    positive: Any,
+    negative: Any,
+    log_q_positive: Any,
+    log_q_negative: Any,
+    sample_weight: Any,
+    *,
+    ranking: bool,
 ) -> tuple[float, tuple[Array, Array]]:
-    with on_device_of(*arrays, sample_weight) as device, Threads(device=device) as engine:
-        positive, negative = read_scores(arrays, ranking, device)
-        options = NceOptions(ranking, mask_hits=False, n_negatives=negative[0].shape[1])
-        shares = _shares(sample_weight, len(positive))
-        losses, by_positive, by_negative = score_losses(options, positive, negative, shares, engine)
-        if not math.isfinite(loss := _mean(device.get(losses), shares)):
-            raise non_finite({"positive": positive, "negative": negative[0]}, {}, device)
+    with (
+        on_device_of(positive, negative, log_q_positive, log_q_negative, sample_weight) as device,
+        Threads(device=device) as engine,
+    ):
+        scores = read_scores(ranking, positive, negative, log_q_positive, log_q_negative, device)
+        n_rows, count = scores.negative.shape
+        shares = shares_of(read_weights(sample_weight, n_rows), n_rows)
+        options = NceOptions(ranking, mask_hits=False, n_negatives=count)
+        losses, by_positive, by_negative = score_losses(options, scores, shares, engine)
+        if not math.isfinite(loss := weighted_total(device.get(losses), shares)):
+            check_log_q("log_q_positive", log_q_positive)
+            check_log_q("log_q_negative", log_q_negative)
+            raise non_finite({"positive": scores.positive, "negative": scores.negative}, {}, device)
     return loss, (by_positive, by_negative)
 
 
@@ -119,8 +135,18 @@ def ranking_nce(
     >>> round(loss, 4), gradients[2]
     (0.6931, (array([0, 3]), array([ 0.5, -0.5])))
     """
-    arrays = queries, items, bias, positives, negatives, log_q
-    return _on_table(arrays, sample_weight, ranking=True, mask_hits=mask_hits, sparse=sparse)
+    return _on_table(
+        queries,
+        items,
+        bias,
+        positives,
+        negatives,
+        log_q,
+        sample_weight,
+        ranking=True,
+        mask_hits=mask_hits,
+        sparse=sparse,
+    )
 
 
 def binary_nce(
@@ -143,8 +169,18 @@ def binary_nce(
 
     The arguments and results are those of `ranking_nce`, and ``mask_hits`` biases this loss too.
     """
-    arrays = queries, items, bias, positives, negatives, log_q
-    return _on_table(arrays, sample_weight, ranking=False, mask_hits=mask_hits, sparse=sparse)
+    return _on_table(
+        queries,
+        items,
+        bias,
+        positives,
+        negatives,
+        log_q,
+        sample_weight,
+        ranking=False,
+        mask_hits=mask_hits,
+        sparse=sparse,
+    )
 
 
 def ranking_nce_from_scores(
@@ -183,8 +219,9 @@ def ranking_nce_from_scores(
     >>> round(loss, 4), by_positive, by_negative
     (1.3863, array([-0.75]), array([[0.25, 0.25, 0.25]]))
     """
-    arrays = positive, negative, log_q_positive, log_q_negative
-    return _on_scores(arrays, sample_weight, ranking=True)
+    return _on_scores(
+        positive, negative, log_q_positive, log_q_negative, sample_weight, ranking=True
+    )
 
 
 def binary_nce_from_scores(
@@ -201,5 +238,6 @@ def binary_nce_from_scores(
     score is ``-inf``, as draws that the model rules out. But a square matrix with ``-inf`` all
     along its diagonal is a batch's scores against itself, and then K is ``n_samples - 1``.
     """
-    arrays = positive, negative, log_q_positive, log_q_negative
-    return _on_scores(arrays, sample_weight, ranking=False)
+    return _on_scores(
+        positive, negative, log_q_positive, log_q_negative, sample_weight, ranking=False
+    )

@@ -1,55 +1,68 @@
 """Ranking and binary NCE: telling each row's positive from negatives drawn from noise."""
 
+import math
 from functools import partial
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..kernels.device import Device
-from ..kernels.layout import Array, read_only
-from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.layout import Array, padded
+from ..kernels.maths.simd import PANEL
 from ..kernels.nce import grouping, sampled
-from ..kernels.nce.grouping import TableGradient, Terms, packing
+from ..kernels.nce.grouping import TableGradient, packing
 from ..kernels.nce.links import NceOptions
-from ..kernels.nce.sampled import Batch, Factors, Items
+from ..kernels.nce.sampled import Factors, Items
 from ..runtime.blocking import Blocking, Sums, cut
 from ..runtime.threads import Threads
 
-Candidates = tuple[Array, Array, Array]  # queries, positives, and negatives: a vector if shared
-
 _TASK_WORK = 1 << 21  # Fewer multiplications are not worth a thread.
+_NO_ROWS = np.empty(0, np.int64)
 
 
-def _blocking(device: Device, row_cells: int, row_work: int, multiple: int = 1) -> Blocking:
-    least = max(multiple, _TASK_WORK // row_work)
-    return Blocking(least, most=8 * least, multiple=multiple).on(device, row_cells, row_work)
+class Candidates(NamedTuple):
+    """Each row's query, and the ids of the items that it chooses among."""
+
+    queries: Array
+    positives: Array
+    negatives: Array  # a row for each query, or a vector if they share it
+
+
+class Scores(NamedTuple):
+    """A model's scores for each row's candidates."""
+
+    positive: Array  # less its log q
+    negative: Array
+    log_q_negative: Array  # a row for each positive, or one for all
+
+
+def _blocks(n_rows: int, device: Device, row_cells: int, row_work: int, tile: int) -> list[slice]:
+    least = max(tile, _TASK_WORK // row_work)
+    if n_rows < 2 * least and not device.is_gpu:
+        return [slice(0, n_rows)]
+    return cut(n_rows, Blocking(least, 8 * least, tile).on(device, row_cells, row_work))
 
 
 def score_losses(
-    options: NceOptions,
-    positive: Array,
-    negative: tuple[Array, Array],
-    shares: Array,
-    engine: Threads,
+    options: NceOptions, scores: Scores, shares: Array, engine: Threads
 ) -> tuple[Array, Array, Array]:
-    """Return each row's loss, and the gradient of their sum times ``shares`` by both scores.
-
-    ``positive`` is corrected already. ``negative`` is scores and their log q, in one row or in all.
-    """
-    scores, log_q = negative
-    device = engine.device
-    weights = device.put(shares.astype(positive.dtype))
-    losses = device.xp.empty(len(scores))
-    by_positive, by_negative = np.empty_like(positive), np.empty_like(scores)
+    """Return each row's loss, and the gradient of their sum times ``shares`` by both scores."""
+    positive, negative, log_q = scores
+    n_rows, count = negative.shape
+    device, dtype = engine.device, negative.dtype
+    weights = device.put(shares.astype(dtype))
+    losses = device.xp.empty(n_rows)
+    by_positive = device.xp.empty(n_rows, dtype)
+    by_negative = device.xp.empty((n_rows, count), dtype)
 
     def part(index: slice) -> None:
-        given = scores[index], log_q[index] if len(log_q) > 1 else log_q
-        line = device.empty(1, options.n_negatives + 1, scores.dtype)[0]
+        given = negative[index], log_q[index] if len(log_q) > 1 else log_q
+        line = device.xp.empty(padded(count + 1), dtype)
         results = losses[index], by_positive[index], by_negative[index]
         device.nce.given_scores(options, positive[index], given, weights[index], line, results)
 
-    blocks = cut(len(scores), _blocking(device, scores.shape[1], 16 * (scores.shape[1] + 64)))
+    blocks = _blocks(n_rows, device, count, row_work=8 * (count + 64), tile=1)
     engine.run([partial(part, index) for index in blocks])
     return losses, by_positive, by_negative
 
@@ -60,51 +73,61 @@ def contrast(
     """Return each row's loss on a table, and the gradient of their sum times ``shares``."""
     queries, positives, negatives = rows
     device, dtype = engine.device, queries.dtype
-    width, count = items.width, options.n_negatives
-    weights = device.put(shares.astype(dtype, copy=False))
+    n_rows, width = queries.shape
+    count = options.n_negatives
+    weights = device.put(shares.astype(dtype))
     if device.is_gpu:
         return cast(Any, device.nce).contrast(options, items, rows, weights)
     n_own = count if negatives.ndim == 2 else 0
-    by_score = device.empty(len(queries), n_own + 1, dtype, LANES if n_own else 1)
-    batch = Batch(
-        queries, positives, weights, np.empty(len(queries)), np.empty_like(queries), by_score
-    )
-    entries = np.empty(len(queries) + negatives.size, np.int64)
+    batch = sampled.new_batch(queries, positives, weights, n_own)
+    entries = np.empty(n_rows + negatives.size, np.int64)
+    sort = partial(grouping.sort_candidates, len(items.table), positives, negatives, entries)
     row_work = (count + 8) * (width + 16)
 
     def own(index: slice) -> None:
-        sampled.own_negatives(options, items, negatives[index], Batch(*(x[index] for x in batch)))
+        sampled.own_negatives(options, items, negatives[index], sampled.rows_of(batch, index))
 
     def shared(index: slice) -> Sums:
-        work = sampled.shared_scratch(device.empty(count, width, dtype), np.empty(count, dtype))
-        sampled.shared_negatives(options, items, negatives, Batch(*(x[index] for x in batch)), work)
-        return 0.0, (work.by_item, work.by_bias)
+        block = sampled.rows_of(batch, index)
+        return 0.0, (sampled.shared_gradient(options, items, negatives, block),)
 
-    sort = partial(_sort, len(items.table), positives, negatives, entries)
-    if n_own:  # The sort needs only the ids, so it runs beside the rows.
-        blocks = cut(len(queries), _blocking(device, n_own, row_work))
-        engine.run([sort, *(partial(own, at) for at in blocks)])
-        by_shared = np.empty((0, width + 1), dtype)
-    else:
+    by_shared = np.empty((0, width + 1), dtype)
+    if not n_own:  # Matrix products do about 16 multiplications in the time of a gathered one.
         sort()
-        blocks = cut(len(queries), _blocking(device, 2 * count, row_work // 16, PANEL))
-        by_item, by_bias = engine.sum(shared, blocks)[1]
-        by_shared = np.column_stack([by_item[:, :width], by_bias])
-    if not (finite := np.isfinite(batch.by_query)).all():
-        batch.losses[~finite.all(axis=1)] = np.nan
-    return Factors(batch.losses, batch.by_query, by_score[:, : n_own + 1], by_shared, entries)
+        (by_shared,) = engine.sum(shared, _blocks(n_rows, device, count, row_work // 16, PANEL))[1]
+    elif len(blocks := _blocks(n_rows, device, count, row_work, tile=1)) == 1:
+        sort()
+        sampled.own_negatives(options, items, negatives, batch)
+    else:  # The sort needs only the ids, so it runs beside the rows.
+        engine.run([sort, *(partial(own, index) for index in blocks)])
+    return Factors(batch.losses, batch.by_query, batch.by_score[:, : n_own + 1], by_shared, entries)
 
 
-def _sort(n_items: int, positives: Array, negatives: Array, entries: Array) -> None:
-    """List an entry for each positive and negative, by item."""
-    n_rows, count = len(positives), negatives.shape[-1]
-    own = negatives.ndim == 2
-    fields = packing(n_items, n_rows, count + 1) if own else packing(n_items, n_rows + count, 1)
-    ids, source = (negatives, 0) if own else (negatives[:, None], n_rows)
-    grouping.list_entries(fields, positives[:, None], 0, count * own, entries)
-    grouping.list_entries(fields, ids, source, 0, entries[n_rows:])
-    if grouping.sort_entries(fields, entries, spare := np.empty_like(entries)):
-        entries[:] = spare
+def contrast_in_batch(
+    ranking: bool, queries: Array, table: Array, log_q: Array, shares: Array, engine: Threads
+) -> tuple[Array, Array, Array]:
+    """Return each row's loss, and the gradient of their sum times ``shares`` by queries and table.
+
+    Row i's positive is item i, and its negatives are all the other items.
+    """
+    device, dtype = engine.device, queries.dtype
+    count, width = table.shape
+    if device.is_gpu:  # The binary link subtracts log K, with a K that counts the masked positive.
+        bias = device.xp.full(count, 0 if ranking else -math.log1p(-1 / count), dtype)
+        ids = device.xp.arange(count)
+        rows = Candidates(queries, ids[: len(queries)], ids)
+        options = NceOptions(ranking, mask_hits=True, n_negatives=count)
+        factors = contrast(options, Items(table, bias, log_q, width), rows, shares, engine)
+        by_item = by_table(factors, queries, count, engine, sparse=False).by_item
+        return factors.losses, factors.by_query, by_item
+    towers = queries, table, log_q
+    losses, by_query = np.empty(len(queries)), np.empty(queries.shape, dtype)
+
+    def part(index: slice) -> Sums:
+        return 0.0, (sampled.in_batch(ranking, towers, shares, index, losses, by_query),)
+
+    blocks = _blocks(len(queries), device, count, (count + 8) * (width + 16) // 4, PANEL)
+    return losses, by_query, engine.sum(part, blocks)[1][0]
 
 
 def by_table(
@@ -122,30 +145,23 @@ def by_table(
     """
     if engine.device.is_gpu:
         return cast(Any, engine.device.grouping).by_table(factors, queries, n_items, sparse)
-    *_, multiples, shared, entries = factors
-    n_rows, width = queries.shape
-    dtype = queries.dtype
-    sources = np.concatenate([queries, shared[:, :width]]) if len(shared) else queries
-    biases = np.concatenate([np.ones(n_rows, dtype), shared[:, width]])
-    terms = Terms(read_only(sources, dtype), biases, np.ascontiguousarray(multiples))
-    fields = packing(n_items, len(sources), multiples.shape[1])
-    spare = np.empty_like(entries)
-    rows = spare[: grouping.list_rows(fields, entries, spare)].copy()
-    height, places = (len(rows), np.arange(len(rows))) if sparse else (n_items, rows)
+    entries, width, dtype = factors.entries, queries.shape[1], queries.dtype
+    terms = grouping.terms_of(queries, factors.by_score, factors.by_shared)
+    fields = packing(n_items, len(terms.sources), terms.multiples.shape[1])
+    rows = grouping.distinct_rows(fields, entries) if sparse else _NO_ROWS
+    height = len(rows) if sparse else n_items
     by_item = np.zeros((height, width), np.uint16 if in_bfloat16 else dtype)
     by_bias = np.zeros(height, dtype)
 
-    def part(runs: slice, span: slice) -> None:
-        targets = rows[runs], places[runs]
-        grouping.sum_runs(fields, terms, entries[span], targets, (by_item, by_bias))
+    def part(start: int, stop: int) -> None:
+        first = np.searchsorted(rows, entries[start] >> fields.row)  # It is 0 if dense.
+        span = entries[start:stop]
+        grouping.sum_runs(fields, terms, span, not sparse, by_item[first:], by_bias[first:])
 
-    step = max(1, 2 * _TASK_WORK // (width + 16))
-    heads = np.unique(entries[::step] >> fields.row)  # Each task starts at an item's first entry.
-    cuts = zip(_cut_at(rows, heads), _cut_at(entries, heads << fields.row), strict=True)
-    engine.run([partial(part, runs, span) for runs, span in cuts])
-    counts = np.array([len(rows)] if sparse else [], np.int64)
-    return TableGradient(rows if sparse else rows[:0], by_item, by_bias, counts)
-
-
-def _cut_at(values: Array, heads: Array) -> list[slice]:
-    return [slice(*pair) for pair in pairwise([*np.searchsorted(values, heads).tolist(), None])]
+    if len(entries) <= (step := max(1, 2 * _TASK_WORK // (width + 16))):
+        grouping.sum_runs(fields, terms, entries, not sparse, by_item, by_bias)
+    else:  # Each task starts at an item's first entry.
+        heads = np.unique(entries[::step] >> fields.row) << fields.row
+        ends = pairwise([*np.searchsorted(entries, heads), len(entries)])
+        engine.run([partial(part, start, stop) for start, stop in ends])
+    return TableGradient(rows, by_item, by_bias, np.array([height]) if sparse else _NO_ROWS)

@@ -19,6 +19,7 @@ from ..kernels.device import CPU, Device
 from ..kernels.layout import Array, padded
 from ..kernels.maths.simd import LANES, PANEL
 from ..kernels.rbm import subsets as rbm_subsets
+from ..kernels.rbm.flip_sums import flip_sums
 from ..kernels.rbm.flips import weight_limit
 from ..kernels.rbm.layers import Layers
 from ..runtime.blocking import Blocking, Gradients, Sums
@@ -227,6 +228,11 @@ class RBM(Energy):
 
     def flip_sums(self, link: int, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `flip_losses` over binary rows, and its gradient."""
+        if not (self.device.is_gpu or self._extreme):
+            losses, gradients = flip_sums(
+                link, self.layers, self._growth(), self.n_hidden, self._limit, block, weights
+            )
+            return self.device.sums.weighted_sum(losses, weights), gradients
         states, fields = self._fields(block)
         slopes = self._flip_odds(states, fields)
         losses, by_visible = self.device.links.link_losses(

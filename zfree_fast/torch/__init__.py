@@ -1,8 +1,8 @@
 """Differentiable losses for PyTorch, on CPU or CUDA tensors.
 
-The kernels are registered as custom operators, so ``torch.compile`` takes them whole. Second
-derivatives and ``torch.func`` go through plain PyTorch formulas instead. As with PyTorch's own
-losses, a score that overflows gives NaN and no error. Ids, log q and weights get no gradient.
+``torch.compile`` takes the kernels whole, as custom operators. Second derivatives and
+``torch.func`` go through plain PyTorch formulas instead. As with PyTorch's own losses, a score that
+overflows gives NaN and no error. Ids, log q and weights get no gradient.
 """
 
 from .bit_flips import (
@@ -12,8 +12,9 @@ from .bit_flips import (
     rbm_ratio_matching,
 )
 from .energies import denoising_score_matching, pseudolikelihood, ratio_matching, score_matching
+from .in_batch import in_batch_nce
 from .sampled_softmax import SampledSoftmax
-from .scores import binary_nce_from_scores, in_batch_nce, ranking_nce_from_scores
+from .scores import binary_nce_from_scores, ranking_nce_from_scores
 from .tables import binary_nce, ranking_nce
 
 __all__ = [

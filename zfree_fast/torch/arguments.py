@@ -1,21 +1,30 @@
-"""What the losses share before and after their operators: tensors, weights and reductions."""
+"""The arguments that the losses share: tensors, weights and reductions."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..inputs.weights import read_weights
 from ..messages import ArgumentError
 
 _REDUCTIONS = "mean", "sum", "none"
+_FLOAT32_OR_NARROWER = torch.float32, torch.bfloat16, torch.float16
 
 
-def on_one_device(*values: Any) -> list[Any]:
+def on_one_device(*values: Any) -> Sequence[Any]:
     """Return some arguments as tensors on the device that they have chosen, or as None."""
+    for each in values:
+        if each is not None and not (isinstance(each, Tensor) and each.is_cpu):
+            place = _chosen_device(values)
+            return [None if each is None else _tensor(each).to(place) for each in values]
+    return values
+
+
+def _chosen_device(values: Sequence[Any]) -> torch.device:
     tensors = [each for each in values if isinstance(each, Tensor)]
     places = [each.device for each in tensors if each.requires_grad or not each.is_cpu]
     if any(each != places[0] or each.type not in ("cpu", "cuda") for each in places):
@@ -23,8 +32,7 @@ def on_one_device(*values: Any) -> list[Any]:
             f"The tensors are on {sorted(set(map(str, places)))}, but these losses run on the CPU "
             "or on one CUDA device."
         )
-    place = places[0] if places else torch.device("cpu")
-    return [None if each is None else _tensor(each).to(place) for each in values]
+    return places[0] if places else torch.device("cpu")
 
 
 def _tensor(values: Any) -> Tensor:
@@ -37,60 +45,65 @@ def _tensor(values: Any) -> Tensor:
 
 def working_dtype(*tensors: Tensor | None) -> torch.dtype:
     """Return float32 if every tensor is that or narrower, and otherwise float64."""
-    narrow = torch.float32, torch.bfloat16, torch.float16
-    return torch.float32 if all(x is None or x.dtype in narrow for x in tensors) else torch.float64
+    for each in tensors:
+        if each is not None and each.dtype not in _FLOAT32_OR_NARROWER:
+            return torch.float64
+    return torch.float32
 
 
-@torch.library.custom_op("zfree_fast::checked_weights", mutates_args=())
-def _checked_weights(weights: Tensor) -> Tensor:
-    if weights.any():  # none at all is like a batch of padding
-        read_weights(weights.reshape(-1).cpu().numpy(), weights.numel())
-    return weights.clone()
+def in_working_dtype(*tensors: Tensor) -> list[Tensor]:
+    """Return some tensors in their `working_dtype`."""
+    dtype = working_dtype(*tensors)
+    return [each if each.dtype is dtype else each.to(dtype) for each in tensors]
 
 
-_checked_weights.register_fake(torch.empty_like)
-
-
-def shares_for(reduction: str, sample_weight: Tensor | None, counted: Tensor) -> Tensor:
-    """Return each loss's float64 factor in a reduction, given a mask of those that count."""
-    if reduction not in _REDUCTIONS:
-        raise ArgumentError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}.")
-    shares = counted.double()
-    if sample_weight is not None:
-        rank = sample_weight.ndim
-        if rank > counted.ndim or sample_weight.shape != counted.shape[:rank]:
-            raise ValueError(
-                f"sample_weight has shape {tuple(sample_weight.shape)}, but the losses have shape "
-                f"{tuple(counted.shape)}. Pass one weight for each row."
-            )
-        weights = _checked_weights(sample_weight.detach().double().contiguous())
-        shares = shares * weights.reshape(*weights.shape, *[1] * (counted.ndim - rank))
-    if reduction != "mean":
-        return shares
-    total = shares.sum()
-    return shares / torch.where(total > 0, total, 1)
-
-
-def reduced(losses: Tensor, reduction: str, sample_weight: Tensor | None) -> Tensor:
-    """Return some losses' weighted mean or sum, or each one times its weight."""
-    shares = shares_for(reduction, sample_weight, torch.ones_like(losses, dtype=torch.bool))
-    terms = losses * shares
-    return (terms if reduction == "none" else terms.sum()).to(working_dtype(losses))
-
-
-def needs_formula(*tensors: Tensor | None) -> bool:
-    """Return whether ``torch.func`` or forward mode is at work. Neither enters operators."""
-    return torch._C._are_functorch_transforms_active() or any(
-        each is not None and forward_ad.unpack_dual(each).tangent is not None for each in tensors
+def is_traced() -> bool:
+    """Return whether PyTorch is recording or intercepting its operators, and cannot see NumPy."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
     )
 
 
-def formula_gradients(
-    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], upstream: Tensor
-) -> list[Tensor | None]:
-    """Return a formula's gradients as functions that can be differentiated again."""
-    # One input may be made from another, as tied embeddings are. Views keep their parts apart.
-    views = [each if each is None else each.view_as(each) for each in inputs]
-    wanted = [each for each in views if each is not None and each.requires_grad]
-    found = list(torch.autograd.grad(formula(*views), wanted, upstream, create_graph=True))
-    return [found.pop(0) if each is not None and each.requires_grad else None for each in views]
+def _checked_weights(weights: Tensor) -> Tensor:
+    if (values := weights.cpu().numpy()).any():  # Weights of 0 alone are like a batch of padding.
+        read_weights(values, len(values))
+    return weights.clone()
+
+
+_checking = torch.library.custom_op(
+    "zfree_fast::checked_weights", _checked_weights, mutates_args=()
+)
+_checking.register_fake(torch.empty_like)
+
+
+def flat_weights(sample_weight: Tensor | None, shape: Sequence[int], reduction: str) -> Any:
+    """Check how losses of some shape are to be combined. Return a weight for each, or None."""
+    if reduction not in _REDUCTIONS:
+        raise ArgumentError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}.")
+    if sample_weight is None:
+        return None
+    if sample_weight.shape != shape[: sample_weight.ndim]:
+        raise ValueError(
+            f"sample_weight has shape {tuple(sample_weight.shape)}, but the losses have shape "
+            f"{tuple(shape)}. Pass one weight for each row."
+        )
+    is_opaque = is_traced() or torch._C._are_functorch_transforms_active()
+    check = _checking if is_opaque else _checked_weights
+    weights = check(sample_weight.detach().double().flatten().contiguous())
+    if sample_weight.ndim == len(shape):
+        return weights
+    return weights[:, None].expand(-1, math.prod(shape[sample_weight.ndim :])).flatten()
+
+
+def reduced(losses: Tensor, reduction: str, weights: Tensor | None) -> Tensor:
+    """Return a vector of losses' weighted mean or sum, or each one times its weight."""
+    (losses,) = in_working_dtype(losses)
+    if weights is None:
+        return losses if reduction == "none" else getattr(losses, reduction)()
+    if reduction == "mean":
+        total = weights.sum()
+        weights = weights / torch.where(total > 0, total, 1)
+    terms = losses * weights
+    return (terms if reduction == "none" else terms.sum()).to(losses.dtype)

@@ -1,57 +1,81 @@
-"""Between tensors and the kernels' arrays, inside an operator."""
+"""The kernels' side of a loss: from tensors to arrays, and back."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.maths.halves import Halves
+from ..kernels.nce.sampled import weighted_total
 from ..kernels.placement import named
 from ..runtime.threads import Threads
 
-HALVES = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}  # what their bits are seen as
+# NumPy sees the bits of half-precision numbers as these integers.
+HALVES = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
+
+
+def engine_for(tensor: Tensor) -> AbstractContextManager[Threads]:
+    """Return an engine on a tensor's device. On a GPU, its work joins PyTorch's current stream."""
+    return Threads() if tensor.is_cpu else _gpu_engine(tensor)
 
 
 @contextmanager
-def engine_for(tensor: Tensor) -> Iterator[Threads]:
-    """Yield an engine on a tensor's device. On a GPU, its work joins PyTorch's current stream."""
-    if not tensor.is_cuda:
-        with Threads() as engine:
-            yield engine
-        return
-    device, stream = named("cuda"), torch.cuda.current_stream(tensor.device).cuda_stream
+def _gpu_engine(tensor: Tensor) -> Iterator[Threads]:
+    device = named("cuda")
     with (
         torch.cuda.device(tensor.device),
         device.card_of((tensor.detach(),)),
-        device.using_stream(stream),
+        device.using_stream(torch.cuda.current_stream(tensor.device).cuda_stream),
         Threads(device=device) as engine,
     ):
         yield engine
 
 
-def as_array(device: Device, tensor: Tensor) -> Array:
-    """Return a tensor's own memory, or a float32 copy if it is in half precision."""
-    tensor = tensor.detach().float() if tensor.dtype in HALVES else tensor.detach()
-    return device.put(tensor) if tensor.is_cuda else tensor.numpy()
+def as_arrays(device: Device, tensors: Sequence[Tensor]) -> list[Array]:
+    """Return each tensor's own memory, or a float32 copy if it is in half precision."""
+    as_array: Any = device.put if device.is_gpu else Tensor.numpy
+    return [as_array(each.float() if each.dtype in HALVES else each) for each in tensors]
 
 
-def as_table(device: Device, tensor: Tensor) -> Any:
-    """Return a tensor's own memory, even in half precision."""
-    if tensor.dtype not in HALVES:
-        return as_array(device, tensor)
-    return Halves(as_array(device, tensor.detach().view(HALVES[tensor.dtype])))
+def as_tables(device: Device, tensors: Sequence[Tensor]) -> list[Any]:
+    """Return each tensor's own memory, even in half precision."""
+    as_array: Any = device.put if device.is_gpu else Tensor.numpy
+    return [
+        Halves(as_array(each.view(HALVES[each.dtype]))) if each.dtype in HALVES else as_array(each)
+        for each in tensors
+    ]
 
 
-def as_tensor(array: Any, dtype: torch.dtype | None = None) -> Tensor:
-    """Return a result as a contiguous tensor that starts its storage, as operators promise.
+def as_tensor(array: Array) -> Tensor:
+    """Return a result as a tensor on its own device.
 
     A GPU's is copied, since CuPy's pool cannot see PyTorch use it in another stream.
     """
-    tensor = torch.from_dlpack(array)
-    layout = {"memory_format": torch.contiguous_format, "copy": tensor.is_cuda}
-    tensor = tensor.to(dtype or tensor.dtype, **layout).contiguous()
-    return tensor.reshape(-1).view(tensor.shape)  # with the usual strides along axes of length 1
+    if type(array) is np.ndarray:
+        return torch.from_numpy(array)
+    return torch.from_dlpack(array).clone(memory_format=torch.contiguous_format)
+
+
+def on_host(weights: Tensor | None) -> Array | None:
+    """Return the rows' weights, if there are any, in float64 on the host."""
+    return None if weights is None else weights.double().cpu().numpy()
+
+
+def combined(losses: Array, shares: Array, reduction: str, device: Device) -> tuple[Any, bool]:
+    """Return the losses times their shares, or the sum of those, and whether all are finite."""
+    losses = device.get(losses)
+    total = weighted_total(losses, shares)
+    result = np.einsum("n,n->n", losses, shares) if reduction == "none" else total
+    return result, math.isfinite(total)
+
+
+def spoil(losses: Array, *gradients: Array) -> None:
+    """Write NaN to the rows whose loss is not finite, so that a gradient scaler skips the step."""
+    for gradient in gradients:
+        gradient[~np.isfinite(losses)] = np.nan

@@ -1,87 +1,95 @@
 """Pseudolikelihood and ratio matching for Ising models and RBMs, on the library's kernels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from .. import losses
+from ..ising.model import from_matrix
+from ..ising.parameters import read_ising
+from ..kernels.layout import Array
+from ..losses.bit_flips import ising_mean, rbm_mean, symmetrised
+from ..objectives.bit_flips import PSEUDOLIKELIHOOD, RATIO_MATCHING
+from ..rbm.model import RBM
+from ..rbm.parameters import read_rbm
+from ..runtime.threads import Threads
 from . import formulas
-from .arguments import formula_gradients, needs_formula, on_one_device, reduced, working_dtype
-from .arrays import as_array, as_tensor, engine_for
+from .arguments import flat_weights, in_working_dtype, on_one_device, reduced
+from .arrays import as_arrays, on_host
+from .fused import FusedLoss, Inputs, Options
 
-_KERNELS: dict[tuple[int, bool], Any] = {  # by the number of parameters, and whether ratio matching
-    (2, False): losses.ising_pseudolikelihood,
-    (2, True): losses.ising_ratio_matching,
-    (3, False): losses.rbm_pseudolikelihood,
-    (3, True): losses.rbm_ratio_matching,
-}
+_OBJECTIVES = {"pseudolikelihood": PSEUDOLIKELIHOOD, "ratio_matching": RATIO_MATCHING}
 
 
-@torch.library.custom_op("zfree_fast::flip_loss", mutates_args=())
-def flip_loss(
-    X: Tensor, parameters: list[Tensor], weights: Tensor | None, is_ratio_matching: bool
-) -> list[Tensor]:
-    """Return the mean loss and its gradients, by two parameters (Ising) or three (RBM)."""
-    first, is_ising = parameters[0], len(parameters) == 2
-    if not all(each.isfinite().all() for each in parameters):
-        return [first.new_full(shape, math.nan) for shape in ((), *(x.shape for x in parameters))]
-    with engine_for(first) as engine:
-        arrays = [as_array(engine.device, each) for each in (X, *parameters)]
-        given = None if weights is None else as_array(engine.device, weights)
-        loss, gradients = _KERNELS[len(parameters), is_ratio_matching](*arrays, sample_weight=given)
-        found = [as_tensor(each, first.dtype) for each in gradients]
-    # The kernels give each of a tied pair's two entries its whole derivative.
-    return [first.new_tensor(loss), found[0] / 2 if is_ising else found[0], *found[1:]]
+def _are_finite(model: Any, parameters: Sequence[Array]) -> bool:
+    """Return whether a model's parameters are finite. It stays in float32 only if they are."""
+    return model.dtype == np.float32 or all(np.isfinite(each).all() for each in parameters)
 
 
-@flip_loss.register_fake
-def _(_X: Tensor, parameters: list[Tensor], *_rest: Any) -> list[Tensor]:
-    return [parameters[0].new_empty(shape) for shape in ((), *(x.shape for x in parameters))]
+def _all_nan(parameters: Sequence[Array]) -> tuple[float, list[Array]]:
+    return math.nan, [np.full_like(each, math.nan, order="C") for each in parameters]
 
 
-def _formula(
-    X: Tensor, weights: Tensor | None, is_ratio_matching: bool, *parameters: Tensor
-) -> Tensor:
-    gains: Any = formulas.ising_gains if len(parameters) == 2 else formulas.rbm_gains
-    each = formulas.flips(is_ratio_matching, gains(X.to(parameters[0].dtype), *parameters))
-    return reduced(each, "mean", weights)
+def _mean(options: Options, gains: Tensor, sample_weight: Tensor | None) -> Tensor:
+    weights = flat_weights(sample_weight, gains.shape[:1], "mean")
+    return reduced(formulas.flips(options.method, gains), "mean", weights)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    X, parameters, weights, ctx.is_ratio_matching = inputs
-    ctx.save_for_backward(X, weights, *parameters, *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
+class _IsingLoss(FusedLoss):
+    """Its inputs are couplings, fields, rows and weights."""
+
+    n_parameters = 2
+
+    def evaluate(self, options: Options, inputs: Inputs, engine: Threads) -> tuple[Any, Any]:
+        device = engine.device
+        couplings, fields, X = as_arrays(device, inputs[:3])
+        if fields.ndim != 1 or couplings.shape != fields.shape * 2 or not fields.size:
+            read_ising(couplings, fields)  # This raises, and says what is wrong.
+        couplings = symmetrised(couplings, 0.5, device)
+        model = from_matrix(couplings, fields, device)
+        if not _are_finite(model, (couplings, fields)):
+            return _all_nan((couplings, fields))
+        objective, weights = _OBJECTIVES[options.method], on_host(inputs[3])
+        return ising_mean(objective, model, X, weights, fields.dtype, entry_share=0.5)
+
+    def formula(self, options: Options, inputs: Inputs) -> Tensor:
+        couplings, fields, X, sample_weight = inputs
+        return _mean(options, formulas.ising_gains(X.to(fields), couplings, fields), sample_weight)
 
 
-def _backward(ctx: Any, upstream: list[Tensor]) -> tuple[Any, ...]:
-    X, weights, *rest = ctx.saved_tensors
-    parameters, gradients = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-    if not torch.is_grad_enabled():
-        return None, [upstream[0] * each for each in gradients], None, None
-    fixed = X, weights, ctx.is_ratio_matching
-    return (
-        None,
-        formula_gradients(lambda *x: _formula(*fixed, *x), parameters, upstream[0]),
-        None,
-        None,
-    )
+class _RbmLoss(FusedLoss):
+    """Its inputs are components, the visible and the hidden intercepts, rows and weights."""
+
+    n_parameters = 3
+
+    def evaluate(self, options: Options, inputs: Inputs, engine: Threads) -> tuple[Any, Any]:
+        device = engine.device
+        components, visible, hidden, X = as_arrays(device, inputs[:4])
+        are_vectors = visible.ndim == hidden.ndim == 1
+        if not (
+            are_vectors and components.size and components.shape == hidden.shape + visible.shape
+        ):
+            read_rbm(components, visible, hidden)  # This raises, and says what is wrong.
+        model = RBM.from_components(components, visible, hidden, device)
+        if not _are_finite(model, (components, visible, hidden)):
+            return _all_nan((components, visible, hidden))
+        return rbm_mean(_OBJECTIVES[options.method], model, X, on_host(inputs[4]), components)
+
+    def formula(self, options: Options, inputs: Inputs) -> Tensor:
+        components, visible, hidden, X, sample_weight = inputs
+        gains = formulas.rbm_gains(X.to(visible), components, visible, hidden)
+        return _mean(options, gains, sample_weight)
 
 
-flip_loss.register_autograd(_backward, setup_context=_remember)
+_ising_loss = _IsingLoss("ising_loss")
+_rbm_loss = _RbmLoss("rbm_loss")
 
 
-def _loss(is_ratio_matching: bool, X: Any, sample_weight: Any, *given: Any) -> Tensor:
-    X, weights, *parameters = on_one_device(X, sample_weight, *given)
-    parameters = [each.to(working_dtype(*parameters)) for each in parameters]
-    if len(parameters) == 2 and parameters[0].shape == parameters[1].shape * 2:
-        upper = (parameters[0] + parameters[0].T).triu(1) / 2
-        parameters[0] = upper + upper.T
-    if needs_formula(*parameters):
-        return _formula(X, weights, is_ratio_matching, *parameters)
-    weights = None if weights is None else weights.detach()
-    return flip_loss(X.detach(), parameters, weights, is_ratio_matching)[0]
+def _loss(loss: FusedLoss, method: str, X: Any, sample_weight: Any, *parameters: Any) -> Tensor:
+    X, sample_weight, *on_device = on_one_device(X, sample_weight, *parameters)
+    return loss(Options(method), in_working_dtype(*on_device), X, sample_weight)
 
 
 def ising_pseudolikelihood(
@@ -94,19 +102,23 @@ def ising_pseudolikelihood(
 
     Examples
     --------
+    >>> import torch
     >>> fields = torch.zeros(2, requires_grad=True)
     >>> ising_pseudolikelihood([[0, 1]], torch.zeros(2, 2), fields).backward()
     >>> fields.grad
     tensor([ 0.5000, -0.5000])
     """
-    return _loss(False, X, sample_weight, couplings, fields)
+    return _loss(_ising_loss, "pseudolikelihood", X, sample_weight, couplings, fields)
 
 
 def ising_ratio_matching(
     X: Any, couplings: Tensor, fields: Tensor, *, sample_weight: Any = None
 ) -> Tensor:
-    """Return the loss of `zfree_fast.losses.ising_ratio_matching`, as `ising_pseudolikelihood`."""
-    return _loss(True, X, sample_weight, couplings, fields)
+    """Return the loss of `zfree_fast.losses.ising_ratio_matching`, for dense couplings.
+
+    The couplings are read as in `ising_pseudolikelihood`.
+    """
+    return _loss(_ising_loss, "ratio_matching", X, sample_weight, couplings, fields)
 
 
 def rbm_pseudolikelihood(
@@ -118,7 +130,15 @@ def rbm_pseudolikelihood(
     sample_weight: Any = None,
 ) -> Tensor:
     """Return the loss of `zfree_fast.losses.rbm_pseudolikelihood`."""
-    return _loss(False, X, sample_weight, components, intercept_visible, intercept_hidden)
+    return _loss(
+        _rbm_loss,
+        "pseudolikelihood",
+        X,
+        sample_weight,
+        components,
+        intercept_visible,
+        intercept_hidden,
+    )
 
 
 def rbm_ratio_matching(
@@ -130,4 +150,12 @@ def rbm_ratio_matching(
     sample_weight: Any = None,
 ) -> Tensor:
     """Return the loss of `zfree_fast.losses.rbm_ratio_matching`."""
-    return _loss(True, X, sample_weight, components, intercept_visible, intercept_hidden)
+    return _loss(
+        _rbm_loss,
+        "ratio_matching",
+        X,
+        sample_weight,
+        components,
+        intercept_visible,
+        intercept_hidden,
+    )

@@ -3,7 +3,7 @@
 Each row's energy must depend on that row alone, which rules out batch normalisation in training.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,44 +11,71 @@ from torch import Tensor
 
 from ..base.arguments import whole
 from . import formulas
-from .arguments import on_one_device, reduced
+from .arguments import flat_weights, on_one_device, reduced
 
 Energy = Callable[[Tensor], Tensor]
 
+_SLICES = whole(1).or_else(None)
 
-def _rows(x: Any, sample_weight: Any) -> tuple[Tensor, Tensor | None]:
-    x, weights = on_one_device(x, sample_weight)
+
+def _rows(x: Any, sample_weight: Any, reduction: str) -> tuple[Tensor, Tensor | None]:
+    """Return the rows as floats, and their checked weights."""
+    x, sample_weight = on_one_device(x, sample_weight)
     if x.ndim < 2 or not x.numel():
         raise ValueError(
             f"x has shape {tuple(x.shape)}, but it must be rows by features, and not empty. For "
             "one feature, pass x[:, None]."
         )
+    weights = flat_weights(sample_weight, x.shape[:1], reduction)
     return x if x.is_floating_point() else x.to(torch.get_default_dtype()), weights
 
 
 def _energies(energy: Energy, x: Tensor) -> Tensor:
-    values = energy(x)
-    if values.shape not in ((len(x),), (len(x), 1)):
+    """Return the rows' energies, as a vector or a column."""
+    values, n_rows = energy(x), x.shape[0]
+    if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
-            f"energy returned shape {tuple(values.shape)} for {len(x)} rows, but it must give one "
+            f"energy returned shape {tuple(values.shape)} for {n_rows} rows, but it must give one "
             "number for each."
         )
-    return values.reshape(-1)
+    return values
 
 
 def _slopes(energy: Energy, x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rows as autograd knows them, and the energy's gradient by each, flattened."""
     x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-    (slopes,) = torch.autograd.grad(_energies(energy, x).sum(), x, create_graph=True)
+    energies = _energies(energy, x)
+    (slopes,) = torch.autograd.grad(energies, x, torch.ones_like(energies), create_graph=True)
     return x, slopes.flatten(1)
 
 
-def _directions(like: Tensor, n_slices: int | None) -> Iterator[Tensor]:
-    """Yield a vector for each row: random signs so many times, or else each axis in turn."""
-    for k in range(n_slices or like.shape[1]):
-        along = torch.zeros_like(like)
-        along[:, k : k + 1] = 1
-        yield 2 * along.bernoulli_(0.5) - 1 if n_slices else along
+def _laplacians(x: Tensor, slopes: Tensor, n_slices: int | None, create_graph: bool) -> Tensor:
+    """Return the trace of each row's Hessian, or its estimate along ``n_slices`` random signs."""
+
+    def hessian_times(direction: Tensor) -> Tensor:
+        (product,) = torch.autograd.grad(
+            slopes,
+            x,
+            direction,
+            retain_graph=True,
+            create_graph=create_graph,
+            materialize_grads=True,
+        )
+        return product.flatten(1)
+
+    if not slopes.requires_grad:
+        return slopes.new_zeros(len(x))
+    terms = []
+    for k in range(n_slices or slopes.shape[1]):
+        direction = torch.zeros_like(slopes)
+        if n_slices:
+            direction.bernoulli_(0.5).mul_(2).sub_(1)
+            terms.append((hessian_times(direction) * direction).sum(dim=1))
+        else:
+            direction.select(1, k).fill_(1)
+            terms.append(hessian_times(direction).select(1, k).clone())  # A view would keep it all.
+    total = sum(terms[1:], start=terms[0])
+    return total / n_slices if n_slices and n_slices > 1 else total
 
 
 def score_matching(
@@ -81,16 +108,13 @@ def score_matching(
     >>> score_matching(lambda x: x.square().sum(dim=1) / 2, torch.zeros(5, 3)).item()
     -3.0
     """
-    whole(1).or_else(None).check("n_slices", n_slices)
-    (x, weights), keep = _rows(x, sample_weight), torch.is_grad_enabled()
+    _SLICES.check("n_slices", n_slices)
+    x, weights = _rows(x, sample_weight, reduction)
+    is_training = torch.is_grad_enabled()
     with torch.enable_grad():
         x, slopes = _slopes(energy, x)
-        laplacians = slopes.new_zeros(len(x))
-        for along in _directions(slopes, n_slices) if slopes.requires_grad else ():
-            options = {"retain_graph": True, "create_graph": keep, "materialize_grads": True}
-            (bends,) = torch.autograd.grad(slopes, x, along, **options)
-            laplacians = laplacians + (bends.flatten(1) * along).sum(dim=1) / (n_slices or 1)
-    if slopes.any() and not laplacians.any():
+        laplacians = _laplacians(x, slopes, n_slices, create_graph=is_training)
+    if not laplacians.any() and slopes.any():
         raise ValueError(
             "The energy has no curvature at any row, as with ReLU units, so score matching would "
             "only flatten it. Use a smooth activation such as SiLU, or denoising_score_matching."
@@ -109,28 +133,31 @@ def denoising_score_matching(
     ``noise_std`` is positive, and broadcasts against ``x``. The rest is as in `score_matching`,
     except that the energy need not be smooth.
     """
-    x, weights = _rows(x, sample_weight)
+    x, weights = _rows(x, sample_weight, reduction)
     spread = on_one_device(x, noise_std)[1].to(x.dtype)
     if not ((spread > 0) & spread.isfinite()).all():
         raise ValueError(f"noise_std must be finite and above 0, not {noise_std!r}.")
     draws, spread = torch.randn_like(x), spread.expand_as(x)
-    noise, wanted = draws * spread, (draws / spread).flatten(1)
+    noise = draws * spread
+    wanted = (draws / spread).flatten(1)
     with torch.enable_grad():
-        ahead, behind = (_slopes(energy, x + sign * noise)[1] for sign in (1, -1))
+        _, ahead = _slopes(energy, x + noise)
+        _, behind = _slopes(energy, x - noise)
     losses = ((ahead - wanted).square() + (behind + wanted).square()).sum(dim=1) / 4
     return reduced(losses, reduction, weights)
 
 
-def _flips(
-    energy: Energy, given: tuple[Any, Any], is_ratio_matching: bool, reduction: str
-) -> Tensor:
-    x, weights = _rows(*given)
-    if ((x != 0) & (x != 1)).any():
+def _flips(method: str, energy: Energy, x: Any, sample_weight: Any, reduction: str) -> Tensor:
+    x, weights = _rows(x, sample_weight, reduction)
+    if x.addcmul(x, x, value=-1).any():  # Only 0 and 1 are their own squares.
         raise ValueError("x must hold only 0 and 1. Recode or threshold the data.")
     bits = x.flatten(1)
-    flipped = (bits[:, None] - torch.eye(bits.shape[1]).to(x)).abs().reshape(-1, *x.shape[1:])
-    gains = _energies(energy, x)[:, None] - _energies(energy, flipped).reshape(bits.shape)
-    return reduced(formulas.flips(is_ratio_matching, gains), reduction, weights)
+    n_rows, width = bits.shape
+    flips = torch.eye(width + 1, width, dtype=x.dtype, device=x.device)  # The last flips no bit.
+    neighbours = (bits[:, None] - flips).abs().reshape(-1, *x.shape[1:])
+    flipped, own = _energies(energy, neighbours).reshape(n_rows, -1).split([width, 1], dim=1)
+    gains = own - flipped
+    return reduced(formulas.flips(method, gains), reduction, weights)
 
 
 def pseudolikelihood(
@@ -138,14 +165,17 @@ def pseudolikelihood(
 ) -> Tensor:
     """Return the mean of each row's sum of -log p(a bit | the rest), for rows of 0 and 1.
 
-    The energy is given every row with each of its bits flipped, in one batch. The other arguments
-    are as in `score_matching`.
+    The energy is given every row, as it is and with each of its bits flipped, in one batch. The
+    other arguments are as in `score_matching`.
     """
-    return _flips(energy, (x, sample_weight), False, reduction)
+    return _flips("pseudolikelihood", energy, x, sample_weight, reduction)
 
 
 def ratio_matching(
     energy: Energy, x: Tensor, *, sample_weight: Any = None, reduction: str = "mean"
 ) -> Tensor:
-    """Do `pseudolikelihood` with each row's sum of p(a bit's flip | the rest) ** 2."""
-    return _flips(energy, (x, sample_weight), True, reduction)
+    """Return the mean of each row's sum of p(a bit's flip | the rest) ** 2, for rows of 0 and 1.
+
+    The arguments are as in `pseudolikelihood`.
+    """
+    return _flips("ratio_matching", energy, x, sample_weight, reduction)

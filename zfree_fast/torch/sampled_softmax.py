@@ -66,17 +66,21 @@ class SampledSoftmax(nn.Module):
         super().__init__()
         whole(1).check("width", width)
         whole(1).check("n_negatives", n_negatives)
-        self.n_negatives, self.shared_negatives = int(n_negatives), shared_negatives
-        self.sparse, self.ignore_index, self.reduction = sparse, ignore_index, reduction
+        self.n_negatives = int(n_negatives)
+        self.shared_negatives = shared_negatives
+        self.sparse = sparse
+        self.ignore_index = ignore_index
+        self.reduction = reduction
         counts = counts.detach().double().cpu().numpy() if isinstance(counts, Tensor) else counts
         shares = np.exp(AliasSampler.unigram(counts, 1).log_q)
         shares = np.maximum(shares, shares[shares > 0].min() / 2)
         log_q = torch.tensor(AliasSampler.unigram(shares, noise_power).log_q)
-        # As integers, which casting the module to half precision leaves alone.
+        # The noise is held as the bits of float64, which a cast of the module leaves alone.
         self.register_buffer("log_q_bits", log_q.view(torch.int64))
         self.register_buffer("ends_bits", log_q.exp().cumsum(dim=0).view(torch.int64))
-        bound, start = int(width) ** -0.5, torch.empty(len(shares), int(width))
-        self.weight = nn.Parameter(start.uniform_(-bound, bound))
+        bound = int(width) ** -0.5
+        start = torch.empty(len(shares), int(width)).uniform_(-bound, bound)
+        self.weight = nn.Parameter(start)
         self.bias = nn.Parameter(torch.tensor(np.log(shares)).to(start)) if bias else None
 
     def forward(self, queries: Tensor, targets: Tensor, sample_weight: Any = None) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..messages import ArgumentError
-from .arguments import needs_formula, on_one_device, shares_for, working_dtype
-from .table_operators import table_formula, table_loss
+from .arguments import flat_weights, on_one_device, working_dtype
+from .fused import Options
+from .table_loss import table_loss
 
 
 def draw(ends: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -18,13 +19,13 @@ def draw(ends: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _by_positive(queries: Tensor, positives: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor]:
     """Return a query for each positive, and its negatives unless they are shared."""
-    rows = tuple(queries.shape[:-1])
-    if not queries.ndim or rows not in (tuple(positives.shape), tuple(positives.shape[:-1])):
+    rows, shape = tuple(queries.shape)[:-1], tuple(positives.shape)
+    if not queries.ndim or rows not in (shape, shape[:-1]):
         raise ValueError(
-            f"positives has shape {tuple(positives.shape)}, but queries has shape "
+            f"positives has shape {shape}, but queries has shape "
             f"{tuple(queries.shape)}. It must be {rows}, or have a last axis for several in a row."
         )
-    if negatives.ndim != 1 and (not negatives.ndim or tuple(negatives.shape[:-1]) != rows):
+    if negatives.ndim != 1 and (not negatives.ndim or tuple(negatives.shape)[:-1] != rows):
         raise ValueError(
             f"negatives has shape {tuple(negatives.shape)}, but queries has shape "
             f"{tuple(queries.shape)}. It must be {rows} and then K, or (K,) if the rows share them."
@@ -34,33 +35,37 @@ def _by_positive(queries: Tensor, positives: Tensor, negatives: Tensor) -> tuple
         matrix = matrix.unsqueeze(-2) if positives.ndim > len(rows) else matrix
         return matrix.expand(*positives.shape, -1).reshape(positives.numel(), matrix.shape[-1])
 
+    if len(rows) == positives.ndim == 1:
+        return queries, negatives
     return spread(queries), negatives if negatives.ndim == 1 else spread(negatives)
 
 
-def _loss(ranking: bool, given: tuple[Any, ...], settings: tuple[bool, bool, int, str]) -> Tensor:
-    (mask_hits, sparse, ignore_index, reduction), count = settings, given[4]
-    queries, items, bias, positives, negatives, log_q, weights = on_one_device(*given)
-    if isinstance(count, int):
+def _loss(
+    options: Options,
+    queries: Tensor,
+    items: Tensor,
+    bias: Tensor | None,
+    positives: Any,
+    negatives: Any,
+    log_q: Any,
+    sample_weight: Any,
+) -> Tensor:
+    count = negatives if isinstance(negatives, int) else None
+    queries, items, bias, positives, negatives, log_q, sample_weight = on_one_device(
+        queries, items, bias, positives, negatives, log_q, sample_weight
+    )
+    if count is not None:
         if count < 1:
             raise ArgumentError(f"negatives is {count}, but at least one must be drawn.")
         negatives = draw(log_q.detach().double().softmax(dim=0).cumsum(dim=0), (count,))
-    dtype, kept = working_dtype(queries, items, bias), positives != ignore_index
-    queries, negatives = _by_positive(queries.to(dtype), positives, negatives)
-    shares, each_row = shares_for(reduction, weights, kept).reshape(-1), reduction == "none"
-    ids, options = (positives.reshape(-1), negatives, log_q.detach()), (ranking, bool(mask_hits))
-    arguments = queries, items, bias, *ids, shares, kept.reshape(-1), *options, each_row
-    if needs_formula(queries, items, bias):
-        result = table_formula(*arguments, False)
-    elif sparse:
-        result = _with_sparse_gradients(*arguments)
-    else:
-        result = table_loss(*arguments, False)[0]
-    return result.reshape(positives.shape) if each_row else result
-
-
-@torch.compiler.disable  # a compiled graph cannot hold a sparse tensor
-def _with_sparse_gradients(*arguments: Any) -> Tensor:
-    return table_loss(*arguments, True)[0]
+    if queries.dtype is not (dtype := working_dtype(queries, items, bias)):
+        queries = queries.to(dtype)
+    queries, negatives = _by_positive(queries, positives, negatives)
+    weights = flat_weights(sample_weight, positives.shape, options.reduction)
+    bias = items.new_zeros(items.shape[:1]) if bias is None else bias
+    ids = positives if positives.ndim == 1 else positives.flatten()
+    loss = table_loss(options, (queries, items, bias), ids, negatives, log_q, weights)
+    return loss.reshape(positives.shape) if options.reduction == "none" else loss
 
 
 def ranking_nce(
@@ -118,8 +123,8 @@ def ranking_nce(
     >>> bias.grad
     tensor([ 0.5000,  0.0000,  0.0000, -0.5000])
     """
-    given = queries, items, bias, positives, negatives, log_q, sample_weight
-    return _loss(True, given, (mask_hits, sparse, ignore_index, reduction))
+    options = Options("ranking_nce", reduction, bool(mask_hits), ignore_index, bool(sparse))
+    return _loss(options, queries, items, bias, positives, negatives, log_q, sample_weight)
 
 
 def binary_nce(
@@ -137,5 +142,5 @@ def binary_nce(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the loss of `zfree_fast.losses.binary_nce`. The arguments are as in `ranking_nce`."""
-    given = queries, items, bias, positives, negatives, log_q, sample_weight
-    return _loss(False, given, (mask_hits, sparse, ignore_index, reduction))
+    options = Options("nce", reduction, bool(mask_hits), ignore_index, bool(sparse))
+    return _loss(options, queries, items, bias, positives, negatives, log_q, sample_weight)
