@@ -14,6 +14,15 @@ from zfree_fast import torch as functions
 from ..cases import ROOT
 from .checks import check_derivatives, parameters
 
+either_score_loss = pytest.mark.parametrize(
+    "loss",
+    [
+        functions.score_matching,
+        partial(functions.score_matching, n_slices=2),
+        partial(functions.denoising_score_matching, noise_std=0.3),
+    ],
+    ids=["exact", "sliced", "denoising"],
+)
 either_link = pytest.mark.parametrize("link", ["pseudolikelihood", "ratio_matching"])
 
 
@@ -101,3 +110,26 @@ def test_the_neural_energy_example(capsys):
     divergences = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert len(divergences) == 3
     assert max(divergences) < 0.03
+
+
+def normalised_energy(kind):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(2, 8), kind(8), nn.SiLU(), nn.Linear(8, 1))
+
+
+@either_score_loss
+def test_an_energy_that_mixes_rows_is_refused(loss):
+    energy, x = normalised_energy(nn.BatchNorm1d), torch.randn(9, 2)
+    for mixing in energy, lambda x: (x - x.mean(dim=0)).square().sum(dim=1):
+        with pytest.raises(ValueError, match="depends on other rows"):
+            loss(mixing, x)
+    for separate in energy.eval(), normalised_energy(nn.LayerNorm):
+        assert loss(separate, x).isfinite()
+        assert loss(separate, x[:1]).isfinite()
+
+
+@either_link
+def test_a_row_and_its_flips_share_their_batch_statistics(link):
+    energy, x = normalised_energy(lambda n: nn.BatchNorm1d(n, momentum=1)), torch.rand(500, 2) < 0.1
+    in_training = getattr(functions, link)(energy, x).item()
+    assert getattr(functions, link)(energy.eval(), x).item() == pytest.approx(in_training, 1e-3)

@@ -1,6 +1,6 @@
 """Losses for a user's own energy: any differentiable function from rows to -log p + a constant.
 
-Each row's energy must depend on that row alone, which rules out batch normalisation in training.
+Score matching needs each row's energy to depend on that row alone, and refuses any other.
 """
 
 from collections.abc import Callable
@@ -41,10 +41,26 @@ def _energies(energy: Energy, x: Tensor) -> Tensor:
     return values
 
 
-def _slopes(energy: Energy, x: Tensor) -> tuple[Tensor, Tensor]:
+def _require_separate_rows(energies: Tensor, x: Tensor) -> None:
+    """Raise if the energies of the first half of the rows depend on the second half."""
+    half = x.shape[0] // 2
+    in_first_half = torch.zeros_like(energies)
+    in_first_half[:half] = 1
+    (slopes,) = torch.autograd.grad(energies, x, in_first_half, retain_graph=True)
+    if slopes[half:].abs().max().item() > 0:
+        raise ValueError(
+            "A row's energy depends on other rows, as with batch normalisation in training mode, "
+            "so its slope is not the model's score. Use LayerNorm or GroupNorm, or call eval() on "
+            "those layers."
+        )
+
+
+def _slopes(energy: Energy, x: Tensor, *, checks_rows: bool = True) -> tuple[Tensor, Tensor]:
     """Return the rows as autograd knows them, and the energy's gradient by each, flattened."""
     x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
     energies = _energies(energy, x)
+    if checks_rows:
+        _require_separate_rows(energies, x)
     (slopes,) = torch.autograd.grad(energies, x, torch.ones_like(energies), create_graph=True)
     return x, slopes.flatten(1)
 
@@ -142,7 +158,7 @@ def denoising_score_matching(
     wanted = (draws / spread).flatten(1)
     with torch.enable_grad():
         _, ahead = _slopes(energy, x + noise)
-        _, behind = _slopes(energy, x - noise)
+        _, behind = _slopes(energy, x - noise, checks_rows=False)
     losses = ((ahead - wanted).square() + (behind + wanted).square()).sum(dim=1) / 4
     return reduced(losses, reduction, weights)
 
