@@ -133,3 +133,15 @@ def test_a_row_and_its_flips_share_their_batch_statistics(link):
     energy, x = normalised_energy(lambda n: nn.BatchNorm1d(n, momentum=1)), torch.rand(500, 2) < 0.1
     in_training = getattr(functions, link)(energy, x).item()
     assert getattr(functions, link)(energy.eval(), x).item() == pytest.approx(in_training, 1e-3)
+
+
+@either_score_loss
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_score_losses_in_inference_mode(loss, reduction):
+    energy, x, found = normalised_energy(nn.LayerNorm), torch.randn(9, 2), []
+    for mode in torch.enable_grad, torch.no_grad, torch.inference_mode:
+        with mode():
+            torch.manual_seed(1)
+            found.append(loss(energy, x.clone(), sample_weight=torch.ones(9), reduction=reduction))
+        assert found[-1].requires_grad == (mode is torch.enable_grad)
+        torch.testing.assert_close(found[-1], found[0])

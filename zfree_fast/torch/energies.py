@@ -57,6 +57,8 @@ def _require_separate_rows(energies: Tensor, x: Tensor) -> None:
 
 def _slopes(energy: Energy, x: Tensor, *, checks_rows: bool = True) -> tuple[Tensor, Tensor]:
     """Return the rows as autograd knows them, and the energy's gradient by each, flattened."""
+    if x.is_inference():  # Autograd cannot record such a tensor, but can record its copy.
+        x = x.clone()
     x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
     energies = _energies(energy, x)
     if checks_rows:
@@ -127,7 +129,7 @@ def score_matching(
     _SLICES.check("n_slices", n_slices)
     x, weights = _rows(x, sample_weight, reduction)
     is_training = torch.is_grad_enabled()
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         x, slopes = _slopes(energy, x)
         laplacians = _laplacians(x, slopes, n_slices, create_graph=is_training)
     if not laplacians.any() and slopes.any():
@@ -156,7 +158,7 @@ def denoising_score_matching(
     draws, spread = torch.randn_like(x), spread.expand_as(x)
     noise = draws * spread
     wanted = (draws / spread).flatten(1)
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         _, ahead = _slopes(energy, x + noise)
         _, behind = _slopes(energy, x - noise, checks_rows=False)
     losses = ((ahead - wanted).square() + (behind + wanted).square()).sum(dim=1) / 4
