@@ -478,3 +478,24 @@ def test_the_two_tower_example_learns(capsys):
     runpy.run_path(ROOT / "examples" / "two_towers.py")
     popular, fitted, truth = (int(x.split()[-1]) for x in capsys.readouterr().out.splitlines())
     assert truth < fitted < 1.5 * truth < popular
+
+
+@either_noise
+@pytest.mark.parametrize(
+    ("dtype", "ignore_index"),
+    [(torch.uint8, -100), (torch.int16, 156 + 2**16), (torch.int32, -100)],
+)
+def test_narrow_ids_are_not_taken_for_padding(shared, dtype, ignore_index):
+    queries, items = parameters((2, 3), (256, 3))
+    ids = torch.tensor([156, 7]), torch.tensor([1, 156] if shared else [[1], [156]])
+
+    def loss(dtype, items):
+        narrow = (each.to(dtype) for each in ids)
+        return functions.ranking_nce(
+            queries, items, None, *narrow, [0] * 256, ignore_index=ignore_index
+        )
+
+    expected = loss(torch.int64, items)
+    assert loss(dtype, items) == expected
+    slopes, value = torch.func.grad_and_value(partial(loss, dtype))(items)
+    torch.testing.assert_close((slopes, value), (*torch.autograd.grad(expected, items), expected))

@@ -110,6 +110,9 @@ class _TableLoss(FusedLoss):
 
     def formula(self, options: Options, inputs: Inputs) -> Tensor:
         queries, items, bias, positives, negatives, log_q, weights = inputs
+        # In a narrower dtype, ignore_index would wrap around, and bytes would index as a mask.
+        if not (positives.is_floating_point() or negatives.is_floating_point()):
+            positives, negatives = positives.long(), negatives.long()
         kept = positives != options.ignore_index
         queries = torch.where(kept[:, None], queries, 0)
         positives = torch.where(kept, positives, 0)
