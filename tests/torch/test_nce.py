@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 from numba import njit
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy, normalize
@@ -266,11 +267,12 @@ def test_checkpoints_traces_and_batched_gradients(kind):
 
 
 @pytest.mark.parametrize("method", ["ranking_nce", "nce"])
-@given(rngs, sizes(200).map(lambda n: n + 1), sizes(140), dtypes)
-def test_in_batch_matches_the_reference(method, rng, n_rows, width, dtype):
-    queries, items = (normal(rng, width**-0.25, (n_rows, width), dtype) for _ in range(2))
-    log_q, weights, ids = normal(rng, 1, n_rows, dtype), rng.random(n_rows), np.arange(n_rows)
-    others = np.array([np.delete(ids, k) for k in ids])
+@given(rngs, sizes(200), st.sampled_from([0, 1, 70]), sizes(140), dtypes)
+def test_in_batch_matches_the_reference(method, rng, n_rows, n_further, width, dtype):
+    n_items = max(2, n_rows + n_further)
+    queries, items = (normal(rng, width**-0.25, (n, width), dtype) for n in (n_rows, n_items))
+    log_q, weights, ids = normal(rng, 1, n_items, dtype), rng.random(n_rows), np.arange(n_rows)
+    others = np.array([np.delete(np.arange(n_items), k) for k in ids])
     expected, slopes = reference.on_table(
         method != "nce", queries, items, 0 * log_q, ids, others, log_q, weights
     )
@@ -283,10 +285,19 @@ def test_in_batch_matches_the_reference(method, rng, n_rows, width, dtype):
 
 @pytest.mark.parametrize("method", ["ranking_nce", "nce"])
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_in_batch_passes_gradcheck(method, reduction):
+@pytest.mark.parametrize("n_items", [4, 6])
+def test_in_batch_passes_gradcheck(method, reduction, n_items):
     options = {"method": method, "reduction": reduction, "sample_weight": [1, 0, 2, 3]}
-    function = partial(functions.in_batch_nce, log_q=[-1, -2, -3, -1.5], **options)
-    check_derivatives(function, parameters((4, 3), (4, 3)))
+    function = partial(functions.in_batch_nce, log_q=-torch.arange(n_items) / 2, **options)
+    check_derivatives(function, parameters((4, 3), (n_items, 3)))
+
+
+@pytest.mark.parametrize(
+    "shapes", [((3, 2), (2, 2)), ((1, 2), (1, 2)), ((2, 2), (2, 3)), ((0, 2), (2, 2))]
+)
+def test_in_batch_refuses_towers_that_do_not_match(shapes):
+    with pytest.raises(ValueError, match="an item for each query"):
+        functions.in_batch_nce(*parameters(*shapes), 0.0)
 
 
 def test_in_batch_holds_no_matrix_of_scores_and_ignores_the_threads(monkeypatch):

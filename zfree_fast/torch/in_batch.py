@@ -64,11 +64,14 @@ def in_batch_nce(
 
     Parameters
     ----------
-    queries, items : Tensor of shape (n_rows, width)
-        Row i's context, and its observed item. The scores are their inner products.
-    log_q : float or array-like of shape (n_rows,)
+    queries : Tensor of shape (n_rows, width)
+        Each row's context. The scores are the inner products of queries and items.
+    items : Tensor of shape (n_items, width)
+        Each row's observed item, and then any further negatives, which all the rows share.
+    log_q : float or array-like of shape (n_items,)
         The log of how often each row's item occurs in the data, as a share of all rows. Without it
-        the scores learn p(item | context) / p(item), which slights the popular items.
+        the scores learn p(item | context) / p(item), which slights the popular items. If further
+        negatives come from other noise, use the mixture of the two, in proportion to their counts.
     method : {"ranking_nce", "nce"}, default="ranking_nce"
         The second is binary NCE, for a model whose scores can sum to 1 in every context.
     sample_weight : array-like of shape (n_rows,), optional
@@ -84,18 +87,19 @@ def in_batch_nce(
     if method not in ("ranking_nce", "nce"):
         raise ArgumentError(f"method must be 'ranking_nce' or 'nce', not {method!r}.")
     queries, items, log_q, sample_weight = on_one_device(queries, items, log_q, sample_weight)
-    if queries.ndim != 2 or queries.shape != items.shape or queries.shape[0] < 2:
+    are_matrices = queries.ndim == items.ndim == 2 and queries.shape[1] == items.shape[1]
+    if not are_matrices or not 0 < queries.shape[0] <= items.shape[0] or items.shape[0] < 2:
         raise ValueError(
             f"queries has shape {tuple(queries.shape)} and items {tuple(items.shape)}, but they "
-            "must be matrices of one shape, with at least two rows so that there is a negative."
+            "must be matrices of one width, with an item for each query, and at least two items "
+            "so that there is a negative."
         )
-    n_rows = queries.shape[0]
-    if log_q.shape not in ((), (n_rows,)):
+    if log_q.shape not in ((), (items.shape[0],)):
         raise ValueError(
-            f"log_q has shape {tuple(log_q.shape)}, but there are {n_rows} rows. Pass the "
+            f"log_q has shape {tuple(log_q.shape)}, but items has {len(items)} rows. Pass the "
             "value for each row's item, as log_q[ids] gives it."
         )
-    weights = flat_weights(sample_weight, (n_rows,), reduction)
+    weights = flat_weights(sample_weight, (queries.shape[0],), reduction)
     return _in_batch_loss(
         Options(method, reduction), in_working_dtype(queries, items), log_q, weights
     )
