@@ -12,11 +12,12 @@ from .arguments import working_dtype
 from .tables import draw, ranking_nce
 
 
-class SampledSoftmax(nn.Module):
+class SampledSoftmax(nn.Embedding):
     """An output layer for many classes, trained by ranking NCE and normalised only when asked.
 
     It stands in for ``nn.Linear(width, n_items)`` followed by ``cross_entropy``. The negatives come
-    from PyTorch's generator, so they follow ``torch.manual_seed``.
+    from PyTorch's generator, so they follow ``torch.manual_seed``. It is an ``nn.Embedding``
+    because ``DistributedDataParallel`` expects sparse gradients of no other module.
 
     Parameters
     ----------
@@ -63,25 +64,26 @@ class SampledSoftmax(nn.Module):
         ignore_index: int = -100,
         reduction: str = "mean",
     ) -> None:
-        super().__init__()
         whole(1).check("width", width)
         whole(1).check("n_negatives", n_negatives)
-        self.n_negatives = int(n_negatives)
-        self.shared_negatives = shared_negatives
-        self.sparse = sparse
-        self.ignore_index = ignore_index
-        self.reduction = reduction
         counts = counts.detach().double().cpu().numpy() if isinstance(counts, Tensor) else counts
         shares = np.exp(AliasSampler.unigram(counts, 1).log_q)
         shares = np.maximum(shares, shares[shares > 0].min() / 2)
+        super().__init__(len(shares), int(width), sparse=sparse)
+        self.bias = nn.Parameter(torch.tensor(np.log(shares)).to(self.weight)) if bias else None
+        self.n_negatives = int(n_negatives)
+        self.shared_negatives = shared_negatives
+        self.ignore_index = ignore_index
+        self.reduction = reduction
         log_q = torch.tensor(AliasSampler.unigram(shares, noise_power).log_q)
         # The noise is held as the bits of float64, which a cast of the module leaves alone.
         self.register_buffer("log_q_bits", log_q.view(torch.int64))
         self.register_buffer("ends_bits", log_q.exp().cumsum(dim=0).view(torch.int64))
-        bound = int(width) ** -0.5
-        start = torch.empty(len(shares), int(width)).uniform_(-bound, bound)
-        self.weight = nn.Parameter(start)
-        self.bias = nn.Parameter(torch.tensor(np.log(shares)).to(start)) if bias else None
+
+    def reset_parameters(self) -> None:
+        """Draw the items' embeddings as ``nn.Linear`` draws its weights."""
+        bound = self.weight.shape[1] ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
 
     def forward(self, queries: Tensor, targets: Tensor, sample_weight: Any = None) -> Tensor:
         """Return the loss for queries of shape (..., width), and targets of (...) or (..., P)."""
