@@ -26,6 +26,7 @@ from ..maths.simd import PANEL, add_to, full, load, store, total, where
 from ..team import claim, finish, wait
 from .centring import Offsets
 from .layers import Layers, draw
+from .sparse_rows import NO_ROWS, SparseRows, scatter
 
 
 class State(NamedTuple):
@@ -63,6 +64,7 @@ class Data(NamedTuple):
     table: Array  # the bytes of a C-ordered uint8, float32 or float64 matrix
     itemsize: int
     order: Array  # the rows to visit
+    sparse: SparseRows = NO_ROWS  # If there are any, they stand for the table. A GPU takes none.
 
 
 class Task(NamedTuple):
@@ -112,6 +114,9 @@ def _up(state: State, plan: Plan, batch: Data, task: Task) -> None:
     (first, last), (top, bottom), size = task.span, task.rows, task.size
     weights, visible = state.weights[first:last], state.visible
     for row in range(top, size):
+        if len(batch.sparse.starts):
+            scatter(batch.sparse, batch.order[row], task.span, visible[row])
+            continue
         source = batch.table[batch.order[row]]
         if batch.itemsize == 1:
             _convert(source, task.span, visible[row])
@@ -208,7 +213,8 @@ def contrastive_steps(state: State, plan: Plan, data: Data, board: Array, home: 
     opening = 1 if plan.persistent else 0
     for step in range(len(plan.rates)):
         order = data.order[step * plan.batch_size : (step + 1) * plan.batch_size]
-        batch, size, rate = Data(data.table, data.itemsize, order), len(order), plan.rates[step]
+        batch = Data(data.table, data.itemsize, order, data.sparse)
+        size, rate = len(order), plan.rates[step]
         clock, n_chains = (plan.first_step + step) * (last + 1), plan.n_chains or size
         for stage in range(2 * opening, 2 * last + 3):  # up and across for each sweep, then update
             sweep, across = stage // 2, stage % 2 == 1

@@ -6,7 +6,7 @@ import pytest
 from zfree_fast import BernoulliRBM
 from zfree_fast.energy.clusters import cluster
 from zfree_fast.kernels.device import CPU
-from zfree_fast.rbm.damping import Damper
+from zfree_fast.rbm.damping import Damper, Spread
 from zfree_fast.rbm.model import RBM, pad_layers
 from zfree_fast.rbm.spurious_modes import ModeSearch
 from zfree_fast.runtime.rows import Rows
@@ -18,13 +18,15 @@ from ..mcmc.cases import ENGINE
 def test_damping_whitens_only_the_stiff_direction(rng):
     centres, marginals = np.array([[0.0], [1.0]]).repeat(100, axis=1), np.full(100, 0.5)
     layers = pad_layers(np.zeros((100, 3)), np.zeros(100), np.zeros(3), np.float32, CPU)
-    damper, move = Damper(centres, marginals, layers, 484, CPU), rng.normal(size=(100, 3))
+    damper = Damper(Spread(centres, marginals), marginals, layers, 484, CPU)
+    move = rng.normal(size=(100, 3))
     layers[0][:, :3] += move
     raised = damper.damp()[:3]
     undone = move.mean(axis=0) * (1 - 1 / 25)  # the clusters' variance along the diagonal is 25
     np.testing.assert_allclose(layers[0][:, :3], move - undone, atol=1e-5)
     np.testing.assert_allclose(raised, marginals.sum() * undone, atol=1e-4)
-    assert not Damper(centres[:, :16], marginals[:16], layers, 484, CPU).is_needed
+    near = Spread(centres[:, :16], marginals[:16])
+    assert not Damper(near, marginals[:16], layers, 484, CPU).is_needed
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """When float32 arithmetic is not enough."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -18,7 +20,8 @@ def magnitudes(*arrays: Array) -> list[float]:
 
 def largest(*arrays: Array) -> float:
     """Return the greatest magnitude in some arrays, or NaN if there is one."""
-    return float(np.max(magnitudes(*arrays)))
+    each = magnitudes(*arrays)
+    return math.nan if math.isnan(sum(each)) else max(each)
 
 
 def working_dtype(wanted: DTypeLike, weights: Array, *biases: Array) -> np.dtype[np.floating]:

@@ -97,11 +97,11 @@ def by_epochs(
         sides = _some_sides(objective, rows, rng, job.device)
         objective.fit_offset(steps.model(), sides, job.engine)
 
-    def loss(model: Any) -> float:
-        return float(shown.losses(model, sample, job.engine).mean())
+    def loss(state: Steps) -> float:
+        return float(shown.losses(state.model(), sample, job.engine).mean())
 
     epochs = run_epochs(steps, rows.kept_on(job.device), schedule, rng)
-    losses = watch(epochs, steps.model(), loss, schedule, job)[1]
+    losses = watch(epochs, steps, loss, schedule, job)[1]
     fit = Fit(None, job.method, "minibatch", losses)
     if isinstance(objective, Nce):
         return fit._replace(log_partition=_learned_log_z(objective, steps.model(), sides, job))

@@ -57,9 +57,13 @@ class Schedule:
         n_batches = -(-rows.n_counted // batch_size)
         return self.n_epochs * self.passes * n_batches if self.falling else None
 
-    def rates(self, progress: Array) -> Array:
-        """Return the learning rate at each fraction of the run."""
-        return float(self.rate) * np.minimum(1, (1 - self.falling * progress) / (1 - self.held))
+    def rates(self, epoch: int, earlier_passes: int, n_rows: int, batch_size: int) -> Array:
+        """Return the learning rate for each batch of one pass."""
+        if not self.falling:
+            return np.full(-(-n_rows // batch_size), float(self.rate))
+        done = earlier_passes + np.arange(0, n_rows, batch_size) / n_rows
+        progress = (epoch + done / self.passes) / self.n_epochs
+        return float(self.rate) * np.minimum(1, (1 - progress) / (1 - self.held))
 
 
 def check_finite(largest: float, epoch: int, rate: float) -> None:
@@ -73,17 +77,16 @@ def check_finite(largest: float, epoch: int, rate: float) -> None:
 
 def run_epochs(
     steps: Steps, rows: Rows, schedule: Schedule, rng: np.random.Generator
-) -> Iterator[Any]:
-    """Pass over the rows in a new order each time. Yield each epoch's model, unless it blows up."""
+) -> Iterator[Steps]:
+    """Pass over the rows in a new order each time. Yield after each epoch, unless it blows up."""
     for epoch in range(schedule.n_epochs):
         for earlier in range(schedule.passes):
             order = rows.shuffled(rng)
-            done = earlier + np.arange(0, len(order), steps.batch_size) / len(order)
-            rates = schedule.rates((epoch + done / schedule.passes) / schedule.n_epochs)
+            rates = schedule.rates(epoch, earlier, len(order), steps.batch_size)
             with np.errstate(over="ignore", invalid="ignore"):
                 steps.epoch(rows, order, rates, new_key(rng))
         check_finite(steps.largest(), epoch + 1, schedule.rate)
-        yield steps.model()
+        yield steps
 
 
 def late_share(start: int, stop: int, total: int, late: float = AVERAGED) -> float:

@@ -5,8 +5,6 @@ distance. From some hundred bits apart, that throws the chains out of one cluste
 than tempering brings them back. So such directions get the steps that they would if whitened.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..kernels.device import Device
@@ -19,47 +17,45 @@ _VARIANCE_BUDGET = 500
 _BIAS_UNITS = 16  # The visible biases add as much to a step as so many hidden units do.
 
 
-def are_distant(centres: Array, marginals: Array) -> bool:
-    """Return whether some clusters lie hundreds of bits apart."""
-    return bool(_spectrum(centres, marginals).variances.max() > _STIFF_VARIANCE)
+class Spread:
+    """The principal axes of some clusters' ``centres``, around the data's ``marginals``."""
 
+    def __init__(self, centres: Array, marginals: Array) -> None:
+        self.centres = centres
+        self._points = (centres - marginals) / len(centres) ** 0.5
+        gram = np.einsum("ai,bi->ab", self._points, self._points)
+        # Each column of the mixes gives an axis as a combination of the points.
+        self.variances, self._mixes = np.linalg.eigh(gram)
+        # Distant clusters lie hundreds of bits apart, and islands also hold most of the variance.
+        self.are_distant = bool(self.variances.max() > _STIFF_VARIANCE)
+        total = (marginals * (1 - marginals)).sum()
+        self.are_islands = self.are_distant and bool(2 * gram.trace() > total)
 
-def are_islands(centres: Array, marginals: Array) -> bool:
-    """Return whether some clusters are distant, and account for most of the data's variance."""
-    between = ((centres - marginals) ** 2).sum() / len(centres)
-    total = (marginals * (1 - marginals)).sum()
-    return bool(2 * between > total) and are_distant(centres, marginals)
+    def slope(self, values: Array, ridge: float) -> Array:
+        """Return the ridge regression of a value for each cluster on its centre."""
+        weights = self._mixes @ (values @ self._mixes / (self.variances + ridge))
+        return np.einsum("a,ai->i", weights, self._points) / len(values) ** 0.5
 
-
-class _Spectrum(NamedTuple):
-    """The principal axes of some clusters' centres."""
-
-    variances: Array
-    mixes: Array  # Each column gives an axis as a combination of the points.
-    points: Array
-
-
-def _spectrum(centres: Array, marginals: Array) -> _Spectrum:
-    points = (centres - marginals) / len(centres) ** 0.5
-    variances, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", points, points))
-    return _Spectrum(variances, mixes, points)
+    def axes(self, kept: Array) -> Array:
+        """Return a unit vector for each variance that a mask keeps."""
+        axes = np.einsum("ak,ai->ki", self._mixes[:, kept], self._points)
+        return axes / self.variances[kept, None] ** 0.5
 
 
 class Damper:
-    """Takes back most of each move along the main axes of some clusters' ``centres``."""
+    """Takes back most of each move along the main axes of some distant clusters."""
 
     def __init__(
-        self, centres: Array, marginals: Array, layers: Layers, n_hidden: int, device: Device
+        self, spread: Spread, marginals: Array, layers: Layers, n_hidden: int, device: Device
     ) -> None:
-        variances, mixes, points = _spectrum(centres, marginals)
         target = _VARIANCE_BUDGET / (n_hidden + _BIAS_UNITS)
-        kept = (variances > max(target, 1)) & (variances.max() > _STIFF_VARIANCE)
-        axes = np.einsum("ak,ai->ki", mixes[:, kept], points) / variances[kept, None] ** 0.5
-        self.is_needed = bool(kept.any())
+        self.is_needed = spread.are_distant and bool(spread.variances[-1] > target)
         self._layers, self._device = layers, device
         if self.is_needed:
+            kept = spread.variances > max(target, 1)
+            axes = spread.axes(kept)
             self._axes = device.pad(axes, np.float32)
-            undoing = target / variances[kept] - 1
+            undoing = target / spread.variances[kept] - 1
             means = np.einsum("ki,i->k", axes, marginals)
             self._undoing = device.put(undoing.astype(np.float32))[:, None]
             self._means = device.put(means.astype(np.float32))[:, None]

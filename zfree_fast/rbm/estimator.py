@@ -1,5 +1,6 @@
 """The `BernoulliRBM` estimator."""
 
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar, Self, cast
@@ -23,13 +24,14 @@ from ..inputs.weights import read_counts, read_weights, refuse_shares
 from ..kernels.device import on_gpu
 from ..kernels.layout import Array
 from ..mcmc.stochastic_em import filled
-from ..methods.job import Fit, Job
+from ..methods.job import Job
 from ..methods.solve import solve
 from ..methods.table import Part
+from ..runtime.blas import limited_blas
 from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from .fit import FUSED, RBMFit, l2_for, rbm_imputation_model, require_rbm_room
-from .fitted import FittedRBM
+from .fitted import FittedRBM, Trainer
 from .model import RBM
 from .parameters import layers_by_label, read_rbm
 
@@ -116,7 +118,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
     loss_curve_ : list of float
         The objective per row after each L-BFGS iteration. After each epoch or `partial_fit`, the
         unpenalised loss on a sample of rows: negative log-pseudolikelihood for the methods that
-        draw chains or noise.
+        draw chains or noise. Short calls of SML or CD repeat it until ten batches have passed.
     n_iter_ : int
         The iterations, epochs or `partial_fit` calls run.
     method_, solver_ : str
@@ -232,7 +234,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
             rows = filled(observed.counted(rows), imputation_model, engine, job.stream)
             rbm = RBMFit(n_hidden, bool(self.center), self.l2, chains.dtype, chains)
             fit = solve(rbm.problem(table, rows, job), job)
-            _keep(fitted, rbm, fit, job)
+            _keep(fitted, rbm, job)
+            fitted.record(fit)
         return self
 
     @in_place_on_gpu
@@ -244,28 +247,26 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
         the other methods do neither.
         """
         refuse_dask(X, "partial_fit")
-        with self._fitting(self._fitted) as (fitted, engine):
-            job, n_hidden = self._job(fitted, engine), int(self.n_components)
-            chains = np.empty((0, n_hidden)) if fitted.h_samples_ is None else fitted.h_samples_
-            rbm = RBMFit(n_hidden, bool(self.center), self.l2, np.float64, np.asarray(chains))
-            if fitted.components_ is None:
-                table = self._training_table(fitted, X)
-                counts = read_weights(sample_weight, table.values.shape[0], X)
-                refuse_shares(counts, l2_for(self.l2, job))
-                rows = self._training_rows(table, counts)
-                require_rbm_room(rows.width, n_hidden, job)
-                rbm.begin(rows, rows.n_counted, job)
-            else:
-                fitted.require_whole()
-                components, visible, hidden = read_rbm(*fitted.parameters())
-                self._check_size(len(hidden))
-                table = self._table(fitted, X, len(visible))
-                counts = read_weights(sample_weight, table.values.shape[0], X)
-                rows = self._training_rows(table, counts)
-                rbm.dtype, rbm.progress = components.dtype, fitted.progress
-                rbm.resume((components.T, visible, hidden), fitted.seen, fitted.centres, rows, job)
-            fit = rbm.pass_over(table, rows, job)
-            _keep(fitted, rbm, fit._replace(losses=(fitted.loss_curve_ or []) + fit.losses), job)
+        earlier, arguments = self._fitted or FittedRBM(), type(self)._get_arguments(self)
+        fitted, trainer = earlier.continued(), earlier.take_trainer(arguments)
+        if trainer is None:
+            self._check_arguments()
+        with self._engine() as engine, nullcontext() if trainer else limited_blas(engine.n_wanted):
+            job = trainer.job if trainer else self._job(fitted, engine)
+            rbm = trainer.rbm if trainer else self._rbm_fit(fitted)
+            stream = partial(fitted.shared_generator, self.random_state)
+            job = replace(job, engine=engine, stream=stream)
+            table, rows = self._add_rows(fitted, rbm, X, sample_weight, job)
+            try:
+                fit = rbm.pass_over(table, rows, job, needs_loss=not earlier.has_losses)
+            except ValueError:
+                if trainer:  # The cause may be a parameter that was changed in place.
+                    read_rbm(*earlier.parameters())
+                raise
+        _keep(fitted, rbm, job)
+        fitted.record_call(fit, earlier)
+        fitted.trainer = trainer or self._trainer(arguments, job, rbm)
+        self._fitted = fitted
         return self
 
     @in_place_on_gpu
@@ -288,11 +289,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
             if incomplete := distribution.incomplete_scores(table, engine):
                 means = incomplete.means(model.hidden_means, model.n_hidden)
                 return means.astype(distribution.result_dtype(incomplete.rows))
-            rows = distribution.coding.encode(table)
-            out = engine.new_result(rows, model.n_hidden, distribution.result_dtype(rows))
-            return engine.apply(
-                lambda block, _: model.hidden_means(block), rows, model.blocking, out
-            )
+            rows = distribution.coding.encode(table).kept_sparse()
+            return model.transform(rows, distribution.result_dtype(rows), engine)
 
     @in_place_on_gpu
     def gibbs(self, X: Any = None, n_steps: int = 1, *, v: Any = None) -> Array:
@@ -336,6 +334,48 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
                 "units. Set it to match, or call fit to start again."
             )
 
+    def _rbm_fit(self, fitted: FittedRBM) -> RBMFit:
+        """Return the training state of a stream, after checking any parameters."""
+        n_hidden = int(self.n_components)
+        chains = np.empty((0, n_hidden)) if fitted.h_samples_ is None else fitted.h_samples_
+        rbm = RBMFit(n_hidden, bool(self.center), self.l2, np.float64, np.asarray(chains))
+        if fitted.components_ is not None:
+            fitted.require_whole()
+            components, visible, hidden = read_rbm(*fitted.parameters())
+            self._check_size(len(hidden))
+            rbm.restore(
+                (components.T, visible, hidden), fitted.seen, fitted.centres, fitted.progress
+            )
+        return rbm
+
+    def _add_rows(
+        self, fitted: FittedRBM, rbm: RBMFit, X: Any, sample_weight: ArrayLike | None, job: Job
+    ) -> tuple[Table, Rows]:
+        """Read a stream's next rows, and count them. The first rows also start the parameters."""
+        is_first = fitted.components_ is None
+        if is_first:
+            table = self._training_table(fitted, X)
+        else:
+            table = self._table(fitted, X, width=len(rbm.layers[1]))
+        counts = read_weights(sample_weight, table.values.shape[0], X)
+        rows = self._training_rows(table, counts)
+        if is_first:
+            refuse_shares(counts, l2_for(self.l2, job))
+            require_rbm_room(rows.width, rbm.n_hidden, job)
+            rbm.begin(rows, rows.n_counted, job)
+        else:
+            rbm.add(rows, job)
+        return table, rows
+
+    def _trainer(self, arguments: tuple[Any, ...], job: Job, rbm: RBMFit) -> Trainer | None:
+        """Return what the next call may take up, unless it could be on another card or warn."""
+        if job.device.is_gpu or self.noise is not None or self.blocks is not None:
+            return None
+        unseeded = (
+            np.random.default_rng
+        )  # The job's own streams would keep this call's model alive.
+        return Trainer(arguments, replace(job, stream=unseeded, repeatable_stream=unseeded), rbm)
+
     def _training_rows(self, table: Table, weights: Array | None) -> Rows:
         table = table.numeric()
         if self.binarize is not None:
@@ -350,14 +390,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
                     f"{table.describe(outside)}, but values must lie in [0, 1]. Scale the data, as "
                     "MinMaxScaler does, or set a threshold with binarize=."
                 )
-        return replace(rows, weights=weights)
+        return Rows(rows.table, weights, rows.decode).kept_sparse()
 
 
-def _keep(fitted: FittedRBM, rbm: RBMFit, fit: Fit[None], job: Job) -> None:
+def _keep(fitted: FittedRBM, rbm: RBMFit, job: Job) -> None:
     """Record where training ended."""
     fitted.set_layers(rbm.layers)
     fitted.h_samples_, fitted.progress = rbm.chains, rbm.progress
     fitted.seen, fitted.centres = rbm.seen, rbm.centres
-    fitted.record(fit)
     if not job.matches_moments:
         fitted.mark_unchecked()

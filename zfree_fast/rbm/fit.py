@@ -26,15 +26,16 @@ from ..methods.table import extra_rows, objective_for
 from ..objectives.contrastive import Contrastive
 from ..objectives.self_contrastive import SelfContrast
 from ..optim.full_batch import Descent, Penalty
-from ..optim.minibatch import Schedule, Steps
+from ..optim.minibatch import Schedule, run_epochs
+from ..runtime.blas import limited_blas
 from ..runtime.rows import Rows
-from .damping import are_distant, are_islands
+from .damping import Spread
 from .family import RBMFamily
-from .model import RBM, cut_layers, pad_layers
+from .model import RBM, cut_layers, fill_layers, pad_layers
 from .online import Seen, followed, is_due, steadying_shift
 from .sml import Progress, TemperedSteps, wanted_chains
 from .spurious_modes import ModeSearch
-from .steps import FusedSteps, GradientSteps
+from .steps import CentredSteps, FusedSteps, GradientSteps
 
 FUSED = "sml", "cd"  # These methods run in one kernel, and take grey values.
 _HELD = 0.5  # SML holds its learning rate for this share of the steps, since it averages them.
@@ -47,6 +48,8 @@ _STEPS_FOR_CLUSTERS = 2000
 _USUAL_EPOCHS = 10
 _MOST_PASSES = 10
 
+_LOSS_INTERVAL = 10  # A loss costs as much as two steps, so a stream takes one in so many.
+
 # A stream is corrected so many times for each e-fold growth in the rows seen.
 _REVIEWS = 4
 _REVIEWS_WHILE_TEMPERING = 64  # One mode's share can then run away.
@@ -57,6 +60,7 @@ class RBMFit:
     """An RBM in training: all that a fit leaves, and that `partial_fit` continues from.
 
     The arrays are on the host. They are replaced and never changed, so an estimator can share them.
+    They alone decide what a call does. The rest is kept so that the next call need not build it.
     """
 
     n_hidden: int
@@ -68,6 +72,8 @@ class RBMFit:
     seen: Seen = field(init=False)
     centres: Array = field(init=False)
     progress: Progress | None = None
+    _spread: Spread | None = None
+    _steps: CentredSteps | TemperedSteps | None = None
 
     def problem(self, table: Table, rows: Rows, job: Job) -> Problem[None]:
         """Return the problem of a whole fit to some rows."""
@@ -80,6 +86,7 @@ class RBMFit:
 
         def minibatch(job: Job) -> Fit[None]:
             self.begin(rows, rows.n_counted, job)
+            self._spread = Spread(self.centres, self.seen.marginals())
             n_epochs, size = int(job.n_iter), min(job.batch_size, rows.n_counted)
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
             schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes)
@@ -108,35 +115,61 @@ class RBMFit:
         visible = logit(self.seen.marginals()) - weights.sum(axis=1) / 2
         self.layers = weights, visible, -np.einsum("i,ij->j", means, weights)
 
-    def resume(self, layers: Layers, seen: Seen | None, centres: Any, rows: Rows, job: Job) -> None:
-        """Add some rows to what is remembered, unless that was of other parameters."""
-        self.layers, device = layers, job.device
-        if seen is None or (len(seen.visible_means), len(seen.hidden_means)) != layers[0].shape:
-            hidden = self.model(job, None).hidden_means(device.put(rows.take(slice(1000))))
-            seen = Seen(0.0, 0, np.zeros(rows.width), device.get(hidden.mean(axis=0)))
-            self.progress = None
-        self.centres = centres if seen.n_rows else cluster(some_rows(rows))
-        self.seen = seen.adding(rows)
+    def restore(
+        self, layers: Layers, seen: Seen | None, centres: Any, progress: Progress | None
+    ) -> None:
+        """Take some parameters and what is remembered with them, unless that was of others."""
+        self.layers, self.dtype = layers, layers[0].dtype
+        if seen and (len(seen.visible_means), len(seen.hidden_means)) == layers[0].shape:
+            self.seen, self.centres, self.progress = seen, centres, progress
+        else:
+            self.seen = Seen(0.0, 0, np.zeros(len(layers[0])), np.zeros(self.n_hidden))
 
-    def pass_over(self, table: Table, rows: Rows, job: Job) -> Fit[None]:
-        """Take one pass of a stream. Review it at ever longer intervals."""
+    def add(self, rows: Rows, job: Job) -> None:
+        """Add some rows to what is remembered."""
+        if not self.seen.n_rows:
+            hidden = self.model(job, None).hidden_means(job.device.put(rows.take(slice(1000))))
+            self.seen = self.seen._replace(hidden_means=job.device.get(hidden.mean(axis=0)))
+            self.centres = cluster(some_rows(rows))
+        self.seen = self.seen.adding(rows)
+
+    def pass_over(self, table: Table, rows: Rows, job: Job, *, needs_loss: bool) -> Fit[None]:
+        """Take one pass of a stream. Review it at ever longer intervals.
+
+        Unless it ``needs_loss``, CD or SML has one only once in `_LOSS_INTERVAL` batches.
+        """
         start, size, device = self.layers, job.batch_size, job.device
+        count = self.seen.n_rows
+        earlier, interval = count - rows.n_counted, _LOSS_INTERVAL * size
+        needs_loss |= job.method not in FUSED or count // interval > earlier // interval
         data = self._data(table, rows, read_subsets(table, job))
-        fit = self._descend(data, size, Schedule(float(job.learning_rate), 1, falling=False), job)
-        count, tempering = self.seen.n_rows, bool(self.progress and self.progress.is_tempering)
+        schedule = Schedule(float(job.learning_rate), 1, falling=False)
+        fit = self._descend(data, size, schedule, job, needs_loss=needs_loss)
+        tempering = bool(self.progress and self.progress.is_tempering)
         if tempering:
+            assert self._steps
             before = RBM(pad_layers(*start, np.float32, device), self.n_hidden, device)
-            self._shift(steadying_shift(before, self.model(job), self.centres))
+            self._shift(steadying_shift(before, self._steps.model(), self.spread(job)))
         frequency = _REVIEWS_WHILE_TEMPERING if tempering else _REVIEWS
-        if is_due((count - rows.n_counted) / size, count / size, frequency):
-            rng = np.random.default_rng(count)
-            self.centres = followed(self.centres, rows, self.model(job), rng)
-            self._correct(max(rows.n_counted, count / frequency), _LEAST_CORRECTION_WORK >> 2, job)
+        if is_due(earlier / size, count / size, frequency):
+            model, rng = self.model(job), np.random.default_rng(count)
+            self.centres = followed(self.centres, rows, model, rng)
+            # Extra work buys an exact correction, or one that finds the modes. Others need none.
+            repays = model.states.are_few or bool(self.progress and self.progress.stuck)
+            least_work = _LEAST_CORRECTION_WORK >> 2 if repays else 0
+            self._correct(max(rows.n_counted, count / frequency), least_work, job)
         return fit
+
+    def spread(self, job: Job) -> Spread:
+        """Return the clusters' axes. A stream's are around their own mean, and so last as they do."""
+        if self._spread is None or self._spread.centres is not self.centres:
+            with limited_blas(job.engine.n_wanted):
+                self._spread = Spread(self.centres, self.centres.mean(axis=0))
+        return self._spread
 
     def _passes(self, n_batches: float, job: Job) -> int:
         """Return the passes in an epoch. Distant clusters need many steps; loose ones overfit."""
-        if job.is_tempered and are_islands(self.centres, self.seen.marginals()):
+        if job.is_tempered and self.spread(job).are_islands:
             steps = n_batches * max(int(job.n_iter), _USUAL_EPOCHS)
             return min(math.ceil(_STEPS_FOR_CLUSTERS / steps), _MOST_PASSES)
         return 1
@@ -165,61 +198,101 @@ class RBMFit:
         self._keep(map(device.get, family.parameters(fit.parameters)))
         return fit.with_parameters(None)
 
-    def _descend(
-        self, data: BinaryData, batch_size: int, schedule: Schedule, job: Job
-    ) -> Fit[None]:
-        objective, rows = objective_for(data, job), data.rows
-        seen, units, device = self.seen, self.n_hidden, job.device
-        centres = self.centred * seen.visible_means, self.centred * seen.hidden_means
-        offsets = Offsets(*(device.pad(means, np.float32) for means in centres))
+    def _new_steps(
+        self, objective: Any, data: BinaryData, batch_size: int, total: int | None, job: Job
+    ) -> CentredSteps | TemperedSteps:
+        units, device = self.n_hidden, job.device
         layers = pad_layers(*self.layers, np.float32, device)
+        offsets = Offsets(np.zeros_like(layers[1]), np.zeros_like(layers[2]))
         shared = layers, units, offsets, self.centred, self._penalty(job), batch_size, job.engine
-        chains, kept = (
-            device.zeros(job.batch_size, units, np.float32),
-            self.chains[: job.batch_size],
-        )
-        chains[: len(kept), :units] = device.put(kept)
-        steps: Steps
         if not isinstance(objective, Contrastive):
-            steps = GradientSteps(*shared, objective)
-        elif not job.is_tempered:
-            steps = FusedSteps(*shared, objective, chains)
+            return GradientSteps(*shared, objective)
+        chains = device.zeros(job.batch_size, units, np.float32)
+        fused = FusedSteps(*shared, objective, chains, paired=not job.is_tempered)
+        if not job.is_tempered:
+            return fused
+        self.progress = self.progress or Progress.start(fused.model(), data.rows, job.stream())
+        return TemperedSteps(fused, self.progress, data.marginals, wanted_chains(job), total)
+
+    def _resume_steps(
+        self, steps: CentredSteps | TemperedSteps, data: BinaryData, job: Job
+    ) -> None:
+        """Give some steps the parameters, which a user may have changed, and the data's means."""
+        means = self.seen.visible_means, self.seen.hidden_means
+        if isinstance(steps, TemperedSteps):
+            assert self.progress
+            fill_layers(steps.mean, self.layers, job.device)
+            steps.lead_by(self.progress.lead)
+            steps.fused.resume(means, self._penalty(job), job.engine)
+            spread, search = self.spread(job), None
+            if spread.are_distant:
+                kept = self.progress.search_chains
+                search = ModeSearch(data.rows, self.centres, data.marginals, job.engine, kept)
+            steps.resume(data.marginals, spread, search)
+            return
+        fill_layers(steps.layers, self.layers, job.device)
+        steps.resume(means, self._penalty(job), job.engine)
+        if isinstance(steps, FusedSteps):
+            kept = self.chains[: job.batch_size]
+            steps.chains[: len(kept), : self.n_hidden] = job.device.put(kept)
+
+    def _descend(
+        self,
+        data: BinaryData,
+        batch_size: int,
+        schedule: Schedule,
+        job: Job,
+        *,
+        needs_loss: bool = True,
+    ) -> Fit[None]:
+        objective, rows, device = objective_for(data, job), data.rows, job.device
+        total = schedule.count_steps(rows, batch_size)
+        steps = self._steps or self._new_steps(objective, data, batch_size, total, job)
+        self._resume_steps(steps, data, job)
+        if isinstance(objective, SelfContrast) and self.seen.chains is not None:
+            objective.chains = device.put(self.seen.chains.copy())
+        if needs_loss:
+            fit = by_epochs(objective, data, rows, steps, schedule, job)
         else:
-            fused = FusedSteps(*shared, objective, chains, paired=False)
-            progress = self.progress or Progress.start(fused.model(), rows, job.stream())
-            search = None
-            if are_distant(self.centres, data.marginals):
-                search = ModeSearch(
-                    rows, self.centres, data.marginals, job.engine, progress.search_chains
-                )
-            wanted, total = wanted_chains(job), schedule.count_steps(rows, batch_size)
-            steps = TemperedSteps(
-                fused, progress, data.marginals, self.centres, wanted, total, search
-            )
-        if isinstance(objective, SelfContrast) and seen.chains is not None:
-            objective.chains = device.put(seen.chains.copy())
-        fit = by_epochs(objective, data, rows, steps, schedule, job)
+            next(run_epochs(steps, rows.kept_on(device), schedule, job.stream()))
+            fit = Fit(None, job.method, "minibatch", [])
         if isinstance(objective, SelfContrast) and objective.chains is not None:
-            self.seen = seen = seen._replace(chains=device.get(objective.chains))
-        model, self.progress = steps.model(), None
+            self.seen = self.seen._replace(chains=device.get(objective.chains))
+        self._take_results(steps, rows, schedule, job)
+        if total is None and job.method in FUSED:  # Other objectives depend on the call's rows.
+            self._steps = steps
+        return fit
+
+    def _take_results(
+        self, steps: CentredSteps | TemperedSteps, rows: Rows, schedule: Schedule, job: Job
+    ) -> None:
+        """Copy the parameters, the chains and the hidden means out of some steps."""
+        units, device = self.n_hidden, job.device
+        self.progress, ends = None, self.chains[: job.batch_size]
         if isinstance(steps, TemperedSteps):
             self.progress = steps.progress()
+            layers, offsets, ends = steps.mean, steps.fused.offsets, self.progress.hidden[:, 0]
             if schedule.falling and self.progress.is_trapped:
-                model = steps.fine_tuned(rows, schedule.rate, job.stream())
-        self._keep(cut_layers(model.layers, units, device))
-        ends = self.progress.hidden[:, 0] if self.progress else device.get(chains)[:, :units]
-        self.chains = np.resize(ends, (job.batch_size, units)).astype(self.dtype)
+                layers = steps.fine_tuned(rows, schedule.rate, job.stream()).layers
+        else:
+            layers, offsets = steps.layers, steps.offsets
+            if isinstance(steps, FusedSteps):
+                ends = device.get(steps.chains)[:, :units]
+        self._keep(cut_layers(layers, units, device))
+        if self.progress and len(ends) < job.batch_size:
+            ends = np.resize(ends, (job.batch_size, units))
+        self.chains = np.zeros((job.batch_size, units), self.dtype)
+        self.chains[: len(ends)] = ends[: job.batch_size]
         if self.centred:
             tracked = device.get(offsets.hidden)[:units].astype(np.float64)
-            self.seen = seen._replace(hidden_means=tracked)
-        return fit
+            self.seen = self.seen._replace(hidden_means=tracked)
 
     def _correct(self, n_rows: float, least_work: int, job: Job) -> None:
         """Give an SML fit the data's marginals, with about the work of a pass over ``n_rows``."""
         if self.progress:
             model, marginals = self.model(job), self.seen.marginals()
             work = n_rows * model.row_work + least_work
-            is_clear = model.states.are_few or are_islands(self.centres, marginals)
+            is_clear = model.states.are_few or self.spread(job).are_islands
             if self.progress.is_trapped and not is_clear:  # Annealing tells little then.
                 work /= 4
             shift = matching_shift(
@@ -261,10 +334,10 @@ def rbm_imputation_model(
 
     def step(rows: Rows, _missing: Array) -> RBM:
         if hasattr(rbm, "layers"):
-            rbm.resume(rbm.layers, rbm.seen, rbm.centres, rows, job)
+            rbm.add(rows, job)
         else:
             rbm.begin(rows, rows.n_counted, job)
-        rbm.pass_over(table, rows, job)
+        rbm.pass_over(table, rows, job, needs_loss=True)
         return rbm.model(job)
 
     return step

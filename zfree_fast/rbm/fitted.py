@@ -1,18 +1,23 @@
 """What a `BernoulliRBM` holds once it is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import is_
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..base.fitted import WIDTH, FittedDensity, Solved
+from ..base.fitted import WIDTH, FittedDensity, Seed, Solved
 from ..energy.states import Bits
 from ..inputs.codings import BitCoding
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.rbm.layers import Layers
 from ..mcmc.distribution import Distribution
+from ..methods.job import Fit, Job
 from ..saving import schema
 from ..saving.schema import COUNT, FLAG, WEIGHT, bits, or_none, probabilities, reals, record, saved
+from .fit import RBMFit
 from .model import RBM
 from .online import Seen
 from .parameters import read_rbm
@@ -38,6 +43,21 @@ _PROGRESS = record(
 )
 
 
+class Trainer(NamedTuple):
+    """What a call of `partial_fit` leaves for the next, which could also build it all again."""
+
+    arguments: tuple[Any, ...]  # These are the estimator's, which have been checked.
+    job: Job
+    rbm: RBMFit
+
+
+class _Curve(NamedTuple):
+    """A curve as its last loss and those before, so that a longer one can share it."""
+
+    earlier: "_Curve | list[float]"
+    last: float
+
+
 @dataclass(eq=False, repr=False)
 class FittedRBM(FittedDensity[Distribution], Solved):
     """The parameters in scikit-learn's layout, and all that `partial_fit` continues from."""
@@ -50,6 +70,53 @@ class FittedRBM(FittedDensity[Distribution], Solved):
     seen: Seen | None = saved(_SEEN, of_training=True)
     progress: Progress | None = saved(_PROGRESS, of_training=True, nullable=True)
     centres: Array | None = saved(probabilities("kd"), "training_clusters", of_training=True)
+    trainer: Trainer | None = field(default=None, init=False)
+    _curve: _Curve | None = field(default=None, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        curve = {"loss_curve_": self.loss_curve_, "_curve": None}
+        return super().__getstate__() | curve | {"trainer": None}
+
+    @cached_property
+    def loss_curve_(self) -> list[float]:  # type: ignore[override]
+        """A stream's losses, which become a list only if they are read."""
+        curve, latest = self._curve or [], []
+        while isinstance(curve, _Curve):
+            latest.append(curve.last)
+            curve = curve.earlier
+        return curve + latest[::-1]
+
+    def continued(self) -> Self:
+        """Return a copy for `partial_fit` to change, without the losses."""
+        later = type(self).__new__(type(self))
+        vars(later).update(vars(self), loss_curve_=None, trainer=None, arguments=(), _kept=None)
+        later.log_partition = later.is_unchecked = later.marginals_warning = later.checksums = None
+        return later
+
+    @property
+    def has_losses(self) -> bool:
+        """Whether the curve has a latest loss. This makes no list."""
+        return bool(vars(self).get("loss_curve_", self._curve))
+
+    def record_call(self, fit: Fit[None], earlier: "FittedRBM") -> None:
+        """Take the attributes from a call of a stream. If it has no loss, repeat the latest."""
+        self.record(fit)
+        curve = vars(earlier).get("loss_curve_", earlier._curve) or []
+        self._curve = _Curve(curve, (fit.losses or curve)[-1])
+        self.n_iter_ = 1 + (len(curve) if isinstance(curve, list) else earlier.n_iter_ or 0)
+        del self.loss_curve_
+
+    def shared_generator(self, seed: Seed) -> np.random.Generator:
+        """Return a generator on `stream`'s own bits. Seeding a new one costs as much as a step."""
+        stream = self.stream(seed)
+        if isinstance(stream, np.random.Generator):
+            return stream
+        return np.random.Generator(stream._bit_generator)
+
+    def take_trainer(self, arguments: tuple[Any, ...]) -> Trainer | None:
+        """Give up the trainer, if it is for these arguments. A call that fails then loses it."""
+        trainer = vars(self).pop("trainer", None)
+        return trainer if trainer and all(map(is_, arguments, trainer.arguments)) else None
 
     def set_layers(self, layers: Layers) -> None:
         """Take the visible-by-hidden weights and the two biases, without a copy."""

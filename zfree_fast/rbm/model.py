@@ -18,13 +18,18 @@ from ..kernels.bits.tempering import Chains, Path
 from ..kernels.device import CPU, Device
 from ..kernels.layout import Array, padded
 from ..kernels.maths.simd import LANES, PANEL
+from ..kernels.rbm import sparse_rows
 from ..kernels.rbm import subsets as rbm_subsets
 from ..kernels.rbm.flip_sums import flip_sums
 from ..kernels.rbm.flips import weight_limit
 from ..kernels.rbm.layers import Layers
 from ..runtime.blocking import Blocking, Gradients, Sums
 from ..runtime.interrupts import short_calls
+from ..runtime.memory import require_result
+from ..runtime.rows import Rows
 from ..runtime.threads import Threads
+
+_SPARSE_WORK = 1 << 24  # A block of sparse rows takes about so many multiplications.
 
 
 def pad_layers(
@@ -32,6 +37,12 @@ def pad_layers(
 ) -> Layers:
     """Copy visible-by-hidden weights and the two biases into the kernels' layout."""
     return device.pad(weights, dtype), device.pad(visible, dtype), device.pad(hidden, dtype)
+
+
+def fill_layers(padded_layers: Layers, layers: Layers, device: Device) -> None:
+    """Copy the weights and the two biases from the host into the kernels' layout."""
+    for target, values in zip(padded_layers, layers, strict=True):
+        target[..., : values.shape[-1]] = device.put(values)
 
 
 def cut_layers(layers: Sequence[Array], n_hidden: int, device: Device) -> Layers:
@@ -126,6 +137,22 @@ class RBM(Energy):
         fields = self._fields(block)[1]
         self.device.rbm.activate(fields)
         return fields[:, : self.n_hidden]
+
+    def transform(self, rows: Rows, dtype: DTypeLike, engine: Threads) -> Array:
+        """Return the `hidden_means` of all the rows. Sparse ones cost only their non-zeros."""
+        if self.device.is_gpu or not rows.is_sparse:
+            out = engine.new_result(rows, self.n_hidden, dtype)
+            return engine.apply(lambda block, _: self.hidden_means(block), rows, self.blocking, out)
+        require_result((len(rows), self.n_hidden), np.dtype(dtype).itemsize)
+        out = np.empty((len(rows), self.n_hidden), self.dtype)
+
+        def part(index: slice) -> None:
+            block, means = rows.take_sparse(index, self.dtype), out[index]
+            sparse_rows.hidden_means(block, self.weights, self.hidden_bias, means)
+
+        chunks = rows.sparse_chunks(_SPARSE_WORK // len(self.hidden_bias))
+        engine.run([partial(part, index) for index in chunks])
+        return out.astype(dtype, copy=False)
 
     def energy_gradient(self, block: Array, weights: Array) -> Gradients:
         """Return the gradient of the weighted sum of free energies."""

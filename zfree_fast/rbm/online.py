@@ -12,6 +12,7 @@ from ..energy.clusters import cluster, some_rows
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..runtime.rows import Rows
+from .damping import Spread
 from .model import RBM
 
 _FIRST_GAP = 16  # The first reviews are so many steps apart.
@@ -59,12 +60,11 @@ def followed(centres: Array, rows: Rows, model: RBM, rng: np.random.Generator) -
     return cluster(np.vstack([model.device.get(moved), new]))
 
 
-def steadying_shift(before: RBM, after: RBM, centres: Array) -> Array:
+def steadying_shift(before: RBM, after: RBM, spread: Spread) -> Array:
     """Return what to add to the later model's visible biases, so that the clusters keep their odds.
 
     Those odds swing by many nats from step to step, and only a review can tell what they should be.
     """
-    device, points = after.device, centres - centres.mean(axis=0)
-    rises = device.get(after.energy(device.put(centres)) - before.energy(device.put(centres)))
-    gram = np.einsum("ai,bi->ab", points, points) + _SAME_MODE_DISTANCE * np.eye(len(points))
-    return np.einsum("a,ai->i", np.linalg.solve(gram, rises - rises.mean()), points)
+    centres, count = after.device.put(spread.centres), len(spread.centres)
+    rises = after.device.get(after.energy(centres) - before.energy(centres))
+    return spread.slope(rises - rises.mean(), ridge=_SAME_MODE_DISTANCE / count)

@@ -1,6 +1,7 @@
 """An RBM's SML: fused steps, exchanges between temperatures, and an average of the late steps."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..methods.job import Job
 from ..objectives.contrastive import Contrastive
 from ..optim.minibatch import AVERAGED, late_share
 from ..runtime.rows import Rows
-from .damping import Damper
+from .damping import Damper, Spread
 from .model import RBM, cut_layers
 from .spurious_modes import SEARCH_CHAINS, ModeSearch
 from .steps import FusedSteps
@@ -91,11 +92,22 @@ def wanted_chains(job: Job) -> Wanted:
     return Wanted.read(job.n_chains, job.n_temperatures, (mixing, stuck))
 
 
+@dataclass
+class _LazyGenerator:
+    """A generator that is seeded when first used, since that takes as long as a small step."""
+
+    key: int
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.key)
+
+
 class TemperedSteps:
     """`Steps` that move the layers of ``fused``, and keep their running ``mean``.
 
-    ``marginals`` and ``centres`` are the data's, in all and by cluster. ``total`` is the steps in
-    the whole fit, or None for a stream, which has no known end.
+    ``total`` is the steps in the whole fit, or None for a stream, which has no known end. A stream
+    keeps its steps from call to call. Each run starts with `resume`.
     """
 
     def __init__(
@@ -103,26 +115,34 @@ class TemperedSteps:
         fused: FusedSteps,
         start: Progress,
         marginals: Array,
-        centres: Array,
         wanted: Wanted,
         total: int | None,
-        search: ModeSearch | None,
     ) -> None:
-        self._fused, self._search = fused, search
-        self._wanted, self._total, self._centres = wanted, total, centres
+        self.fused, self._wanted, self._total = fused, wanted, total
         self._steps, self._stuck, self._swaps = start.steps, start.stuck, start.swaps
         self._averaged = AVERAGED
         self.batch_size, self._device = fused.batch_size, fused.engine.device
-        self.mean = [layer.copy() for layer in fused.layers]
-        for layer, lead in zip(fused.layers, start.lead or (), strict=False):
-            layer[..., : lead.shape[-1]] += self._device.put(lead)
-        self._damper = Damper(centres, marginals, fused.layers, fused.n_hidden, self._device)
+        weights, visible, hidden = (layer.copy() for layer in fused.layers)
+        self.mean = weights, visible, hidden
         self._replicas = Replicas(start.hidden, marginals, fused.engine)
         self._resize()
 
+    def lead_by(self, lead: Layers | None) -> None:
+        """Set the latest parameters from their average, just as a stream that is loaded would."""
+        for latest, mean, gap in zip(self.fused.layers, self.mean, lead or (), strict=False):
+            live = np.s_[..., : gap.shape[-1]]
+            np.add(mean[live], self._device.put(gap), out=latest[live])
+
+    def resume(self, marginals: Array, spread: Spread, search: ModeSearch | None) -> None:
+        """Take what is now known of the data: their marginals, and their clusters."""
+        fused = self.fused
+        self._marginals, self._spread, self._search = marginals, spread, search
+        self._replicas.engine = fused.engine
+        self._damper = Damper(spread, marginals, fused.layers, fused.n_hidden, self._device)
+
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        rng, size = np.random.default_rng(key), self.batch_size
+        size, stream = self.batch_size, _LazyGenerator(key)
         if self._total is None:
             rates = rates / np.sqrt(1 + (self._steps + np.arange(len(rates))) / _DECAY_STEPS)
         longest = _SEARCH_INTERVAL if self._search else _AVERAGING_INTERVAL
@@ -130,19 +150,19 @@ class TemperedSteps:
         while len(rates):
             gap, start = min(self._exchange_interval(), longest), self._steps
             if start % gap == 0:
-                self._tend_chains(rows, order[:PROBES], rng)
+                self._tend_chains(rows, order[:PROBES], stream.rng)
             if self._search and start % _SEARCH_INTERVAL == 0:
-                found = self._search.search(self._fused.model(), self._fused.chains, rng)
-                self._unlearn(found, rows, order, rates[0], new_key(rng))
+                found = self._search.search(self.fused.model(), self.fused.chains, stream.rng)
+                self._unlearn(found, rows, order, rates[0], new_key(stream.rng))
             count = min(len(rates), gap - start % gap)
-            self._fused.epoch(rows, order[: count * size], rates[:count], key + start)
+            self.fused.epoch(rows, order[: count * size], rates[:count], key + start)
             if self._damper.is_needed:
-                self._fused.raise_hidden(self._damper.damp())
-            self._replicas.states[:, 0] = self._fused.chains
+                self.fused.raise_hidden(self._damper.damp())
+            self._replicas.states[:, 0] = self.fused.chains
             order, rates = order[count * size :], rates[count:]
             self._steps = start + count
             if share := self._share(start):
-                for mean, layer in zip(self.mean, self._fused.layers, strict=True):
+                for mean, layer in zip(self.mean, self.fused.layers, strict=True):
                     self._device.adaptive.blend(mean.ravel(), layer.ravel(), share)
 
     def fine_tuned(self, rows: Rows, rate: float, rng: np.random.Generator) -> RBM:
@@ -154,13 +174,12 @@ class TemperedSteps:
         size = _TUNING_SIZES.chains
         n_steps = self._steps * self.batch_size // (size * _TUNING_SWEEPS)
         gibbs = Contrastive(_TUNING_SWEEPS, persistent=True)
-        fused = replace(self._fused, layers=self.model().layers, batch_size=size, objective=gibbs)
-        typical = Rows(typical_rows(rows, self._centres, size, rng))
+        fused = replace(self.fused, layers=self.model().layers, batch_size=size, objective=gibbs)
+        typical = Rows(typical_rows(rows, self._spread.centres, size, rng))
         start = Progress.start(fused.model(), typical, rng)._replace(stuck=True)
         wanted = Wanted(mixing=_TUNING_SIZES, stuck=_TUNING_SIZES)
-        steps = TemperedSteps(
-            fused, start, self._replicas.marginals, self._centres, wanted, n_steps, self._search
-        )
+        steps = TemperedSteps(fused, start, self._marginals, wanted, n_steps)
+        steps.resume(self._marginals, self._spread, self._search)
         steps._averaged = _TUNING_AVERAGED
         order = np.resize(rows.shuffled(rng), n_steps * size)
         steps.epoch(rows, order, np.full(n_steps, _TUNING_RATE_FACTOR * rate), new_key(rng))
@@ -168,23 +187,23 @@ class TemperedSteps:
 
     def largest(self) -> float:
         """Return the greatest magnitude among the latest parameters."""
-        return self._fused.largest()
+        return self.fused.largest()
 
     def model(self) -> RBM:
         """Return the average model."""
-        weights, visible, hidden = self.mean
-        return RBM((weights, visible, hidden), self._fused.n_hidden, self._device)
+        return RBM(self.mean, self.fused.n_hidden, self._device)
 
     def progress(self) -> Progress:
         """Return what a later run continues from. A whole fit has come to rest, with no lead."""
-        n_hidden = self._fused.n_hidden
+        n_hidden = self.fused.n_hidden
         hidden = self._device.get(self._replicas.states[..., :n_hidden] > 0.5)
-        progress = Progress(self._steps, self._stuck, self._swaps, hidden)
         if self._total is not None:
-            return progress
-        leads = [latest - mean for latest, mean in zip(self._fused.layers, self.mean, strict=True)]
+            return Progress(self._steps, self._stuck, self._swaps, hidden)
+        leads = [latest - mean for latest, mean in zip(self.fused.layers, self.mean, strict=True)]
+        lead = cut_layers(leads, n_hidden, self._device)
         kept = self._search.kept if self._search else None
-        return progress._replace(lead=cut_layers(leads, n_hidden, self._device), search_chains=kept)
+        self._search = None  # It refers to the user's rows.
+        return Progress(self._steps, self._stuck, self._swaps, hidden, lead, kept)
 
     def _exchange_interval(self) -> int:
         """Return the steps between exchanges. ``"auto"`` spares those that are seldom accepted."""
@@ -205,23 +224,24 @@ class TemperedSteps:
         interval = min(interval, 32 * _AVERAGING_INTERVAL)
         if not self._stuck and steps % interval == 0:
             states = self._device.put(rows.take(coming))
-            self._stuck = are_stuck(self._fused.model(), states, replicas.marginals, rng)
+            self._stuck = are_stuck(self.fused.model(), states, self._marginals, rng)
             self._resize()
         if replicas.sizes.n_temperatures > 1 and steps % self._exchange_interval() == 0:
-            swaps = replicas.step(self._fused.model(), n_steps=2, rng=rng, first=0)
+            replicas.aim(self._marginals)
+            swaps = replicas.step(self.fused.model(), n_steps=2, rng=rng, first=0)
             self._swaps += _SWAPS_FORGETTING * (swaps - self._swaps)
-            self._fused.chains[:] = replicas.states[:, 0]
+            self.fused.chains[:] = replicas.states[:, 0]
 
     def _unlearn(self, found: Array, rows: Rows, coming: Array, rate: float, key: int) -> None:
         """Take a step against any spurious modes, with their hidden states as its chains."""
         if len(found):
             chains = self._device.pad(found, np.float32)
             batch = np.resize(coming, _UNLEARNING_ROWS)
-            against = replace(self._fused, chains=chains, batch_size=len(batch))
+            against = replace(self.fused, chains=chains, batch_size=len(batch))
             factor = _UNLEARNING_RATE_FACTOR * len(found) / SEARCH_CHAINS
             against.epoch(rows, batch, np.array([factor * rate]), key)
-            self._fused = replace(self._fused)  # A new copy takes up the new hidden biases.
+            self.fused = replace(self.fused)  # A new copy takes up the new hidden biases.
 
     def _resize(self) -> None:
         self._replicas.resize(self._wanted.stuck if self._stuck else self._wanted.mixing)
-        self._fused = self._fused.with_chains(self._replicas.states[:, 0].copy())
+        self.fused = self.fused.with_chains(self._replicas.states[:, 0].copy())

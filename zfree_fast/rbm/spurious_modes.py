@@ -6,6 +6,8 @@ So can a cluster that its last chain has left. Chains that are cooled quickly do
 modes, but not in proportion to their mass, so each one's mode is weighed before it counts.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import entr
 
@@ -35,37 +37,38 @@ _LEAD = 20
 _LEAD_PER_UNIT = 1 / 4  # Each hidden unit adds to that, since a mode's mass is only bounded.
 
 
+@dataclass
 class ModeSearch:
-    """Chains that look for modes far from some rows and their ``centres``, or far too heavy.
+    """Chains that look for modes far from some rows and their ``centres``, or far too heavy."""
 
-    ``kept`` are the bits of those that go on from search to search, on the host.
-    """
+    rows: Rows
+    centres: Array
+    marginals: Array
+    engine: Threads
+    kept: Array | None = None  # These chains' bits go on from search to search, on the host.
+    _far: float | None = None
 
-    def __init__(
-        self,
-        rows: Rows,
-        centres: Array,
-        marginals: Array,
-        engine: Threads,
-        kept: Array | None = None,
-    ) -> None:
-        some = some_rows(rows).astype(np.float32)
-        self._known = CPU.pad(np.vstack([some, centres]), np.float32)
+    def _measure_rows(self) -> float:
+        """Sample the rows, and return the squared distance that counts as far from them."""
+        some = some_rows(self.rows).astype(np.float32)
+        self._known = CPU.pad(np.vstack([some, self.centres]), np.float32)
         self._norms = np.einsum("ni,ni->n", self._known, self._known)
-        probes = some[:: -(-len(some) // _PROBES)]
-        nearest = np.partition(self._distances(probes), 1, axis=0)[1]
-        self._far = max(_FAR_FACTOR * np.quantile(nearest, 0.9), _FAR_SHARE * rows.width)
-        self._probes, self._marginals, self._engine = probes, marginals, engine
-        self.kept = probes[:1] > 0.5 if kept is None else kept
+        self._probes = some[:: -(-len(some) // _PROBES)]
+        nearest = np.partition(self._distances(self._probes), 1, axis=0)[1]
+        return max(_FAR_FACTOR * np.quantile(nearest, 0.9), _FAR_SHARE * self.rows.width)
 
     def search(self, model: RBM, chains: Array, rng: np.random.Generator) -> Array:
         """Return hidden states in modes that some hidden ``chains`` miss. Often there are none."""
-        engine = self._engine
+        if self._far is None:  # Most of a stream's short calls make no search.
+            self._far = self._measure_rows()
+        if self.kept is None:
+            self.kept = self._probes[:1] > 0.5
+        engine = self.engine
         if model.device.is_gpu and model.weights.size <= _MOST_HOST_WEIGHTS:
             weights, visible, hidden_bias, chains = model.device.get_all(*model.layers, chains)
             layers = pad_layers(weights, visible, hidden_bias, model.dtype)
             model, engine = RBM(layers, model.n_hidden, CPU), Threads(1)
-        device, bases = model.device, starting_fields(model, self._marginals[None])
+        device, bases = model.device, starting_fields(model, self.marginals[None])
         fresh = Population(model, bases, np.full(2, SEARCH_CHAINS // 2), engine, rng)
         fresh.run(_BETAS)
         older = model.gibbs(device.put(self.kept), new_key(rng), n_steps=1, first=0)

@@ -12,6 +12,7 @@ from ..kernels.maths.simd import PANEL
 from ..kernels.rbm.centring import Offsets
 from ..kernels.rbm.contrastive import Data, Plan
 from ..kernels.rbm.layers import Layers
+from ..kernels.rbm.sparse_rows import NO_ROWS
 from ..kernels.team import new_board
 from ..objectives.contrastive import Contrastive
 from ..optim.minibatch import BatchObjective
@@ -22,7 +23,9 @@ from .model import RBM
 _TRACKING_ROWS = 1000  # The hidden offsets average the hidden means of about so many recent rows.
 _TRACKING_INTERVAL = 8  # `GradientSteps` updates those offsets once in so many steps.
 _CALL_WORK = 1 << 32  # This limits rows x weights x Gibbs steps in a call, so that Ctrl-C works.
+_TEAM_WORK = 1 << 26  # A call with fewer rows x weights x Gibbs steps ends before a thread starts.
 _READABLE = np.bool_, np.uint8, np.float32, np.float64  # The fused kernel reads these in place.
+_NO_TABLE = np.empty((0, 1), np.uint8)
 
 
 @dataclass
@@ -40,6 +43,13 @@ class CentredSteps(ABC):
     @abstractmethod
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
+
+    def resume(self, means: tuple[Array, Array], l2: float, engine: Threads) -> None:
+        """Prepare for more rows, once the layers hold the parameters. ``means`` are unpadded."""
+        self.l2, self.engine = l2, engine
+        if self.centred:
+            for offsets, values in zip(self.offsets, means, strict=True):
+                offsets[: len(values)] = engine.device.put(values)
 
     def _per_row(self, rates: Array) -> Array:
         """Return the step for one row, shortened so that the penalty cannot overshoot zero."""
@@ -94,6 +104,13 @@ class FusedSteps(CentredSteps):
             self.layers, self.n_hidden, self.offsets, self.chains, self.batch_size, self._parts
         )
 
+    def resume(self, means: tuple[Array, Array], l2: float, engine: Threads) -> None:
+        """Prepare for more rows, and give the first part all of the hidden biases."""
+        super().resume(means, l2, engine)
+        if self._parts > 1:
+            self._state.hidden_biases[0] = self.layers[2]
+            self._state.hidden_biases[1:] = 0
+
     def with_chains(self, chains: Array) -> "FusedSteps":
         """Return steps that move the same layers, with other chains."""
         return replace(self, chains=chains)
@@ -128,11 +145,18 @@ class FusedSteps(CentredSteps):
         in_place = isinstance(rows, DeviceRows) or (_is_readable(rows) and not device.is_gpu)
         step_work = max(state.weights.size, 1 << 14) * sweeps * self._height
         most = max(1, _CALL_WORK * device.speed // step_work)
-        if not in_place:
+        stays_sparse = not in_place and rows.is_sparse and not device.is_gpu
+        if stays_sparse:
+            most = min(most, -(-rows.sparse_chunks()[0].stop // size))
+        elif not in_place:
             most = min(most, rows.batches_at_once(size))
         for steps in slices(len(rates), most):
             table, visits = rows.table, order[steps.start * size : steps.stop * size]
-            if not in_place:
+            nonzeros = NO_ROWS
+            if stays_sparse:
+                nonzeros = rows.take_sparse(visits, np.float32)
+                table, visits = _NO_TABLE, np.arange(len(visits))
+            elif not in_place:
                 table, visits = _readable(rows.take(visits)), np.arange(len(visits))
             raw = device.read_only(table.view(np.uint8), np.uint8)
             plan = Plan(
@@ -147,9 +171,9 @@ class FusedSteps(CentredSteps):
                 key=key,
                 first_step=steps.start,
             )
-            data, board = Data(raw, table.itemsize, device.put(visits)), new_board(parts)
+            data, board = Data(raw, table.itemsize, device.put(visits), nonzeros), new_board(parts)
             run = partial(device.rbm_contrastive.contrastive_steps, state, plan, data, board)
-            self.engine.together(run, parts)
+            self.engine.together(run, parts if step_work * len(plan.rates) > _TEAM_WORK else 1)
         self._join_shares()
 
 

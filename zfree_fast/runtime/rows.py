@@ -6,10 +6,12 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
+from ..kernels.rbm.sparse_rows import SparseRows
 from .shards import Shards, on_cluster
 
 T = TypeVar("T")
@@ -215,6 +217,32 @@ class Rows:
             block = block[:, self.columns]
         return block if self.decode is None else self.decode(block)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the model's values are those of a CSR matrix, as `take_sparse` needs."""
+        return self.decode is None and self.columns is None and sparse.issparse(self.table)
+
+    def kept_sparse(self) -> "Rows":
+        """Decode a CSR matrix's non-zeros now, if the decoder leaves zeros alone in any column."""
+        if self.decode is None or not sparse.issparse(self.table) or self.decode(np.zeros(1))[0]:
+            return self
+        table = self.table.copy()
+        table.sum_duplicates()
+        table.data = self.decode(table.data)
+        return replace(self, table=table, decode=None)
+
+    def take_sparse(self, index: slice | Array, dtype: DTypeLike) -> SparseRows:
+        """Return some rows' non-zeros."""
+        if isinstance(index, slice) and self.table.has_canonical_format:
+            block, starts = self.table, self.table.indptr[index.start : index.stop + 1]
+        else:
+            block = self.table[index]
+            block.sum_duplicates()
+            starts = block.indptr
+        own = slice(starts[0], starts[-1])
+        columns, values = block.indices[own].astype(np.int64), block.data[own].astype(dtype)
+        return SparseRows(starts.astype(np.int64) - starts[0], columns, values)
+
     def take_on(self, device: Device, index: slice | Array) -> Array:
         """Return some rows' values on a device, without leaving it if the table is there."""
         if not (device.is_gpu and self._stays_on_card):
@@ -230,6 +258,10 @@ class Rows:
     def chunks(self) -> list[slice]:
         """Return blocks that suit a pass by NumPy."""
         return slices(len(self), max(64, _CHUNK_CELLS // self.width))
+
+    def sparse_chunks(self, cells: int = _CHUNK_CELLS) -> list[slice]:
+        """Return blocks of a CSR matrix that have about so many non-zeros and rows together."""
+        return slices(len(self), max(1, cells * len(self) // (self.table.nnz + len(self))))
 
     def batches(self, order: Array, size: int) -> Iterator[Array]:
         """Yield the rows that ``order`` numbers, ``size`` at a time."""
@@ -253,7 +285,7 @@ class Rows:
         return on / (on + off)
 
     def _weights_on_and_off(self) -> tuple[Array, Array]:
-        on, off = np.zeros((2, self.width))
+        on, off = np.zeros(self.width), np.zeros(self.width)
         if self._stays_on_card:
             device = self.table.device
             for index in self.table.pieces():
@@ -262,16 +294,27 @@ class Rows:
                 on += device.get(shares @ block)
                 off += device.get(shares @ (1 - block))
             return on, off
+        if self.is_sparse:
+            return self._sparse_weights_on_and_off()
         for index in slices(len(self), max(1, _SCAN_CELLS // self.width)):
             # One dtype and layout, so that the container cannot change the rounding.
             block = np.ascontiguousarray(self.take(index), np.float32)
             if self.weights is None:
-                sums = block.sum(axis=0)
+                sums = block.sum(axis=0, dtype=np.float64)
                 on, off = on + sums, off + (len(block) - sums)
             else:
                 on += np.einsum("n,ni->i", self.weights[index], block)
                 off += np.einsum("n,ni->i", self.weights[index], 1 - block)
         return on, off
+
+    def _sparse_weights_on_and_off(self) -> tuple[Array, Array]:
+        on, total = np.zeros(self.width), 0.0
+        for index in self.sparse_chunks():
+            starts, columns, values = self.take_sparse(index, np.float32)
+            shares = self.shares(index, 1.0)
+            on += np.bincount(columns, values * shares.repeat(np.diff(starts)), self.width)
+            total += shares.cumsum()[-1]  # In bincount's order, a full column's sum is the same.
+        return on, total - on
 
     def merged(self) -> "Rows":
         """Return binary rows with repeats turned into weights, or these rows if too many differ.
