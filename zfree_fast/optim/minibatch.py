@@ -57,12 +57,10 @@ class Schedule:
         n_batches = -(-rows.n_counted // batch_size)
         return self.n_epochs * self.passes * n_batches if self.falling else None
 
-    def rates(self, epoch: int, earlier_passes: int, n_rows: int, batch_size: int) -> Array:
-        """Return the learning rate for each batch of one pass."""
+    def rates(self, progress: Array) -> Array:
+        """Return the learning rate at each fraction of the run."""
         if not self.falling:
-            return np.full(-(-n_rows // batch_size), float(self.rate))
-        done = earlier_passes + np.arange(0, n_rows, batch_size) / n_rows
-        progress = (epoch + done / self.passes) / self.n_epochs
+            return np.full(progress.shape, float(self.rate))
         return float(self.rate) * np.minimum(1, (1 - progress) / (1 - self.held))
 
 
@@ -82,7 +80,8 @@ def run_epochs(
     for epoch in range(schedule.n_epochs):
         for earlier in range(schedule.passes):
             order = rows.shuffled(rng)
-            rates = schedule.rates(epoch, earlier, len(order), steps.batch_size)
+            done = earlier + np.arange(0, len(order), steps.batch_size) / len(order)
+            rates = schedule.rates((epoch + done / schedule.passes) / schedule.n_epochs)
             with np.errstate(over="ignore", invalid="ignore"):
                 steps.epoch(rows, order, rates, new_key(rng))
         check_finite(steps.largest(), epoch + 1, schedule.rate)

@@ -35,7 +35,7 @@ from .model import RBM, cut_layers, fill_layers, pad_layers
 from .online import Seen, followed, is_due, steadying_shift
 from .sml import Progress, TemperedSteps, wanted_chains
 from .spurious_modes import ModeSearch
-from .steps import CentredSteps, FusedSteps, GradientSteps
+from .steps import FusedSteps, GradientSteps
 
 FUSED = "sml", "cd"  # These methods run in one kernel, and take grey values.
 _HELD = 0.5  # SML holds its learning rate for this share of the steps, since it averages them.
@@ -53,6 +53,8 @@ _LOSS_INTERVAL = 10  # A loss costs as much as two steps, so a stream takes one 
 # A stream is corrected so many times for each e-fold growth in the rows seen.
 _REVIEWS = 4
 _REVIEWS_WHILE_TEMPERING = 64  # One mode's share can then run away.
+
+_Steps = GradientSteps | FusedSteps | TemperedSteps
 
 
 @dataclass
@@ -73,7 +75,7 @@ class RBMFit:
     centres: Array = field(init=False)
     progress: Progress | None = None
     _spread: Spread | None = None
-    _steps: CentredSteps | TemperedSteps | None = None
+    _steps: _Steps | None = None
 
     def problem(self, table: Table, rows: Rows, job: Job) -> Problem[None]:
         """Return the problem of a whole fit to some rows."""
@@ -161,7 +163,7 @@ class RBMFit:
         return fit
 
     def spread(self, job: Job) -> Spread:
-        """Return the clusters' axes. A stream's are around their own mean, and so last as they do."""
+        """Return the clusters' axes. A stream's ignore its marginals, so last until a review."""
         if self._spread is None or self._spread.centres is not self.centres:
             with limited_blas(job.engine.n_wanted):
                 self._spread = Spread(self.centres, self.centres.mean(axis=0))
@@ -200,23 +202,21 @@ class RBMFit:
 
     def _new_steps(
         self, objective: Any, data: BinaryData, batch_size: int, total: int | None, job: Job
-    ) -> CentredSteps | TemperedSteps:
+    ) -> _Steps:
         units, device = self.n_hidden, job.device
         layers = pad_layers(*self.layers, np.float32, device)
         offsets = Offsets(np.zeros_like(layers[1]), np.zeros_like(layers[2]))
         shared = layers, units, offsets, self.centred, self._penalty(job), batch_size, job.engine
-        if not isinstance(objective, Contrastive):
-            return GradientSteps(*shared, objective)
         chains = device.zeros(job.batch_size, units, np.float32)
+        if not isinstance(objective, Contrastive):
+            return GradientSteps(*shared, objective, chains)
         fused = FusedSteps(*shared, objective, chains, paired=not job.is_tempered)
         if not job.is_tempered:
             return fused
         self.progress = self.progress or Progress.start(fused.model(), data.rows, job.stream())
         return TemperedSteps(fused, self.progress, data.marginals, wanted_chains(job), total)
 
-    def _resume_steps(
-        self, steps: CentredSteps | TemperedSteps, data: BinaryData, job: Job
-    ) -> None:
+    def _resume_steps(self, steps: _Steps, data: BinaryData, job: Job) -> None:
         """Give some steps the parameters, which a user may have changed, and the data's means."""
         means = self.seen.visible_means, self.seen.hidden_means
         if isinstance(steps, TemperedSteps):
@@ -232,9 +232,8 @@ class RBMFit:
             return
         fill_layers(steps.layers, self.layers, job.device)
         steps.resume(means, self._penalty(job), job.engine)
-        if isinstance(steps, FusedSteps):
-            kept = self.chains[: job.batch_size]
-            steps.chains[: len(kept), : self.n_hidden] = job.device.put(kept)
+        kept = self.chains[: job.batch_size]
+        steps.chains[: len(kept), : self.n_hidden] = job.device.put(kept)
 
     def _descend(
         self,
@@ -263,26 +262,19 @@ class RBMFit:
             self._steps = steps
         return fit
 
-    def _take_results(
-        self, steps: CentredSteps | TemperedSteps, rows: Rows, schedule: Schedule, job: Job
-    ) -> None:
+    def _take_results(self, steps: _Steps, rows: Rows, schedule: Schedule, job: Job) -> None:
         """Copy the parameters, the chains and the hidden means out of some steps."""
         units, device = self.n_hidden, job.device
-        self.progress, ends = None, self.chains[: job.batch_size]
         if isinstance(steps, TemperedSteps):
             self.progress = steps.progress()
             layers, offsets, ends = steps.mean, steps.fused.offsets, self.progress.hidden[:, 0]
             if schedule.falling and self.progress.is_trapped:
                 layers = steps.fine_tuned(rows, schedule.rate, job.stream()).layers
         else:
-            layers, offsets = steps.layers, steps.offsets
-            if isinstance(steps, FusedSteps):
-                ends = device.get(steps.chains)[:, :units]
+            self.progress = None
+            layers, offsets, ends = steps.layers, steps.offsets, device.get(steps.chains)[:, :units]
         self._keep(cut_layers(layers, units, device))
-        if self.progress and len(ends) < job.batch_size:
-            ends = np.resize(ends, (job.batch_size, units))
-        self.chains = np.zeros((job.batch_size, units), self.dtype)
-        self.chains[: len(ends)] = ends[: job.batch_size]
+        self.chains = ends.take(np.arange(job.batch_size), axis=0, mode="wrap").astype(self.dtype)
         if self.centred:
             tracked = device.get(offsets.hidden)[:units].astype(np.float64)
             self.seen = self.seen._replace(hidden_means=tracked)

@@ -77,10 +77,11 @@ class FittedRBM(FittedDensity[Distribution], Solved):
         curve = {"loss_curve_": self.loss_curve_, "_curve": None}
         return super().__getstate__() | curve | {"trainer": None}
 
-    @cached_property
+    @cached_property  # type: ignore[misc]
     def loss_curve_(self) -> list[float]:  # type: ignore[override]
         """A stream's losses, which become a list only if they are read."""
-        curve, latest = self._curve or [], []
+        curve: _Curve | list[float] = self._curve or []
+        latest = []
         while isinstance(curve, _Curve):
             latest.append(curve.last)
             curve = curve.earlier

@@ -1,7 +1,6 @@
 """An RBM's SML: fused steps, exchanges between temperatures, and an average of the late steps."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -92,17 +91,6 @@ def wanted_chains(job: Job) -> Wanted:
     return Wanted.read(job.n_chains, job.n_temperatures, (mixing, stuck))
 
 
-@dataclass
-class _LazyGenerator:
-    """A generator that is seeded when first used, since that takes as long as a small step."""
-
-    key: int
-
-    @cached_property
-    def rng(self) -> np.random.Generator:
-        return np.random.default_rng(self.key)
-
-
 class TemperedSteps:
     """`Steps` that move the layers of ``fused``, and keep their running ``mean``.
 
@@ -142,7 +130,7 @@ class TemperedSteps:
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
-        size, stream = self.batch_size, _LazyGenerator(key)
+        size, rng = self.batch_size, None
         if self._total is None:
             rates = rates / np.sqrt(1 + (self._steps + np.arange(len(rates))) / _DECAY_STEPS)
         longest = _SEARCH_INTERVAL if self._search else _AVERAGING_INTERVAL
@@ -150,10 +138,11 @@ class TemperedSteps:
         while len(rates):
             gap, start = min(self._exchange_interval(), longest), self._steps
             if start % gap == 0:
-                self._tend_chains(rows, order[:PROBES], stream.rng)
-            if self._search and start % _SEARCH_INTERVAL == 0:
-                found = self._search.search(self.fused.model(), self.fused.chains, stream.rng)
-                self._unlearn(found, rows, order, rates[0], new_key(stream.rng))
+                rng = rng or np.random.default_rng(key)  # A short call seldom needs one.
+                self._tend_chains(rows, order[:PROBES], rng)
+                if self._search and start % _SEARCH_INTERVAL == 0:
+                    found = self._search.search(self.fused.model(), self.fused.chains, rng)
+                    self._unlearn(found, rows, order, rates[0], new_key(rng))
             count = min(len(rates), gap - start % gap)
             self.fused.epoch(rows, order[: count * size], rates[:count], key + start)
             if self._damper.is_needed:

@@ -69,6 +69,7 @@ class GradientSteps(CentredSteps):
     """Steps on any objective's gradient."""
 
     objective: BatchObjective
+    chains: Array  # These stay as they are, in case CD or SML takes over.
 
     def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
         """Take a step for each batch of the rows in ``order``."""
