@@ -18,10 +18,10 @@ _BIAS_UNITS = 16  # The visible biases add as much to a step as so many hidden u
 
 
 class Spread:
-    """The principal axes of some clusters' ``centres``, around the data's ``marginals``."""
+    """The principal axes of some clusters' ``centres``, around some ``marginals``."""
 
     def __init__(self, centres: Array, marginals: Array) -> None:
-        self.centres = centres
+        self.centres, self._marginals = centres, marginals
         self._points = (centres - marginals) / len(centres) ** 0.5
         gram = np.einsum("ai,bi->ab", self._points, self._points)
         # Each column of the mixes gives an axis as a combination of the points.
@@ -30,6 +30,11 @@ class Spread:
         self.are_distant = bool(self.variances.max() > _STIFF_VARIANCE)
         total = (marginals * (1 - marginals)).sum()
         self.are_islands = self.are_distant and bool(2 * gram.trace() > total)
+
+    def around(self, marginals: Array) -> "Spread":
+        """Move from the centres' own mean to some marginals, unless they could not be distant."""
+        most = self.variances[-1] + ((marginals - self._marginals) ** 2).sum()
+        return Spread(self.centres, marginals) if most > _STIFF_VARIANCE else self
 
     def slope(self, values: Array, ridge: float) -> Array:
         """Return the ridge regression of a value for each cluster on its centre."""

@@ -27,7 +27,6 @@ from ..objectives.contrastive import Contrastive
 from ..objectives.self_contrastive import SelfContrast
 from ..optim.full_batch import Descent, Penalty
 from ..optim.minibatch import Schedule, run_epochs
-from ..runtime.blas import limited_blas
 from ..runtime.rows import Rows
 from .damping import Spread
 from .family import RBMFamily
@@ -88,7 +87,6 @@ class RBMFit:
 
         def minibatch(job: Job) -> Fit[None]:
             self.begin(rows, rows.n_counted, job)
-            self._spread = Spread(self.centres, self.seen.marginals())
             n_epochs, size = int(job.n_iter), min(job.batch_size, rows.n_counted)
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
             schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes)
@@ -151,7 +149,7 @@ class RBMFit:
         if tempering:
             assert self._steps
             before = RBM(pad_layers(*start, np.float32, device), self.n_hidden, device)
-            self._shift(steadying_shift(before, self._steps.model(), self.spread(job)))
+            self._shift(steadying_shift(before, self._steps.model(), self._own_spread()))
         frequency = _REVIEWS_WHILE_TEMPERING if tempering else _REVIEWS
         if is_due(earlier / size, count / size, frequency):
             model, rng = self.model(job), np.random.default_rng(count)
@@ -162,16 +160,15 @@ class RBMFit:
             self._correct(max(rows.n_counted, count / frequency), least_work, job)
         return fit
 
-    def spread(self, job: Job) -> Spread:
-        """Return the clusters' axes. A stream's ignore its marginals, so last until a review."""
+    def _own_spread(self) -> Spread:
+        """Return the clusters' axes around their own mean, which last until the next review."""
         if self._spread is None or self._spread.centres is not self.centres:
-            with limited_blas(job.engine.n_wanted):
-                self._spread = Spread(self.centres, self.centres.mean(axis=0))
+            self._spread = Spread(self.centres, self.centres.mean(axis=0))
         return self._spread
 
     def _passes(self, n_batches: float, job: Job) -> int:
         """Return the passes in an epoch. Distant clusters need many steps; loose ones overfit."""
-        if job.is_tempered and self.spread(job).are_islands:
+        if job.is_tempered and self._own_spread().around(self.seen.marginals()).are_islands:
             steps = n_batches * max(int(job.n_iter), _USUAL_EPOCHS)
             return min(math.ceil(_STEPS_FOR_CLUSTERS / steps), _MOST_PASSES)
         return 1
@@ -224,7 +221,7 @@ class RBMFit:
             fill_layers(steps.mean, self.layers, job.device)
             steps.lead_by(self.progress.lead)
             steps.fused.resume(means, self._penalty(job), job.engine)
-            spread, search = self.spread(job), None
+            spread, search = self._own_spread().around(data.marginals), None
             if spread.are_distant:
                 kept = self.progress.search_chains
                 search = ModeSearch(data.rows, self.centres, data.marginals, job.engine, kept)
@@ -284,7 +281,7 @@ class RBMFit:
         if self.progress:
             model, marginals = self.model(job), self.seen.marginals()
             work = n_rows * model.row_work + least_work
-            is_clear = model.states.are_few or self.spread(job).are_islands
+            is_clear = model.states.are_few or self._own_spread().around(marginals).are_islands
             if self.progress.is_trapped and not is_clear:  # Annealing tells little then.
                 work /= 4
             shift = matching_shift(
