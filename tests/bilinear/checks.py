@@ -1,9 +1,11 @@
 """Checks of the log-bilinear kernels against the slow reference, for either device."""
 
 import numpy as np
-from scipy import sparse
 
-from zfree_fast.bilinear.model import Embeddings, Ranker, queries_of
+from zfree_fast.bilinear.model import Embeddings
+from zfree_fast.bilinear.predictions import Scorer
+from zfree_fast.kernels.layout import read_only
+from zfree_fast.runtime.threads import Threads
 
 from ..cases import assert_close, normal
 from ..reference import bilinear as reference
@@ -17,18 +19,33 @@ def random_embeddings(rng, n_items, width, n_columns, scale=1.0):
     )
 
 
+def single(parameters):
+    return Embeddings(*(read_only(each, np.float32) for each in parameters))
+
+
 def check_ranking(device, rng, parameters, ids, share):
-    ranker, log_p = (
-        Ranker(parameters.items, parameters.bias, device),
-        reference.log_p(*parameters, ids),
-    )
+    scorer = Scorer.of_contexts(single(parameters), np.int32(ids), Threads(1, device))
+    log_p = reference.log_p(*parameters, ids)
     barred = rng.random(log_p.shape) < rng.choice([0, 0.3])
     barred[:, rng.integers(log_p.shape[1])] = False
-    k, queries = max(1, round(share * (~barred).sum(axis=1).min())), queries_of(parameters, ids)
-    queries = queries[:, : parameters.items.shape[1]]
-    best, found = ranker.best(queries, sparse.csr_array(barred), k, normalise=True)
+    k = max(1, round(share * (~barred).sum(axis=1).min()))
+    excluded = np.flatnonzero(barred).repeat(rng.integers(1, 3))
+    best, found = scorer.best(k, excluded, normalise=True)
     scale, left = max(1, abs(log_p).max() / 10), np.where(barred, -np.inf, log_p)
-    assert_close(found, np.take_along_axis(left, best, 1), np.float32, scale)
-    assert_close(found, -np.sort(-left)[:, :k], np.float32, scale)
+    assert_close(np.take_along_axis(left, best, 1), -np.sort(-left)[:, :k], np.float32, scale)
+    assert_close(found, np.exp(np.take_along_axis(left, best, 1)), np.float32, scale)
     assert (np.diff(np.sort(best)) > 0).all()
-    assert (np.diff(best)[np.diff(found) == 0] > 0).all()
+    same, scores = scorer.best(k, excluded, normalise=False)
+    np.testing.assert_array_equal(same, best)
+    assert (np.diff(best)[np.diff(scores) == 0] > 0).all()
+
+
+def check_cosines(device, rng, parameters):
+    table = np.float64(parameters.items)
+    unit = table / np.maximum(np.linalg.norm(table, axis=1), 1e-30)[:, None]
+    items = rng.integers(len(table), size=rng.integers(1, 9))
+    scorer = Scorer.of_directions(single(parameters), items, Threads(1, device))
+    best, found = scorer.best(3, np.empty(0, int), normalise=False)
+    cosines = unit[items] @ unit.T
+    assert_close(found, np.take_along_axis(cosines, best, 1), np.float32)
+    assert_close(found, -np.sort(-cosines)[:, :3], np.float32)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from zfree_fast import AliasSampler
 from zfree_fast.bilinear.adagrad import AdagradSteps, Negatives
-from zfree_fast.bilinear.model import Bilinear, stack, unstack
+from zfree_fast.bilinear.model import stack, unstack
+from zfree_fast.bilinear.predictions import Scorer
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.nce.adagrad import DECAY
 from zfree_fast.kernels.nce.bilinear import ALL, OWN, SHARED, Pairs, blend
@@ -17,7 +18,7 @@ from zfree_fast.runtime.threads import Threads
 
 from ..cases import assert_close, keys, rngs, sizes
 from ..reference import bilinear as reference
-from .checks import check_ranking, random_embeddings
+from .checks import check_cosines, check_ranking, random_embeddings, single
 
 
 @pytest.mark.parametrize("sharing", [OWN, SHARED, ALL])
@@ -75,16 +76,20 @@ def test_blend(rng, n_rows, width, share):
     assert_close(average, expected, np.float32)
 
 
-@given(rngs, sizes(300), sizes(100), sizes(70), st.sampled_from([0, 1, 1e4]), st.floats(0, 1))
+@given(rngs, sizes(700), sizes(100), sizes(70), st.sampled_from([0, 1, 1e4]), st.floats(0, 1))
 def test_predictions_match_the_reference(rng, n_items, width, n_rows, scale, share):
     parameters = random_embeddings(rng, n_items, width, 2, scale)
-    ids, model = rng.integers(-1, 5, (n_rows, 2), np.int32), Bilinear(parameters)
-    log_p, p = np.empty((2, n_rows, n_items))
-    model.fill(ids, log_p, as_logs=True)
-    model.fill(ids, p, as_logs=False)
+    ids = rng.integers(-1, 5, (n_rows, 2), np.int32)
+    scorer = Scorer.of_contexts(single(parameters), ids, Threads(1))
+    log_p, p = scorer.distributions(as_logs=True), scorer.distributions(as_logs=False)
     assert_close(log_p, reference.log_p(*parameters, ids), np.float32, max(1, scale))
     assert_close(p, np.exp(log_p), np.float64)
     np.testing.assert_allclose(p.sum(axis=1), 1, rtol=1e-10)
 
-    np.testing.assert_array_equal(model.log_p(ids, log_p.argmax(axis=1)), log_p.max(axis=1))
+    alone = Scorer.of_contexts(single(parameters), ids[:1], Threads(1)).distributions(as_logs=True)
+    np.testing.assert_array_equal(alone, log_p[:1])
+
+    items = rng.integers(n_items, size=n_rows, dtype=np.int32)
+    assert_close(scorer.log_p(items), log_p[np.arange(n_rows), items], np.float32)
     check_ranking(CPU, rng, parameters, ids, share)
+    check_cosines(CPU, rng, parameters)

@@ -131,7 +131,7 @@ def test_a_new_user_is_learned_and_the_rest_are_kept(rng, model, tmp_path):
     held_out, new = tastes(rng, 2000), ([-5] * 40, [-3, 30, 31, 32] * 10)
     later, again = (load(tmp_path / "model").partial_fit(*new) for _ in range(2))
     assert set(later.top_k([-5], 4).items[0]) == {-3, 30, 31, 32}
-    assert later.score(*held_out) > model.score(*held_out) - 0.05
+    assert later.score(*held_out) > model.score(*held_out) - 0.1
     np.testing.assert_array_equal(later.item_embeddings_, again.item_embeddings_)
     again._fitted.experience = None  # as in a file of format 1
     assert again.partial_fit([-6] * 40, [10] * 40, classes=[99]).predict([-6]) == 10

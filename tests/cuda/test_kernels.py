@@ -25,7 +25,7 @@ from zfree_fast.rbm.steps import FusedSteps
 from zfree_fast.runtime.rows import Rows
 from zfree_fast.runtime.threads import Threads
 
-from ..bilinear.checks import check_ranking, random_embeddings
+from ..bilinear.checks import check_cosines, check_ranking, random_embeddings
 from ..cases import (
     KINDS,
     as_halves,
@@ -233,7 +233,9 @@ def test_two_loops(gpu, rng, size, memory):
 @given(rng=rngs, shape=st.tuples(sizes, sizes, sizes), share=st.floats(0, 1))
 def test_ranking(gpu, rng, shape, share):
     ids = rng.integers(-1, 5, (shape[2], 2), np.int32)
-    check_ranking(gpu, rng, random_embeddings(rng, *shape[:2], 2), ids, share)
+    parameters = random_embeddings(rng, *shape[:2], 2)
+    check_ranking(gpu, rng, parameters, ids, share)
+    check_cosines(gpu, rng, parameters)
 
 
 @given(rng=rngs, size=sizes, key=keys, step=st.integers(0, 2**40))

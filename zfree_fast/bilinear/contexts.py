@@ -1,11 +1,12 @@
-"""Context ids in several columns: which columns share ids, and each group's vocabulary."""
+"""Context ids in several columns: which columns share ids."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
 from ..kernels.layout import Array
-from .ids import Ids, joined
+from .ids import Ids
+from .vocabulary import Vocabulary
 
 _CHANCE_DEVIATIONS = 4  # Chance may explain so many standard deviations of a chi-square.
 _MOST_DISAGREEMENT = 0.05  # Columns that disagree by more than this get separate groups.
@@ -35,7 +36,7 @@ def find_groups(ids: Ids, weights: Array) -> Array:
     groups = np.empty(ids.codes.shape[1], np.int64)
     places = ids.codes
     if ids.written.dtype == object:  # "7" and "7.0" may be one id.
-        places = ids.places_in(ids.vocabulary())
+        places = Vocabulary.of_one_group(ids.vocabulary()).places(ids)
     for column, codes in enumerate(places.T):
         counts = np.bincount(codes + 1, weights, len(ids.distinct) + 1)[1:]
         gaps = [_disagreement(each, counts) for each in pooled]
@@ -53,36 +54,3 @@ def number_groups(labels: Any, width: int) -> Array:
             f"groups has {len(labels)} labels, but X has {width} columns. Give each one."
         )
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
-
-
-class Vocabulary(NamedTuple):
-    """Sorted context ids, with one entry for each group of columns that has the id."""
-
-    ids: Array
-    owners: Array  # This is each entry's group.
-    groups: Array  # This is each column's group.
-
-    def _columns(self, ids: Ids) -> list[tuple[int, Array, Ids]]:
-        masks = [(group, self.groups == group) for group in np.unique(self.groups).tolist()]
-        if len(masks) == 1:
-            return [(*masks[0], ids)]
-        return [(group, mask, ids._replace(codes=ids.codes[:, mask])) for group, mask in masks]
-
-    def places(self, ids: Ids) -> Array:
-        """Return each cell's entry, or -1."""
-        places = np.empty(ids.codes.shape, np.int32)
-        for group, columns, own in self._columns(ids):
-            entries = np.append(np.flatnonzero(self.owners == group), -1).astype(np.int32)
-            places[:, columns] = entries[own.places_in(self.ids[entries[:-1]])]
-        return places
-
-    def extended(self, ids: Ids, padding: Any) -> tuple[Self, Array]:
-        """Return the vocabulary with a table's new ids, and where each old entry has gone."""
-        if len(self.ids):
-            ids = ids._replace(codes=np.where(self.places(ids) < 0, ids.codes, -1))
-        found = [(group, own.vocabulary(padding)) for group, _, own in self._columns(ids)]
-        merged, order = joined([self.ids, *(each for _, each in found)])
-        owners = np.concatenate(
-            [self.owners, *(np.full(len(each), group) for group, each in found)]
-        )
-        return type(self)(merged, owners[order], self.groups), np.argsort(order)[: len(self.ids)]

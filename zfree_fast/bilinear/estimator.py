@@ -1,44 +1,33 @@
 """The `LogBilinear` estimator."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY
-from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from ..base.arguments import FLAG, NON_NEGATIVE, POSITIVE, PROPORTION, Rule, one_of, whole
-from ..base.estimator import Estimator, estimator
+from ..base.estimator import estimator
 from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host
-from ..inputs.frames import column_names, row_labels, stacked
-from ..inputs.labels import by_label, in_column_order, own_labels, require_same_rows
+from ..inputs.frames import column_names, stacked
+from ..inputs.labels import require_same_rows
 from ..inputs.weights import read_counts, read_weights
 from ..kernels.layout import Array
-from ..kernels.maths.philox import new_key
-from ..kernels.maths.simd import LANES, PANEL
-from ..kernels.nce.bilinear import ALL, OWN, SHARED, Pairs
-from ..kernels.nce.links import NceOptions
-from ..objectives.alias_sampler import AliasSampler
-from ..optim.minibatch import check_finite
-from ..runtime.blocking import Blocking, cut
-from ..runtime.memory import require_result
-from ..runtime.progress import progress
 from ..runtime.threads import Threads
-from .adagrad import AdagradSteps, Negatives
-from .contexts import find_groups, number_groups
-from .early_stopping import Stopping, check_history, descend
+from . import training
 from .fitted import FittedBilinear
-from .ids import Ids, extended, read_collections, read_contexts, read_items
-from .model import Bilinear, Embeddings, Ranker, queries_of
-from .online import Experience, grown, smoothed
+from .ids import context_cells, read_collections, read_ids, read_items
+from .noise import is_distribution
+from .predictions import ScoreError, Scorer
+from .sharing import SharingEstimator, lending
+from .update import Update, resume
 
-_AUTO_EPOCHS, _AUTO_STEPS = 20, 2000
-_LATER_STEPS = 16  # the fewest in a later `partial_fit`, since a new id starts from nothing
+_COUNT = whole(1)
 
 
 class TopItems(NamedTuple):
@@ -55,8 +44,9 @@ class SimilarItems(NamedTuple):
     similarities: Array
 
 
+@lending
 @estimator
-class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
+class LogBilinear(ClassifierMixin, SharingEstimator):
     """A model of an item given context ids, for vocabularies too large for a softmax.
 
     ``p(y | x) = softmax(item_embeddings_ @ query + intercept_)[y]``, where the query is the sum
@@ -115,7 +105,7 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
     Attributes
     ----------
     classes_ : ndarray of shape (n_items,)
-        The items, sorted.
+        The items, sorted. This and the next three are read-only, though they can be set.
     contexts_ : ndarray of shape (n_contexts,)
         The context ids as they were given, sorted. An id is there once for each group that has it.
     groups_ : ndarray of shape (n_features,)
@@ -188,7 +178,7 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
         "n_iter": whole(1).or_else("auto"),
         "n_iter_no_change": whole(1),
         "noise": Rule(
-            lambda value: one_of("unigram", "uniform").passes(value) or _is_distribution(value),
+            lambda value: one_of("unigram", "uniform").passes(value) or is_distribution(value),
             "'unigram', 'uniform', a weight for each item, or an AliasSampler",
         ),
         "noise_power": NON_NEGATIVE,
@@ -219,16 +209,7 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
             How many times each row counts.
         """
         with self._fitting() as (fitted, engine):
-            steps, weights, rng = self._prepare(fitted, X, y, sample_weight, self.classes, engine)
-            n_epochs = self._most_epochs(steps.batch_size, len(weights))
-            fraction = self.validation_fraction * self.early_stopping
-            stopping = Stopping(n_epochs, fraction, self.n_iter_no_change)
-            with progress(self.verbose, type(self).__name__, n_epochs, "epoch") as report:
-                history = descend(
-                    steps, weights, (self.learning_rate, self.l2), stopping, rng, report
-                )
-            check_history(history, self.learning_rate)
-            _keep(fitted, steps, history.training, history.validation)
+            training.fit(self, fitted, self._examples(fitted, X, y, sample_weight), engine)
         return self
 
     @decoded_on_host
@@ -251,37 +232,39 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
         classes : array-like, optional
             More items to know of, beside those in ``y``.
         """
-        with self._fitting(self._fitted) as (fitted, engine):
-            listed = self.classes if classes is None and fitted.classes_ is None else classes
-            steps, weights, rng = self._prepare(
-                fitted, X, y, sample_weight, listed, engine, is_open=True
-            )
-            n_rows, counts, _ = cast(Experience, fitted.experience)
-            order = rng.permutation(len(weights))
-            unit = counts[: len(fitted.classes_)].sum() / n_rows
-            steps.penalise(self.l2 / unit, counts / unit, n_rows)
-            loss = steps.epoch(
-                order, (weights / unit).astype(np.float32), self.learning_rate, new_key(rng)
-            )
-            check_finite(float(np.maximum(loss, steps.largest())), 1, self.learning_rate)
-            losses = [*(fitted.loss_curve_ or []), loss]
-            _keep(fitted, steps, losses, fitted.validation_loss_curve_ or [])
+        if self._fitted is None:
+            with self._fitting() as (fitted, engine):
+                examples = self._examples(fitted, X, y, sample_weight)
+                training.start(self, fitted, examples)
+                listed = self.classes if classes is None else classes
+                self._commit(fitted, fitted, Update(self, fitted, examples, listed).run(engine))
+            return self
+        with self._reading() as earlier, self._engine() as engine:
+            fitted = earlier.continued()
+            resume(self, fitted)
+            examples = self._examples(fitted, X, y, sample_weight)
+            self._commit(earlier, fitted, Update(self, fitted, examples, classes).run(engine))
         return self
 
     @decoded_on_host
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest item."""
-        return self.top_k(X, 1).items[:, 0]
+        with self._scoring() as (fitted, engine):
+            scorer = self._scorer(fitted, X, engine)
+            best, _ = scorer.best(1, excluded=np.empty(0, np.int64), normalise=False)
+        return fitted.classes_[best[:, 0]]
 
     @decoded_on_host
     def predict_proba(self, X: Any) -> Array:
         """Return every item's probability, as float64 of shape (n_samples, n_items)."""
-        return self._distributions(X, as_logs=False)
+        with self._scoring() as (fitted, engine):
+            return self._scorer(fitted, X, engine).distributions(as_logs=False)
 
     @decoded_on_host
     def predict_log_proba(self, X: Any) -> Array:
         """Return the log of `predict_proba`, which stays finite for unlikely items."""
-        return self._distributions(X, as_logs=True)
+        with self._scoring() as (fitted, engine):
+            return self._scorer(fitted, X, engine).distributions(as_logs=True)
 
     @decoded_on_host
     def top_k(self, X: Any, k: int = 10, exclude: Any = None) -> TopItems:
@@ -304,18 +287,14 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
         probabilities : ndarray of shape (n_samples, k)
             Normalised over all the items, the excluded ones too.
         """
-        whole(1).check("k", k)
-        fitted, parameters, contexts = self._read(X)
-        require_same_rows(X, exclude, "exclude")
-        barred = sparse.csr_array((len(contexts), len(fitted.classes_)), dtype=bool)
-        if exclude is not None:
-            barred = read_collections(exclude, "exclude", len(contexts), fitted.classes_)
-
-        def queries(at: slice) -> Array:
-            return queries_of(parameters, contexts[at])[:, : parameters.items.shape[1]]
-
-        best, log_p = self._rank(parameters[:2], queries, barred, k, normalise=True)
-        return TopItems(fitted.classes_[best], np.exp(log_p))
+        _COUNT.check("k", k)
+        with self._scoring() as (fitted, engine):
+            scorer = self._scorer(fitted, X, engine)
+            if hasattr(exclude, "iloc"):
+                require_same_rows(X, exclude, "exclude")
+            excluded = _excluded_cells(fitted, exclude, scorer.n_rows)
+            best, probabilities = scorer.best(k, excluded, normalise=True)
+        return TopItems(fitted.classes_[best], probabilities)
 
     @decoded_on_host
     def similar_items(self, items: Any, k: int = 10) -> SimilarItems:
@@ -335,85 +314,36 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
         similarities : ndarray of the same shape
             The cosines of the angles.
         """
-        whole(1).check("k", k)
-        fitted = self._current_fit()
-        table, is_one = fitted.embeddings().items, np.isscalar(items)
-        places = fitted.targets(read_items([items] if is_one else items, "items"), "items")
-        table = (table / np.maximum(np.linalg.norm(table, axis=1)[:, None], 1e-30)).astype(
-            np.float32
-        )
-        cells = np.ones(len(places), bool), places, np.arange(len(places) + 1)
-        selves, bias = sparse.csr_array(cells, (len(places), len(table))), np.zeros(len(table))
-        best, cosines = self._rank(
-            (table, bias), lambda at: table[places[at]], selves, k, normalise=False
-        )
+        _COUNT.check("k", k)
+        is_one = np.isscalar(items)
+        with self._scoring() as (fitted, engine):
+            parameters = fitted.parameters()
+            places = fitted.read_targets([items] if is_one else items, "items")
+            selves = np.arange(len(places)) * len(parameters.items) + places
+            scorer = Scorer.of_directions(parameters, places, engine)
+            best, cosines = scorer.best(k, selves, normalise=False)
         which = 0 if is_one else slice(None)
         return SimilarItems(fitted.classes_[best[which]], cosines[which].clip(-1, 1))
 
     @decoded_on_host
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean of log p(y | x), weighted by ``sample_weight``. Higher is better."""
-        fitted, parameters, contexts = self._read(X)
-        model = Bilinear(parameters, self._device())
-        targets = fitted.targets(read_items(y, "y", len(contexts)))
-        log_p = np.empty(len(contexts))
-        weights = read_weights(sample_weight, len(contexts), X)
-        require_same_rows(X, y, "y")
-
-        def part(at: slice) -> None:
-            log_p[at] = model.log_p(contexts[at], targets[at])
-
-        self._in_blocks(part, len(contexts), model.blocking)
-        return float(np.average(log_p, weights=weights))
+        with self._scoring() as (fitted, engine):
+            scorer = self._scorer(fitted, X, engine)
+            targets = fitted.read_targets(y, "y", scorer.n_rows)
+            weights = read_weights(sample_weight, scorer.n_rows, X)
+            require_same_rows(X, y, "y")
+            return float(np.average(scorer.log_p(targets), weights=weights))
 
     def perplexity(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return ``exp(-score)``. Lower is better."""
         return float(np.exp(-self.score(X, y, sample_weight)))
 
-    def _empty(
-        self, fitted: FittedBilinear, contexts: Ids, weights: Array
-    ) -> tuple[Embeddings, Experience]:
-        """Settle the groups, and return a model that has no ids yet."""
-        n_columns, width = fitted.n_features_in_, int(self.n_components)
-        if isinstance(self.groups, str):
-            fitted.groups_ = find_groups(contexts, weights)
-        else:
-            labels = in_column_order(self.groups, fitted.labels, "groups")
-            fitted.groups_ = number_groups(labels, n_columns)
-        fitted.classes_ = fitted.contexts_ = fitted.context_groups_ = np.empty(0, np.int64)
-        self._require_memory(64 * n_columns * width, f"width {width:,}", "Lower n_components.")
-        nothing = np.empty((0, width))
-        model = Embeddings(nothing, np.empty(0), nothing, np.ones((n_columns, width)))
-        return model, Experience.none(n_columns)
-
-    def _so_far(self, fitted: FittedBilinear) -> tuple[Embeddings, Experience]:
-        """Return the model to continue, and what it has seen."""
-        fitted.require_whole()
-        model, seen = fitted.embeddings(), fitted.experience
-        if (width := model.items.shape[1]) != self.n_components:
-            raise ValueError(
-                f"n_components is {self.n_components}, but the embeddings have width {width}. Set "
-                "it to match, or call fit to start again."
-            )
-        n_rows = len(model.items) + len(model.contexts) + len(model.columns)
-        return model, seen if seen and len(seen.counts) == n_rows else Experience.assumed(model)
-
-    def _prepare(
-        self,
-        fitted: FittedBilinear,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        classes: Any,
-        engine: Threads,
-        *,
-        is_open: bool = False,
-    ) -> tuple[AdagradSteps, Array, np.random.Generator]:
-        """Learn any new ids, and return steps on the rows of positive weight, with those weights.
-
-        If the items are listed, ``y`` may add to them only if the list ``is_open``.
-        """
-        contexts, is_first = read_contexts(X, self.padding), fitted.classes_ is None
+    def _examples(
+        self, fitted: FittedBilinear, X: Any, y: Any, sample_weight: Any
+    ) -> training.Examples:
+        """Read training rows. A model's first ones settle its columns."""
+        contexts, is_first = read_ids(context_cells(X), "X", self.padding), fitted.classes_ is None
         (n_rows, width), names = contexts.codes.shape, column_names(stacked(X))
         if is_first:
             self._learn_columns(fitted, X, width, names)
@@ -428,156 +358,38 @@ class LogBilinear(ClassifierMixin, Estimator[FittedBilinear]):
         counted = slice(None) if weights is None else weights > 0
         weights = np.ones(n_rows) if weights is None else weights[counted]
         contexts = contexts._replace(codes=contexts.codes[counted])
-        model, seen = self._empty(fitted, contexts, weights) if is_first else self._so_far(fitted)
+        return training.Examples(contexts, items, counted, weights)
 
-        listed = [] if classes is None else [self._given_classes(classes)]
-        moved = np.arange(len(fitted.classes_))
-        for ids in [*listed, items] if is_open or not listed else listed:
-            fitted.classes_, moves = extended(fitted.classes_, ids)
-            moved = moves[moved]
-        vocabulary, moved_contexts = fitted.vocabulary.extended(contexts, self.padding)
-        fitted.contexts_, fitted.context_groups_, fitted.groups_ = vocabulary
-        sizes = n_items, n_contexts = len(fitted.classes_), len(fitted.contexts_)
-        places = vocabulary.places(contexts)
-        pairs = Pairs(
-            np.where(places < 0, places, places + n_items), fitted.targets(items)[counted]
-        )
+    @contextmanager
+    def _scoring(self) -> Iterator[tuple[FittedBilinear, Threads]]:
+        """Yield the model and the threads for a call. If a score fails, name any NaN behind it."""
+        with self._reading() as fitted, self._engine() as engine:
+            try:
+                yield fitted, engine
+            except ScoreError:
+                fitted.check()
+                raise ValueError(
+                    "The scores overflow float32. Scale the parameters down."
+                ) from None
 
-        batch_size = self._batch_size(len(weights), seen.n_rows)
-        rng = fitted.generator(self.random_state)
-        self._require_room(n_items + n_contexts, batch_size)
-        start, seen = grown(model, seen, (moved, moved_contexts), sizes, (pairs, weights), rng)
-        fitted.experience, counts = seen, seen.counts[:n_items]
-        noise = self._noise(fitted, counts, smoothed(counts, counts.sum() / seen.n_rows))
-        steps = AdagradSteps(start, pairs, noise, batch_size, engine)
-        steps.resume(seen.squares)
-        return steps, weights, rng
-
-    def _given_classes(self, given: Any) -> Ids:
-        classes = read_items(given, "classes")
-        if len(classes.distinct) < len(classes.codes) and _is_distribution(self.noise):
-            raise ValueError("classes repeats an item, so noise cannot follow its order.")
-        return classes
-
-    def _sampler(self, fitted: FittedBilinear, marginals: Array) -> AliasSampler:
-        if isinstance(self.noise, str):
-            return AliasSampler.unigram(marginals, self.noise_power * (self.noise == "unigram"))
-        if own_labels(row_labels(self.noise)):  # such as y.value_counts()
-            return AliasSampler(
-                by_label(self.noise, fitted.classes_.tolist(), "noise", "the items")
-            )
-        given = self.noise if isinstance(self.noise, AliasSampler) else AliasSampler(self.noise)
-        if len(given) != len(marginals):
-            raise ValueError(
-                f"noise has {len(given)} weights, but there are {len(marginals)} items. Give one "
-                "for each, and list the items in classes= if y may lack some."
-            )
-        if self.classes is None:
-            return given
-        return AliasSampler(
-            np.exp(given.log_q)[fitted.targets(self._given_classes(self.classes)).argsort()]
-        )
-
-    def _noise(self, fitted: FittedBilinear, counts: Array, marginals: Array) -> Negatives:
-        if self.method == "softmax":  # ranking against every other item, with no correction
-            options = NceOptions(ranking=True, mask_hits=True, n_negatives=len(counts))
-            return Negatives(options, ALL, np.empty(0, np.int64), np.zeros(len(counts)))
-        sampler = self._sampler(fitted, marginals)
-        if len(barred := fitted.classes_[(counts > 0) & (sampler.log_q == -np.inf)].tolist()):
-            raise ValueError(
-                f"noise gives q = 0 to the item {barred[0]!r}, which occurs in y. Give every item "
-                "that occurs a positive weight."
-            )
-        options = NceOptions(self.method == "ranking_nce", False, int(self.n_negatives))
-        return Negatives(
-            options, SHARED if self.shared_negatives else OWN, sampler._table, sampler.log_q
-        )
-
-    def _batch_size(self, n_rows: int, n_earlier: int) -> int:
-        fitting = 1 << int(np.clip(np.log2((n_rows + n_earlier) / 200), 4, 10))
-        fitting = min(fitting, -(-n_rows // _LATER_STEPS)) if n_earlier else fitting
-        return min(n_rows, fitting if isinstance(self.batch_size, str) else int(self.batch_size))
-
-    def _most_epochs(self, batch_size: int, n_rows: int) -> int:
-        enough = max(_AUTO_EPOCHS, -(-_AUTO_STEPS * batch_size // n_rows))
-        return enough if isinstance(self.n_iter, str) else int(self.n_iter)
-
-    def _require_room(self, n_ids: int, batch_size: int) -> None:
-        width = int(self.n_components)
-        count = 0 if self.method == "softmax" else int(self.n_negatives)
-        size = f"{n_ids:,} ids of width {width:,} and {count:,} negatives"
-        drawn = count * (width + PANEL if self.shared_negatives else batch_size)
-        n_bytes = 20 * ((n_ids + batch_size) * (width + LANES) + drawn)
-        self._require_memory(n_bytes, size, "Lower n_components or n_negatives.")
-
-    def _read(self, X: Any) -> tuple[FittedBilinear, Embeddings, Array]:
-        """Return the fitted model, its parameters, and each cell's row of the context table."""
-        fitted = self._current_fit()
-        parameters, contexts = fitted.embeddings(), read_contexts(X, self.padding)
-        widths = contexts.codes.shape[1], fitted.n_features_in_
+    def _scorer(self, fitted: FittedBilinear, X: Any, engine: Threads) -> Scorer:
+        parameters, cells = fitted.parameters(), context_cells(X)
+        widths = cells.shape[1], fitted.n_features_in_
         self._check_columns(fitted, X, column_names(stacked(X)), widths)
-        return fitted, parameters, fitted.vocabulary.places(contexts)
-
-    def _in_blocks(
-        self, function: Callable[[slice], None], n_rows: int, blocking: Blocking
-    ) -> None:
-        with self._engine() as engine:
-            engine.run([partial(function, at) for at in cut(n_rows, blocking)])
-
-    def _rank(
-        self,
-        table: tuple[Array, Array],
-        queries: Callable[[slice], Array],
-        barred: Any,
-        k: int,
-        *,
-        normalise: bool,
-    ) -> tuple[Array, Array]:
-        """Return the places of the best items that a mask leaves, and their scores or log p."""
-        left = barred.shape[1] - np.diff(barred.indptr)
-        require_result(shape := (len(left), int(min(k, left.max()))), cell_bytes=24)
-        if left.min() < shape[1]:
-            raise ValueError(
-                f"exclude leaves only {left.min()} item(s) for row {left.argmin()}, but k is {k}. "
-                "Lower k, or ask for that row by itself."
-            )
-        ranker, best, scores = (
-            Ranker(*table, self._device()),
-            np.empty(shape, np.int64),
-            np.empty(shape),
+        return Scorer.of_contexts(
+            parameters, fitted.contexts.read(cells, "X", self.padding), engine
         )
 
-        def part(at: slice) -> None:
-            best[at], scores[at] = ranker.best(
-                queries(at), barred[at], shape[1], normalise=normalise
-            )
 
-        if shape[1]:
-            self._in_blocks(part, len(left), ranker.blocking)
-        return best, scores
-
-    def _distributions(self, X: Any, *, as_logs: bool) -> Array:
-        _, parameters, contexts = self._read(X)
-        require_result(shape := (len(contexts), len(parameters.items)), cell_bytes=8)
-        model, out = Bilinear(parameters, self._device()), np.empty(shape)
-        self._in_blocks(
-            lambda at: model.fill(contexts[at], out[at], as_logs=as_logs), len(out), model.blocking
-        )
-        return out
-
-
-def _keep(
-    fitted: FittedBilinear, steps: AdagradSteps, losses: list[float], held_out: list[float]
-) -> None:
-    """Record where some steps ended."""
-    fitted.set_embeddings(steps.parameters())
-    fitted.experience = cast(Experience, fitted.experience)._replace(squares=steps.squares)
-    fitted.loss_curve_, fitted.validation_loss_curve_ = losses, held_out
-    fitted.n_iter_ = len(losses)
-
-
-def _is_distribution(noise: Any) -> bool:
-    return isinstance(noise, AliasSampler) or np.ndim(noise) == 1
+def _excluded_cells(fitted: FittedBilinear, exclude: Any, n_rows: int) -> Array:
+    """Return ``row * n_items + item`` for each known item to leave out, in ascending order."""
+    if exclude is None:
+        return np.empty(0, np.int64)
+    cells, counts = read_collections(exclude, "exclude", n_rows)
+    places, n_items = fitted.items.read(cells, "exclude"), len(fitted.classes_)
+    excluded = (np.arange(0, n_rows * n_items, n_items).repeat(counts) + places)[places >= 0]
+    excluded.sort()
+    return excluded
 
 
 def _are_labels(groups: Any) -> bool:

@@ -44,7 +44,7 @@ class Ids(NamedTuple):
             first: dict[Any, int] = {}
             for place, each in enumerate(ids):
                 is_code = isinstance(each, str) and _ZERO_PADDED.match(each)
-                first.setdefault(each if is_code else _number(each), place)
+                first.setdefault(each if is_code else spelled_number(each), place)
             written = written[
                 [k for each, k in first.items() if each not in (None, as_id(padding))]
             ]
@@ -54,22 +54,8 @@ class Ids(NamedTuple):
         """Return one row's id, for a message."""
         return self.written.item(self.codes[row])
 
-    def places_in(self, known: Array) -> Array:
-        """Return each id's place among some sorted ids, or -1."""
-        if known.dtype.kind == self.distinct.dtype.kind == "i" and len(known):
-            places = np.searchsorted(known, self.distinct).clip(max=len(known) - 1)
-            places[known[places] != self.distinct] = -1
-        else:
-            ids = self.distinct.tolist()
-            place_of = {as_id(value): place for place, value in enumerate(known.tolist())}
-            if not place_of.keys() >= set(ids) and _are_numbers(list(place_of)):
-                place_of = {_number(each): place for each, place in place_of.items()} | place_of
-                ids = [each if each in place_of else _number(each) for each in ids]
-            places = np.array([place_of.get(each, -1) for each in ids], int)
-        return np.append(places, -1).astype(np.int32)[self.codes]
 
-
-def _number(value: Any) -> Any:
+def spelled_number(value: Any) -> Any:
     """Return the whole number that an id spells, None for a float's NaN, and otherwise the id."""
     said = meaning(value) if isinstance(value, str) else value
     if isinstance(said, float):
@@ -78,11 +64,13 @@ def _number(value: Any) -> Any:
 
 
 def _are_numbers(ids: list[Any]) -> bool:
-    return not any(isinstance(_number(each), str) for each in reversed(ids))
+    return not any(isinstance(spelled_number(each), str) for each in reversed(ids))
 
 
 def _cells(values: Any, name: str) -> Array | Encoded:
     """Return any container's cells, with no integer rounded and no number turned into text."""
+    if type(values) is np.ndarray:
+        return values
     refuse_dask(values, "LogBilinear")
     if on_gpu(values):
         return holding(values).get(values)
@@ -140,6 +128,11 @@ def read_ids(values: Array | Encoded, name: str, padding: Any = None) -> Ids:
     return Ids(cells.spread(places, np.int32), distinct, written)
 
 
+def is_text(ids: Array) -> bool:
+    """Return whether some ids are all strings, held as objects."""
+    return ids.dtype == object and set(map(type, ids.tolist())) <= {str, np.str_}
+
+
 def joined(vocabularies: list[Array]) -> tuple[Array, Array]:
     """Return some vocabularies as one sorted array, and each entry's place in them end to end."""
     parts = [each for each in vocabularies if len(each)] or vocabularies[-1:]
@@ -150,30 +143,20 @@ def joined(vocabularies: list[Array]) -> tuple[Array, Array]:
     if kinds <= set("biuf") and ids.dtype == object:  # such as integers, and floats beside a NaN
         codes, distinct, _ = read_ids(ids, "the ids")
         ids = distinct[codes]
-    is_plain = ids.dtype != object or all(isinstance(each, str) for each in ids)
+    is_plain = ids.dtype != object or is_text(ids)
     order = np.argsort(ids if is_plain else read_ids(ids, "the ids").codes, kind="stable")
     return ids[order], order
 
 
-def extended(known: Array, ids: Ids) -> tuple[Array, Array]:
-    """Return a vocabulary with any of some ids that it lacks, and where each old one has gone."""
-    if len(known):
-        ids = ids._replace(codes=np.where(ids.places_in(known) < 0, ids.codes, -1))
-    merged, order = joined([known, ids.vocabulary()])
-    return merged, np.argsort(order)[: len(known)]
-
-
-def read_collections(values: Any, name: str, n_rows: int, known: Array) -> Any:
-    """Return a CSR mask of rows by some known ids, from a collection of ids for each row."""
-    is_table = is_frame(values) or getattr(values, "ndim", 1) == 2
-    if (
-        not np.iterable(values)
-        or isinstance(values, str | bytes | Mapping | Set)
-        or sparse.issparse(values)
-    ):
-        values = [values]
-    rows = list(_cells(values, name)[:] if is_table and not isinstance(values, list) else values)
-    rows = [() if each is None or each is np.nan else each for each in rows]
+def read_collections(values: Any, name: str, n_rows: int) -> tuple[Array, list[int]]:
+    """Return the cells of a collection of ids for each row, end to end, and each row's count."""
+    if not isinstance(values, list):
+        is_single = isinstance(values, str | bytes | Mapping | Set) or sparse.issparse(values)
+        if is_single or not np.iterable(values):
+            values = [values]
+        elif is_frame(values) or getattr(values, "ndim", 1) == 2:
+            values = _cells(values, name)[:]
+    rows = [() if each is None or each is np.nan else each for each in values]
     if len(rows) != n_rows or not all(map(_is_collection, rows)):
         raise ValueError(
             f"{name} must be a list with a collection of ids for each of X's {n_rows} row(s), such "
@@ -184,10 +167,7 @@ def read_collections(values: Any, name: str, n_rows: int, known: Array) -> Any:
         ids = np.concatenate(filled)
     else:
         ids = _cells(list(chain.from_iterable(filled)), name)[:]
-    places = read_ids(ids, name).places_in(known) if filled else np.empty(0, int)
-    owners, found = np.repeat(np.arange(n_rows), list(map(len, rows))), places >= 0
-    cells = np.ones(found.sum(), bool), (owners[found], places[found])
-    return sparse.csr_array(cells, shape=(n_rows, len(known)))
+    return ids, list(map(len, rows))
 
 
 def _is_collection(value: Any) -> bool:
@@ -195,20 +175,25 @@ def _is_collection(value: Any) -> bool:
     return is_flat and isinstance(value, Collection) and not isinstance(value, str | bytes)
 
 
-def read_contexts(X: Any, padding: Any) -> Ids:
-    """Read a table of context ids. A vector is one column."""
+def _reshaped(cells: Array | Encoded, shape: tuple[int, ...]) -> Array | Encoded:
+    if isinstance(cells, Encoded):
+        return Encoded(cells.codes.reshape(shape), cells.distinct)
+    return cells.reshape(shape)
+
+
+def context_cells(X: Any) -> Array | Encoded:
+    """Return a table of context ids, as they were written. A vector is one column."""
     cells = _cells(X, "X")
     shape = (*cells.shape, 1) if len(cells.shape) == 1 else cells.shape
     if len(shape) != 2 or 0 in shape:
         raise ValueError(
             f"X has shape {shape}. Pass at least one row, with one id in each context column."
         )
-    ids = read_ids(cells, "X", padding)
-    return ids._replace(codes=ids.codes.reshape(shape))
+    return _reshaped(cells, shape)
 
 
-def read_items(values: Any, name: str, n_rows: int | None = None) -> Ids:
-    """Read a vector of item ids, none of them missing."""
+def item_cells(values: Any, name: str, n_rows: int | None = None) -> Array | Encoded:
+    """Return a vector of item ids, as they were written."""
     if values is None:
         raise ValueError("LogBilinear requires y to be passed, but the target y is None.")
     cells = _cells(values, name)
@@ -216,9 +201,14 @@ def read_items(values: Any, name: str, n_rows: int | None = None) -> Ids:
     if len(shape) != 1 or 0 in shape or n_rows not in (None, shape[0]):
         wanted = "a list of items" if n_rows is None else f"one item for each of X's {n_rows} rows"
         raise ValueError(f"{name} has shape {shape}. Pass {wanted}.")
-    items = read_ids(cells, name)
+    return _reshaped(cells, shape)
+
+
+def read_items(values: Any, name: str, n_rows: int | None = None) -> Ids:
+    """Read a vector of item ids, none of them missing."""
+    items = read_ids(item_cells(values, name, n_rows), name)
     if len(missing := np.flatnonzero(items.codes < 0)):
         raise ValueError(
             f"{name} has a missing value in row {missing[0]}, and {len(missing)} in all. Drop them."
         )
-    return items._replace(codes=items.codes.reshape(shape))
+    return items

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..kernels.layout import Array
 from ..kernels.nce.bilinear import Pairs
@@ -33,41 +34,47 @@ class Experience(NamedTuple):
         squares = np.repeat(1 + counts[:, None], 2, axis=1).astype(np.float32)
         return cls(_ASSUMED_COUNT * len(marginals), counts, squares)
 
+    def extended(self, sources: Array) -> Self:
+        """Return the experience of a longer table, in which the new rows have none."""
+        counts = _moved(self.counts, sources, np.float64)
+        squares = _moved(self.squares, sources, np.float32)
+        new = np.flatnonzero(sources < 0)
+        counts[new], squares[new] = 0, 1
+        return self._replace(counts=counts, squares=squares)
 
-def smoothed(counts: Array, mean_weight: float) -> Array:
-    """Return the items' counts with half a row added, so that each can be drawn and scored."""
-    return counts + min(1, mean_weight) / 2
+
+def smoothing(mean_weight: float) -> float:
+    """Return the half of a row that each item's count gains, so that it can be drawn and scored."""
+    return min(1, mean_weight) / 2
 
 
-def grown(
-    model: Embeddings,
-    seen: Experience,
-    moves: tuple[Array, Array],
-    sizes: tuple[int, int],
-    data: tuple[Pairs, Array],
-    rng: np.random.Generator,
-) -> tuple[Embeddings, Experience]:
-    """Return a model and its record with so many items and contexts, having counted some rows.
-
-    ``moves`` say where the old ids of both kinds go. New ones get small random embeddings, and new
-    items the logs of their frequencies as biases.
-    """
-    n_items, n_contexts = sizes
-    pairs, weights = data
-    n_columns, width = model.columns.shape
-    size = n_items + n_contexts
-    old = np.concatenate([moves[0], n_items + moves[1], size + np.arange(n_columns)])
-    counts, squares = np.zeros(size + n_columns), np.ones((size + n_columns, 2), np.float32)
-    counts[old], squares[old] = seen.counts, seen.squares
+def count_ids(counts: Array, pairs: Pairs, weights: Array) -> Array:
+    """Return the counts of a table's rows, with those of some pairs added."""
     for ids in pairs.targets, *pairs.contexts.T:
-        counts += np.bincount(ids + 1, weights, len(counts) + 1)[1:]
-    n_rows = seen.n_rows + len(weights)
-    marginals = smoothed(counts[:n_items], counts[:n_items].sum() / n_rows)
-    bias = np.log(marginals / marginals.sum())
-    values = rng.random((size, width), np.float32)
+        counts = counts + np.bincount(ids + 1, weights, len(counts) + 1)[1:]
+    return counts
+
+
+def _moved(table: Array, sources: Array, dtype: DTypeLike) -> Array:
+    """Return a longer table, given each row's old place. A new one has -1, and is left to fill."""
+    if not len(table):
+        return np.empty((len(sources), *table.shape[1:]), dtype)
+    return np.asarray(table, dtype).take(sources, axis=0)
+
+
+def with_new_embeddings(table: Array, sources: Array, rng: np.random.Generator) -> Array:
+    """Return a longer table of embeddings, in which the new ones are small and random."""
+    longer, width = _moved(table, sources, np.float32), table.shape[1]
+    values = rng.random((len(longer) - len(table), width), np.float32)
     values -= 0.5
     values *= _START_NORM * (12 / width) ** 0.5
-    items, contexts = np.split(values, [n_items])
-    bias[moves[0]], items[moves[0]] = model.bias, model.items
-    contexts[moves[1]] = model.contexts
-    return Embeddings(items, bias, contexts, model.columns), Experience(n_rows, counts, squares)
+    longer[sources < 0] = values
+    return longer
+
+
+def with_new_biases(bias: Array, sources: Array, counts: Array, n_rows: int) -> Array:
+    """Return longer biases, in which the new items' are the logs of their frequencies."""
+    longer, is_new = _moved(bias, sources, np.float32), sources < 0
+    marginals = counts + smoothing(counts.sum() / n_rows)
+    longer[is_new] = np.log(marginals[is_new] / marginals.sum())
+    return longer

@@ -1,4 +1,4 @@
-"""Exact normalisation of rows of scores. The sums are float64."""
+"""The exact softmax of ``queries @ table.T + bias``, by cuBLAS. The sums are float64."""
 
 import numpy as np
 
@@ -6,14 +6,28 @@ from ...layout import Array
 from ..arrays import xp
 
 
-def log_normalisers(scores: Array, out: Array) -> None:
-    """Write each row's log-sum-exp. Its padding must be minus infinity."""
-    tops = scores.max(axis=1).astype(np.float64)
-    out[:] = tops + xp.log(xp.exp(scores - tops[:, None]).sum(axis=1))
+def log_softmax(scores: Array) -> Array:
+    """Return each row's log-probabilities, as float64."""
+    shifted = scores - scores.max(axis=1).astype(np.float64)[:, None]
+    shifted -= xp.log(xp.exp(shifted).sum(axis=1))[:, None]
+    return shifted
 
 
-def normalise(scores: Array, normalisers: Array, as_logs: bool, out: Array) -> None:
-    """Write the probabilities, or their logs, to an unpadded matrix."""
-    xp.subtract(scores[:, : out.shape[1]], normalisers[:, None], out=out)
+def distributions(table: Array, bias: Array, queries: Array, as_logs: bool, out: Array) -> bool:
+    """Do the CPU's `distributions`."""
+    scores = queries @ table.T + bias
+    if not xp.isfinite(scores).all():
+        return False
+    out[:] = log_softmax(scores)
     if not as_logs:
         xp.exp(out, out=out)
+    return True
+
+
+def log_probabilities(table: Array, bias: Array, queries: Array, items: Array, out: Array) -> bool:
+    """Do the CPU's `log_probabilities`."""
+    scores = queries @ table.T + bias
+    if not xp.isfinite(scores).all():
+        return False
+    out[:] = xp.take_along_axis(log_softmax(scores), items[:, None], 1)[:, 0]
+    return True
