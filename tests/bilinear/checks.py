@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from zfree_fast.bilinear.model import Embeddings
+from zfree_fast.bilinear.model import Embeddings, for_kernels
 from zfree_fast.bilinear.predictions import Scorer
-from zfree_fast.kernels.layout import read_only
 from zfree_fast.runtime.threads import Threads
 
 from ..cases import assert_close, normal
@@ -19,12 +18,8 @@ def random_embeddings(rng, n_items, width, n_columns, scale=1.0):
     )
 
 
-def single(parameters):
-    return Embeddings(*(read_only(each, np.float32) for each in parameters))
-
-
 def check_ranking(device, rng, parameters, ids, share):
-    scorer = Scorer.of_contexts(single(parameters), np.int32(ids), Threads(1, device))
+    scorer = Scorer.of_contexts(for_kernels(parameters), np.int32(ids), Threads(1, device))
     log_p = reference.log_p(*parameters, ids)
     barred = rng.random(log_p.shape) < rng.choice([0, 0.3])
     barred[:, rng.integers(log_p.shape[1])] = False
@@ -44,7 +39,7 @@ def check_cosines(device, rng, parameters):
     table = np.float64(parameters.items)
     unit = table / np.maximum(np.linalg.norm(table, axis=1), 1e-30)[:, None]
     items = rng.integers(len(table), size=rng.integers(1, 9))
-    scorer = Scorer.of_directions(single(parameters), items, Threads(1, device))
+    scorer = Scorer.of_directions(for_kernels(parameters), items, Threads(1, device))
     best, found = scorer.best(3, np.empty(0, int), normalise=False)
     cosines = unit[items] @ unit.T
     assert_close(found, np.take_along_axis(cosines, best, 1), np.float32)

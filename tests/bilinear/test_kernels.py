@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from zfree_fast import AliasSampler
 from zfree_fast.bilinear.adagrad import AdagradSteps, Negatives
-from zfree_fast.bilinear.model import stack, unstack
+from zfree_fast.bilinear.model import for_kernels, stack, unstack
 from zfree_fast.bilinear.predictions import Scorer
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.nce.adagrad import DECAY
@@ -18,7 +18,7 @@ from zfree_fast.runtime.threads import Threads
 
 from ..cases import assert_close, keys, rngs, sizes
 from ..reference import bilinear as reference
-from .checks import check_cosines, check_ranking, random_embeddings, single
+from .checks import check_cosines, check_ranking, random_embeddings
 
 
 @pytest.mark.parametrize("sharing", [OWN, SHARED, ALL])
@@ -80,13 +80,15 @@ def test_blend(rng, n_rows, width, share):
 def test_predictions_match_the_reference(rng, n_items, width, n_rows, scale, share):
     parameters = random_embeddings(rng, n_items, width, 2, scale)
     ids = rng.integers(-1, 5, (n_rows, 2), np.int32)
-    scorer = Scorer.of_contexts(single(parameters), ids, Threads(1))
+    scorer = Scorer.of_contexts(for_kernels(parameters), ids, Threads(1))
     log_p, p = scorer.distributions(as_logs=True), scorer.distributions(as_logs=False)
     assert_close(log_p, reference.log_p(*parameters, ids), np.float32, max(1, scale))
     assert_close(p, np.exp(log_p), np.float64)
     np.testing.assert_allclose(p.sum(axis=1), 1, rtol=1e-10)
 
-    alone = Scorer.of_contexts(single(parameters), ids[:1], Threads(1)).distributions(as_logs=True)
+    alone = Scorer.of_contexts(for_kernels(parameters), ids[:1], Threads(1)).distributions(
+        as_logs=True
+    )
     np.testing.assert_array_equal(alone, log_p[:1])
 
     items = rng.integers(n_items, size=n_rows, dtype=np.int32)

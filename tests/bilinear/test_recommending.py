@@ -131,11 +131,53 @@ def test_a_new_user_is_learned_and_the_rest_are_kept(rng, model, tmp_path):
     held_out, new = tastes(rng, 2000), ([-5] * 40, [-3, 30, 31, 32] * 10)
     later, again = (load(tmp_path / "model").partial_fit(*new) for _ in range(2))
     assert set(later.top_k([-5], 4).items[0]) == {-3, 30, 31, 32}
-    assert later.score(*held_out) > model.score(*held_out) - 0.1
+    assert later.score(*held_out) > model.score(*held_out) - 0.05
     np.testing.assert_array_equal(later.item_embeddings_, again.item_embeddings_)
     again._fitted.experience = None  # as in a file of format 1
     assert again.partial_fit([-6] * 40, [10] * 40, classes=[99]).predict([-6]) == 10
     assert again.classes_[-1] == 99
+
+
+@pytest.fixture(scope="module")
+def long_tail():
+    """Return 40 items for each of 600 users, their 10 others, and a fit to all the former."""
+    rng = np.random.default_rng(0)
+    scores = 0.5 * rng.normal(size=(600, 8)) @ rng.normal(size=(8, 1500))
+    scores += rng.gumbel(size=scores.shape) - 0.8 * np.log(np.arange(1500) + 10)
+    seen, held_out = np.split(rng.permuted(np.argsort(-scores)[:, :50], axis=1), [40], axis=1)
+    return seen, held_out, LogBilinear(random_state=0).fit(np.arange(600).repeat(40), seen.ravel())
+
+
+@pytest.mark.parametrize(("what", "n_calls"), [("items", 1), ("items", 200), ("rows", 10)])
+def test_a_stream_ranks_nearly_as_a_refit_does(rng, long_tail, what, n_calls):
+    seen, held_out, refit = long_tail
+    users, items = np.arange(600).repeat(40), seen.ravel()
+    is_later = np.isin(items, range(100, 130)) if what == "items" else rng.random(len(items)) < 0.2
+    model = LogBilinear(random_state=0).fit(users[~is_later], items[~is_later])
+    for rows in np.array_split(rng.permutation(np.flatnonzero(is_later)), n_calls):
+        model.partial_fit(users[rows], items[rows])
+
+    def gain(model):
+        top = model.top_k(np.arange(600), 10, exclude=seen).items
+        return ((top[:, :, None] == held_out[:, None]).any(axis=2) / np.log2(range(2, 12))).sum()
+
+    assert gain(model) > 0.92 * gain(refit)
+    shares = model.predict_proba(np.arange(600))[:, np.isin(model.classes_, range(100, 130))]
+    assert shares.sum(axis=1).mean() == pytest.approx(np.isin(items, range(100, 130)).mean(), 0.4)
+
+
+def test_a_new_item_does_not_displace_what_others_chose():
+    users, films = ["ann", "ann", "bo", "bo", "bo", "cy"] * 20, [1, 2, 1, 2, 3, 4] * 20
+    model = LogBilinear(8, random_state=0).fit(users, films).partial_fit(["di", "di"], [4, 5])
+    assert model.predict(["cy"]).tolist() == [4]
+
+
+@pytest.mark.parametrize("X", [[[None, None]], [[1, None]], [[1, "a"], [None, "b"]]], ids=str)
+def test_a_stream_may_have_padding_and_groups(X):
+    model = LogBilinear(4, groups=[0, 1], random_state=0)
+    for item in range(3):
+        model.partial_fit(X * 5, [item] * len(X) * 5)
+    assert model.predict_proba(X)[:, -1].mean() < 0.45
 
 
 def test_a_failed_step_loses_nothing(model):

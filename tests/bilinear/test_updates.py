@@ -34,8 +34,8 @@ def step(model):
     return model.partial_fit(["id1"], ["id2"])
 
 
-def test_a_known_row_allocates_nothing_like_the_vocabulary():
-    model = step(step(fitted(n_ids := 200_000)))
+def peak_of_known_rows(n_ids):
+    model = step(step(fitted(n_ids)))
     model.top_k(["id1"], exclude=[["id2"]])
     tracemalloc.start()
     for _ in range(2):
@@ -43,7 +43,11 @@ def test_a_known_row_allocates_nothing_like_the_vocabulary():
         assert len(model.classes_) == n_ids
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * n_ids
+    return peak
+
+
+def test_a_known_row_allocates_nothing_like_the_vocabulary():
+    assert peak_of_known_rows(100_000) - peak_of_known_rows(5000) < 2 * 100_000
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -239,7 +239,7 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
                 listed = self.classes if classes is None else classes
                 self._commit(fitted, fitted, Update(self, fitted, examples, listed).run(engine))
             return self
-        with self._reading() as earlier, self._engine() as engine:
+        with self._scoring() as (earlier, engine):
             fitted = earlier.continued()
             resume(self, fitted)
             examples = self._examples(fitted, X, y, sample_weight)

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..base.fitted import Fitted
 from ..inputs.parameters import read_shaped
-from ..kernels.layout import Array, read_only
+from ..kernels.layout import Array
 from ..saving.schema import CURVE, WEIGHT, Kind, Sizes, labels, reals, record, saved
 from ..saving.values import Record
 from .ids import Ids, item_cells, read_items
-from .model import Embeddings
+from .model import Embeddings, for_kernels
 from .online import Experience, with_new_biases, with_new_embeddings
 from .tally import Tally
 from .vocabulary import Vocabulary
@@ -26,10 +26,6 @@ _INDEXED = "classes_", "contexts_", "groups_", "context_groups_"
 def _frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array
-
-
-def _for_kernels(embeddings: Embeddings) -> Embeddings:
-    return Embeddings._make(read_only(each, np.float32) for each in embeddings)
 
 
 def _read_counts(name: str, value: Any, sizes: Sizes) -> Array:
@@ -131,7 +127,7 @@ class FittedBilinear(Fitted):
         """
         if self.views:
             return self.views
-        views = _for_kernels(self._checked())
+        views = for_kernels(self._checked())
         given = (
             self.item_embeddings_,
             self.intercept_,
@@ -186,13 +182,14 @@ class FittedBilinear(Fitted):
                 contexts, context_sources, rng
             )
             self.private |= {"context_embeddings_"}
-        self.views = _for_kernels(Embeddings(items, bias, contexts, columns))
+            self.tallies = {name: x for name, x in self.tallies.items() if name != "contexts"}
+        self.views = for_kernels(Embeddings(items, bias, contexts, columns))
 
     def set_embeddings(self, embeddings: Embeddings) -> None:
         """Take some finite parameters, which nobody else holds."""
         self.item_embeddings_, self.intercept_ = embeddings.items, embeddings.bias
         self.context_embeddings_, self.position_weights_ = embeddings.contexts, embeddings.columns
-        self.views, self.private = _for_kernels(embeddings), TABLES
+        self.views, self.private = for_kernels(embeddings), TABLES
 
     def targets(self, items: Ids, name: str = "y") -> Array:
         """Return each item's place in ``classes_``, which must have them all."""

@@ -20,6 +20,11 @@ class Embeddings(NamedTuple):
     columns: Array
 
 
+def for_kernels(embeddings: Embeddings) -> Embeddings:
+    """Return read-only float32 parameters, which are views where possible."""
+    return Embeddings._make(layout.read_only(each, np.float32) for each in embeddings)
+
+
 def stack(parts: list[Array]) -> Array:
     """Return the kernels' table for some embeddings, with zeros for each row's scalars."""
     width = parts[0].shape[1]

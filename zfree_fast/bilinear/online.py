@@ -10,6 +10,7 @@ from ..kernels.nce.bilinear import Pairs
 from .model import Embeddings
 
 _START_NORM = 0.2  # A new embedding has about this length.
+_DIRECTIONS = 8  # An embedding's gradients are taken to spread over about so many directions.
 _ASSUMED_COUNT = 20  # A model with no record is taken to have seen each id so many times.
 
 
@@ -46,6 +47,17 @@ class Experience(NamedTuple):
 def smoothing(mean_weight: float) -> float:
     """Return the half of a row that each item's count gains, so that it can be drawn and scored."""
     return min(1, mean_weight) / 2
+
+
+def loosened(squares: Array, n_columns: int) -> Array:
+    """Return a fit's settled squares, changed in place to those with which a stream goes on.
+
+    A settled step is 1 / G, where G adds up an embedding's squared gradients in all directions. A
+    Newton step is the inverse of one direction's share of that, but none should pass Adagrad's own.
+    """
+    settled = squares[:-n_columns, 0]
+    settled[:] = np.maximum(np.sqrt(settled), settled / _DIRECTIONS**2)
+    return squares
 
 
 def count_ids(counts: Array, pairs: Pairs, weights: Array) -> Array:

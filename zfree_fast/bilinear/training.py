@@ -17,7 +17,7 @@ from .fitted import FittedBilinear
 from .ids import Ids
 from .model import Embeddings
 from .noise import from_every_item, read_classes
-from .online import Experience, count_ids
+from .online import Experience, count_ids, loosened
 
 if TYPE_CHECKING:
     from .estimator import LogBilinear
@@ -122,6 +122,6 @@ def fit(model: "LogBilinear", fitted: FittedBilinear, examples: Examples, engine
     check_history(history, model.learning_rate)
 
     fitted.set_embeddings(steps.parameters())
-    fitted.experience = Experience(n_rows, counts, steps.squares)
+    fitted.experience = Experience(n_rows, counts, loosened(steps.squares, fitted.n_features_in_))
     fitted.loss_curve_, fitted.validation_loss_curve_ = history.training, history.validation
     fitted.n_iter_ = len(history.training)

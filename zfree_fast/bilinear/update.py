@@ -5,7 +5,7 @@ negative still has the noise distribution, so no step needs the rest of the voca
 """
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,14 +19,35 @@ from ..optim.minibatch import check_finite
 from ..runtime.threads import Threads
 from . import noise, training
 from .adagrad import AdagradSteps, Negatives
+from .calibration import SAMPLE_SIZE, TOLERANCE, Calibration, Sample, as_rows
 from .fitted import FittedBilinear
-from .model import Embeddings
+from .model import Embeddings, for_kernels
 from .online import Experience, count_ids, smoothing
+from .predictions import queries_of
 from .sharing import Change
 from .tally import Masses, Tally
 
 if TYPE_CHECKING:
     from .estimator import LogBilinear
+
+_FROZEN = 1e30  # Adagrad cannot move a row that has this sum of squares.
+_LEAST_POOL = 256  # Fewer draws would say too little about the normalisers.
+
+
+class _Pool(NamedTuple):
+    """The items of a pass. If they are all the items, the ``negatives`` are still to be made."""
+
+    items: Array
+    log_multiples: Array  # See `Calibration`.
+    negatives: Negatives | None
+
+
+class _Problem(NamedTuple):
+    """The examples, their negatives and the ids' counts, all by the rows of the small table."""
+
+    pairs: Pairs
+    negatives: Negatives
+    counts: Array
 
 
 def resume(model: "LogBilinear", fitted: FittedBilinear) -> None:
@@ -65,43 +86,98 @@ class Update:
         self._batch_size = training.batch_size(model, len(self._weights), seen.n_rows)
         self._earlier_tallies, fitted.tallies = fitted.tallies, {}
         self._n_rows = seen.n_rows + len(self._weights)
-        self._total_weight = self._tally("items", Masses()).total + self._weights.sum()
+        self._earlier_weight = self._tally("items", Masses()).total
+        self._total_weight = self._earlier_weight + self._weights.sum()
         self._mean_weight = self._total_weight / self._n_rows
 
     def _tally(self, name: str, masses: Masses) -> Tally:
-        """Return a tally of the items' counts before this pass, and keep it for the next."""
-        counts = self._seen.counts[: len(self._fitted.classes_)]
+        """Return a tally of the counts before this pass, and keep it for the next."""
+        n_items = len(self._fitted.classes_)
+        counts, changed = self._seen.counts[:n_items], self._pairs.targets
+        if name == "contexts":
+            counts = self._seen.counts[n_items : n_items + len(self._fitted.contexts_)]
+            changed = self._pairs.contexts[self._pairs.contexts >= 0]
         tally = self._fitted.tallies[name] = Tally(counts, masses, self._earlier_tallies.get(name))
-        tally.changed = self._pairs.targets
+        tally.changed = changed
         return tally
 
-    def _pool(self) -> tuple[Array, Negatives | None]:
-        """Return the items that the steps may touch, and their noise unless that is every item."""
+    def _pool(self) -> _Pool:
+        """Return the items that the steps may touch."""
         model, n_items = self._model, len(self._fitted.classes_)
         rows_per_draw = min(self._batch_size, PANEL) if model.shared_negatives else 1
-        n_draws = int(model.n_negatives) * -(-len(self._weights) // rows_per_draw)
+        n_draws = max(int(model.n_negatives) * -(-len(self._weights) // rows_per_draw), _LEAST_POOL)
         if n_draws >= n_items or model.method == "softmax" or not isinstance(model.noise, str):
-            return np.arange(n_items), None
+            return _Pool(np.arange(n_items), np.zeros(n_items), negatives=None)
         offset = _power_of_two(smoothing(self._mean_weight))
         masses = Masses(offset, 2 * _power_of_two(self._total_weight), noise.unigram_power(model))
         tally = self._tally("noise", masses)
         pool = factorise(np.append(tally.draw(n_draws, self._rng), self._pairs.targets))
-        sampler = AliasSampler(np.bincount(pool.codes[:n_draws], minlength=len(pool.distinct)))
+        drawn = np.bincount(pool.codes[:n_draws], minlength=len(pool.distinct))
         log_q = np.log(masses.of(self._seen.counts[pool.distinct])) - math.log(tally.total)
-        return pool.distinct, noise.negatives(model, sampler, log_q)
+        log_multiples = np.log(np.maximum(drawn, 1) / n_draws) - log_q
+        log_multiples[pool.codes[n_draws:]] = 0  # The examples' items are there for certain.
+        negatives = noise.negatives(model, AliasSampler(drawn), log_q)
+        return _Pool(pool.distinct, log_multiples, negatives)
+
+    def _earlier_rows(self) -> Sample:
+        """Return a sample of the rows before this pass, with their columns taken as independent."""
+        fitted, entries = self._fitted, np.empty(0, np.int64)
+        if len(fitted.contexts_):
+            tally = self._tally("contexts", Masses())
+            n_filled = min(tally.total / self._earlier_weight, fitted.n_features_in_)
+            entries = tally.draw(max(round(SAMPLE_SIZE * n_filled), 1), self._rng)
+        rows = as_rows(entries, fitted.context_groups_, fitted.groups_, self._rng)
+        weights = np.full(SAMPLE_SIZE, self._earlier_weight / SAMPLE_SIZE)
+        return Sample(queries_of(fitted.parameters(), rows), weights)
+
+    def _calibrate(
+        self, start: Embeddings, end: Embeddings, pool: _Pool, pairs: Pairs, engine: Threads
+    ) -> float:
+        """Lower the biases of items that a pass has made too likely. Return the greatest fall."""
+        chosen, weights = factorise(pairs.targets), self._weights
+        calibration = Calibration(chosen.distinct, pool.log_multiples, engine)
+        earlier = self._earlier_rows()
+        counts = self._seen.counts[pool.items[chosen.distinct]]
+        # A known item keeps what it had, so that the sample's own error cancels.
+        had = np.exp(calibration.log_expected(start, earlier)) * (counts > 0)
+        allowed = np.maximum(counts, had) + np.bincount(chosen.codes, weights)
+        own = self._rng.permutation(len(weights))[:SAMPLE_SIZE]
+        every = Sample(
+            np.concatenate([earlier.queries, queries_of(for_kernels(end), pairs.contexts[own])]),
+            np.append(earlier.weights, weights[own] * (weights.sum() / weights[own].sum())),
+        )
+        before = end.bias.copy()
+        calibration.lower_biases(end, every, allowed)
+        return float((before - end.bias).max())
+
+    def _pass(
+        self, start: Embeddings, squares: Array, problem: _Problem, engine: Threads
+    ) -> tuple[Embeddings, Array, float]:
+        """Return the small table's parameters and squares after a pass, and its mean loss."""
+        model, unit = self._model, self._mean_weight
+        steps = AdagradSteps(start, problem.pairs, problem.negatives, self._batch_size, engine)
+        if not math.isfinite(steps.largest()):
+            self._fitted.check()
+        steps.resume(squares)
+        steps.penalise(model.l2 / unit, problem.counts / unit, self._n_rows)
+        order = self._rng.permutation(len(self._weights))
+        shares = (self._weights / unit).astype(np.float32)
+        loss = steps.epoch(order, shares, model.learning_rate, new_key(self._rng))
+        check_finite(float(np.maximum(loss, steps.largest())), 1, model.learning_rate)
+        return steps.parameters(), steps.squares, loss
 
     def run(self, engine: Threads) -> dict[str, Change]:
         """Take the pass, record it on the fitted model, and return the changes to its tables."""
         model, fitted, seen, weights = self._model, self._fitted, self._seen, self._weights
-        items, negatives = self._pool()
+        items, _, negatives = pool = self._pool()
         cells = factorise(self._pairs.contexts)
         has_padding = int(cells.distinct[0] < 0)
         contexts = cells.distinct[has_padding:]
         targets = self._pairs.targets
         if len(items) < len(fitted.classes_):
             targets = items.searchsorted(targets).astype(np.int32)
-        pairs = Pairs(cells.codes.astype(np.int32) - has_padding, targets)
-        pairs = training.after_items(pairs, len(items))
+        own_pairs = Pairs(cells.codes.astype(np.int32, order="C") - has_padding, targets)
+        pairs = training.after_items(own_pairs, len(items))
         columns = np.arange(len(seen.counts) - fitted.n_features_in_, len(seen.counts))
         rows = np.concatenate([items, len(fitted.classes_) + contexts, columns])
         training.require_room(model, len(items) + len(contexts), self._batch_size)
@@ -113,17 +189,18 @@ class Update:
         start = Embeddings(
             whole.items[items], whole.bias[items], whole.contexts[contexts], whole.columns
         )
-        steps = AdagradSteps(start, pairs, negatives, self._batch_size, engine)
-        if not math.isfinite(steps.largest()):
-            fitted.check()
-        steps.resume(seen.squares[rows])
-        unit = self._mean_weight
-        steps.penalise(model.l2 / unit, counts / unit, self._n_rows)
-        order, shares = self._rng.permutation(len(weights)), (weights / unit).astype(np.float32)
-        loss = steps.epoch(order, shares, model.learning_rate, new_key(self._rng))
-        check_finite(float(np.maximum(loss, steps.largest())), 1, model.learning_rate)
+        problem = _Problem(pairs, negatives, counts)
+        end, squares, loss = self._pass(start, seen.squares[rows], problem, engine)
+        if seen.n_rows:
+            fall = self._calibrate(start, end, pool, own_pairs, engine)
+            is_new = seen.counts[rows] == 0
+            is_new[: len(items)] = is_new[-len(columns) :] = False
+            if fall > TOLERANCE and is_new.any():
+                # New contexts were fitted to biases that were too high, so they go again alone.
+                frozen = np.where(is_new[:, None], seen.squares[rows], _FROZEN)
+                again, _, _ = self._pass(end, frozen, problem, engine)
+                end = end._replace(contexts=again.contexts)
 
-        end = steps.parameters()
         fitted.position_weights_, fitted.experience = (
             end.columns,
             seen._replace(n_rows=self._n_rows),
@@ -136,5 +213,5 @@ class Update:
             "intercept_": Change(items, end.bias),
             "context_embeddings_": Change(contexts, end.contexts),
             "counts": Change(rows, counts),
-            "squares": Change(rows, steps.squares),
+            "squares": Change(rows, squares),
         }
