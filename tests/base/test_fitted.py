@@ -1,5 +1,6 @@
 """A fitted model is one object: calls see all of one fit, and follow any change by a user."""
 
+import copy
 import cProfile
 import pickle
 import pstats
@@ -45,6 +46,17 @@ def test_a_change_in_place_acts_as_a_new_value_does(name):
         setattr(twin, attribute, 1.5 * held)
         held *= 1.5
         assert outputs(model, X) == outputs(twin, X) != before
+
+
+def test_parameters_that_no_user_has_held_are_not_read_again(monkeypatch):
+    model, X = zf.Ising.from_parameters(np.zeros((3, 3)), np.ones(3)), np.eye(3)
+    twin = copy.copy(model).set_params(random_state=1)  # It shares the arrays.
+    assert model.energy(X)[0] == twin.energy(X)[0] == -1
+    with monkeypatch.context() as patch:
+        patch.delattr("zfree_fast.base.fitted.checksum")
+        assert model.energy(X)[0] == -1
+    model.fields_[0] = 2
+    assert model.energy(X)[0] == twin.energy(X)[0] == -2
 
 
 def test_one_changed_weight_in_a_large_model_takes_effect(rng):

@@ -63,10 +63,15 @@ def _fitted_attribute(name: str, is_nullable: bool) -> property:
         fitted = self._fitted
         if fitted is None or (getattr(fitted, name) is None and not is_nullable):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(fitted, name)
+        value = getattr(fitted, name)
+        if name != "feature_names_in_" and not np.isscalar(value):
+            fitted.lent.add(name)
+        return value
 
     def write(self: "Estimator[Any]", value: Any = None) -> None:
-        self._fitted = replace(self._fitted or self._fitted_type(), **{name: value})
+        fitted = self._fitted or self._fitted_type()
+        fitted.lent.add(name)
+        self._fitted = replace(fitted, **{name: value})
 
     return property(read, write, write, "See the class's attributes.")
 

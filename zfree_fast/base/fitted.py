@@ -5,7 +5,8 @@ it never sees half of a refit, and a fit that fails leaves nothing to undo.
 
 A field whose name ends in an underscore is a public attribute of the estimator. Setting one makes
 a new object. A change in place makes none, so what is derived from the parameters is kept beside
-their checksum.
+their checksum. Only a user who has been lent an array can make such a change, so until then no
+checksum is taken twice.
 """
 
 from abc import ABC, abstractmethod
@@ -65,6 +66,8 @@ class Fitted:
     column_labels: Labels = saved(Kind(_read_column_labels), "column_numbers", optional=True)
     n_iter_: int | None = saved(COUNT, optional=True)
     random_state_: RandomStream | None = saved(_STREAM, optional=True)
+    # These attributes' arrays have been in a user's hands. Copies share the set, as they do arrays.
+    lent: set[str] = field(default_factory=set)
     # The estimator's arguments, as they were when a call last checked them.
     arguments: tuple[Any, ...] = field(default=(), init=False)
 
@@ -146,13 +149,22 @@ class FittedDensity(Fitted, ABC, Generic[D]):
     marginals_warning: str | None = None
     checksums: list[Any] | None = None
     _kept: tuple[Any, D] | None = field(default=None, init=False)
+    # This holds each parameter and its latest checksum, by the parameter's id.
+    _summed: dict[int, tuple[Any, Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.checksums is None and (self.log_partition or self.is_unchecked):
-            self.checksums = list(map(checksum, self.parameters()))
+            self.checksums = self._current_checksums()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None}  # Copies would lose the alignment that kernels need.
+        # Copies would lose their ids, and the alignment that kernels need.
+        return vars(self) | {"_kept": None, "_summed": {}}
+
+    def _current_checksums(self) -> list[Any]:
+        known = {} if self.lent else self._summed
+        pairs = [known.get(id(each)) or (each, checksum(each)) for each in self.parameters()]
+        self._summed = {id(pair[0]): pair for pair in pairs}
+        return [pair[1] for pair in pairs]
 
     @abstractmethod
     def parameters(self) -> tuple[Any, ...]:
@@ -178,7 +190,7 @@ class FittedDensity(Fitted, ABC, Generic[D]):
         ``reading`` is any argument of the estimator's that decides how a table is read. A GPU's
         distribution is not kept, since the next call may be on another card or stream.
         """
-        now = list(map(checksum, self.parameters()))
+        now = self._current_checksums()
         if now != self.checksums:
             self.log_partition = self.is_unchecked = self.marginals_warning = self._kept = None
             self.checksums = now
@@ -201,4 +213,4 @@ class FittedDensity(Fitted, ABC, Generic[D]):
     def mark_unchecked(self) -> None:
         """Note that these parameters are from a method that need not match the marginals."""
         self.is_unchecked = True
-        self.checksums = list(map(checksum, self.parameters()))
+        self.checksums = self._current_checksums()

@@ -92,6 +92,7 @@ class FittedRBM(FittedDensity[Distribution], Solved):
         later = type(self).__new__(type(self))
         vars(later).update(vars(self), loss_curve_=None, trainer=None, arguments=(), _kept=None)
         later.log_partition = later.is_unchecked = later.marginals_warning = later.checksums = None
+        later._summed = {}
         return later
 
     @property
