@@ -9,6 +9,7 @@ from zfree_fast.kernels.continuous.quadratic import quadratic_forms
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.jit import kernel
 from zfree_fast.kernels.maths import bit_products, products, running_products
+from zfree_fast.kernels.maths.ranges import Range, value_range
 
 from ..cases import assert_close, densities, dtypes, normal, rngs, sizes
 
@@ -122,6 +123,16 @@ def test_magnitudes(rng, size, extreme, dtype):
     values = normal(rng, 1, size, dtype)
     values[rng.integers(size)] = extreme
     np.testing.assert_equal(CPU.sums.magnitudes((values, values[:0])), [abs(values).max(), 0])
+
+
+@given(rngs, sizes(100), st.sampled_from([0, 1, 0.5, -1e30, 1e-40, np.inf, np.nan]), dtypes)
+def test_value_range(rng, size, odd, dtype):
+    values = (rng.random((2, size)) < rng.choice([0, 0.5, 1])).astype(dtype)
+    values[rng.integers(2), rng.integers(size)] = odd
+    expected = values.min(), values.max(), odd in (0, 1)
+    np.testing.assert_equal(tuple(value_range(values.T)), expected)
+    np.testing.assert_equal(tuple(Range.joined(*map(value_range, values))), expected)
+    np.testing.assert_equal(value_range(values[::-1])[:2], expected[:2])
 
 
 @kernel

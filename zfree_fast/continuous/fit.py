@@ -40,7 +40,8 @@ _COLLAPSED_LOSS = -1e4
 
 def noise_levels(noise_std: Any, moments: Moments, names: list[Any] | None) -> Array:
     """Return each column's ``noise_std``, or its default."""
-    noise_std = _NOISE_SHARE * moments.scales if noise_std is None else noise_std
+    if noise_std is None:
+        return _NOISE_SHARE * moments.scales
     return read_noise_std(noise_std, len(moments.mean), names)
 
 

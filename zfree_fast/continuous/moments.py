@@ -90,8 +90,11 @@ def _together(first: Array | None, second: Array | None) -> Array | None:
 
 def _two_values(rows: Rows) -> Array | None:
     """Return each column's least and greatest value, or None if any column has a third."""
-    ends: Array | None = rows.take(slice(1))
-    for index in slice(_FIRST_ROWS), *rows.chunks():
+    first = rows.take(slice(_FIRST_ROWS))
+    if any(len(set(column)) > 2 for column in first.T.tolist()):
+        return None
+    ends: Array | None = first
+    for index in rows.chunks():
         if (ends := _together(ends, rows.take(index))) is None:
             break
     return ends

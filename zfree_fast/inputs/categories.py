@@ -208,7 +208,7 @@ def encode(table: Table, categories: list[Array]) -> Rows:
     A large table of numbers is left where it is, and encoded a block at a time.
     """
     if table.values.dtype.kind in "biu":
-        least, greatest = table.extremes
+        least, greatest, _ = table.span
         if least >= 0 and all(_begins_with_codes(states, greatest) for states in categories):
             return Rows(table.values, decode=partial(np.asarray, dtype=np.uint16)).held()
     code_of = [

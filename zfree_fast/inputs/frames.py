@@ -60,6 +60,8 @@ def column_names(X: Any) -> list[Any] | None:
 
 def has_index(values: Any) -> bool:
     """Return whether some values have labels on their rows, as only pandas' do."""
+    if not hasattr(type(values), "iloc"):
+        return False
     return _is_pandas(values) or nw.dependencies.is_pandas_series(values)
 
 

@@ -127,8 +127,9 @@ def _read_numbers(table: Table, levels: Pair | None) -> tuple[Rows, Pair]:
     if any(isinstance(folded(level), str) for level in pair):
         _refuse(table, table.cell(0, 0), pair)
     numbers = tuple(folded(level) if isinstance(level, str) else level for level in pair)
-    whole = table.values.dtype.kind != "f" and extremes[-1] - extremes[0] <= 1  # nothing between
-    cell = None if whole and {*extremes} <= {*numbers} else table.find(partial(_neither, numbers))
+    whole = table.values.dtype.kind != "f" and extremes[-1] - extremes[0] <= 1
+    are_known = (whole or table.span.are_bits) and {*extremes} <= {*numbers}
+    cell = None if are_known else table.find(partial(_neither, numbers))
     if cell and levels is None:  # the stray value may be one of the extremes
         values, counts = np.unique(table.near(cell), return_counts=True)
         if len(values) > 1:

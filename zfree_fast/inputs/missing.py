@@ -40,7 +40,7 @@ def missing_if_any(table: Table) -> Any:
         has_missing = any(each is None for each in values.meanings)
     else:
         may_have = values.dtype.kind == "f" and not isinstance(values, Shards)
-        has_missing = may_have and math.isnan(table.extremes[0])
+        has_missing = may_have and math.isnan(table.span.least)
     return find_missing(table) if has_missing else None
 
 

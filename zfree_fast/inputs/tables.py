@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 
 from ..kernels.device import on_gpu
 from ..kernels.layout import Array
+from ..kernels.maths.ranges import Range, value_range
 from ..kernels.placement import holding
 from ..messages import listing
 from ..runtime.rows import OnCard, Rows, dense, scan
@@ -118,16 +119,15 @@ class Table:
             )
 
     @cached_property
-    def extremes(self) -> tuple[Any, Any]:
-        """The least and greatest value of a numeric table, which are NaN if any value is."""
+    def span(self) -> Range:
+        """The range of a numeric table's values."""
         if type(values := self.values) is np.ndarray and values.size <= _CACHED_CELLS:
-            return values.min().item(), values.max().item()
-        ends = np.array(Rows(self.values).reduce(_extremes))
-        return ends.min().item(), ends.max().item()
+            return value_range(values)
+        return Rows(values).reduce(_range, combine=Range.joined)
 
     def finite_range(self) -> tuple[Any, Any]:
-        """Return `extremes`, and refuse NaN and infinity."""
-        least, greatest = self.extremes
+        """Return the least and the greatest value, and refuse NaN and infinity."""
+        least, greatest, _ = self.span
         if not (math.isfinite(least) and math.isfinite(greatest)):
             self._refuse_non_finite()
         return least, greatest
@@ -167,16 +167,17 @@ def _find(is_wrong: Callable[[Array], Array], rows: Rows) -> Cell | None:
     return None
 
 
-def _extremes(rows: Rows) -> list[Any]:
-    """Return a few values, with the least and the greatest among them."""
+def _range(rows: Rows) -> Range:
     values = rows.table
     if isinstance(values, OnCard):
-        return list(values.device.get(np.stack([values.array.min(), values.array.max()])))
+        return Range.between(*values.device.get(np.stack([values.array.min(), values.array.max()])))
     if sparse.issparse(values) and values.has_canonical_format:
         zeros = np.zeros(int(values.nnz < math.prod(values.shape)), values.dtype)
-        stored = values.data[: values.nnz]
-        return [*zeros, *([stored.min(), stored.max()] if len(stored) else ())]
-    return [end for _, block in scan(values) for end in (block.min(), block.max())]
+        blocks: Any = filter(len, [zeros, values.data[: values.nnz]])
+    else:
+        is_by_column = isinstance(values, np.ndarray) and values.flags.f_contiguous
+        blocks = (block for _, block in scan(values.T if is_by_column else values))
+    return reduce(Range.joined, map(value_range, blocks))
 
 
 def _count_complete(rows: Rows) -> int:

@@ -47,7 +47,7 @@ def unit_values(table: Table) -> tuple[Rows, Cell | None]:
 def bits(table: Table, remedy: str) -> Rows:
     """Read zeros and ones; any other value is an error that ends with ``remedy``."""
     is_float = table.values.dtype.kind == "f"
-    if is_float and not table.find(_not_a_bit):  # the usual case, in one pass
+    if is_float and (table.span.are_bits or not table.find(_not_a_bit)):
         return Rows(table.values)
     rows, wrong = unit_values(table)
     if cell := wrong or (is_float and table.find(_grey)):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Flag, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..messages import ArgumentError, warn
@@ -82,9 +83,10 @@ METHODS = {
 }
 
 
-def methods_for(parts: Part) -> list[str]:
+@cache
+def methods_for(parts: Part) -> tuple[str, ...]:
     """Return the methods that can fit a model with some parts, the quickest first."""
-    return [name for name, method in METHODS.items() if method.needs in parts]
+    return tuple(name for name, method in METHODS.items() if method.needs in parts)
 
 
 def objective_for(data: Any, job: Job) -> Any:
@@ -109,4 +111,4 @@ def checked(job: Job) -> Job:
         if name != job.method and method.argument and getattr(job, method.argument) is not None:
             warn(f"{method.argument} is ignored, since only method={name!r} uses it.")
             ignored[method.argument] = None
-    return replace(job, **ignored)
+    return replace(job, **ignored) if ignored else job

@@ -29,6 +29,7 @@ from ..runtime.memory import require_result
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 
+_FEW_CHAINS = 4  # For so few, transposing the weights would take longer than a step.
 _SPARSE_WORK = 1 << 24  # A block of sparse rows takes about so many multiplications.
 
 
@@ -180,7 +181,7 @@ class RBM(Energy):
     def gibbs(self, block: Array, key: int, n_steps: int, first: int) -> Array:
         """Return the visible states after ``n_steps`` draws of each layer."""
         states, kernels = self.device.pad(block, self.dtype), self.device.rbm
-        if n_steps == 1:
+        if n_steps == 1 and (len(block) > _FEW_CHAINS or self.device.is_gpu):
             kernels.gibbs_step(self.layers, self.n_hidden, states, key, first)
         else:
             network = self._network()
