@@ -45,5 +45,6 @@ def edge_records(
     """Return a record for each pair of columns, the strongest first."""
     labels = np.fromiter(names, object)
     columns = {"source": labels[first], "target": labels[second], "weight": weight, **more}
-    records = np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
-    return records[np.argsort(-np.abs(weight), kind="stable")]
+    order = np.argsort(-np.abs(weight), kind="stable")
+    dtypes = [(name, column.dtype) for name, column in columns.items()]
+    return np.rec.fromarrays([column[order] for column in columns.values()], dtypes)

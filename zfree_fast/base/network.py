@@ -58,7 +58,11 @@ def edge_list(
     fitted: Network = self._current_fit()
     matrix, more = fitted.network(), {}
     names = column_labels(fitted.labels, labels, matrix.shape[0])
-    first, second, weights = sparse.find(sparse.triu(matrix))
+    if sparse.issparse(matrix):
+        first, second, weights = sparse.find(sparse.triu(matrix))
+    else:
+        first, second = np.nonzero(np.triu(matrix != 0))
+        weights = matrix[first, second]
     if standard_errors is not None:
         errors = getattr(standard_errors, "couplings", standard_errors)
         if np.shape(errors) != matrix.shape:

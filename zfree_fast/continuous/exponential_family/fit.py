@@ -139,7 +139,10 @@ def linear_energies(functions: Statistics, coef: Array, rows: Rows) -> Array:
     def part(block: Array) -> Array:
         values = functions.call("statistics", block)
         with np.errstate(invalid="ignore"):
-            return np.where(np.isfinite(values).all(axis=1), -(values @ coef), np.inf)
+            energies = -(values @ coef)
+        if np.isfinite(values).all():  # This is far quicker than asking of each short row.
+            return energies
+        return np.where(np.isfinite(values).all(axis=1), energies, np.inf)
 
     return functions.each(part, rows)
 
