@@ -90,7 +90,17 @@ def test_excluded_items_are_left_out(model, exclude):
 
 
 @pytest.mark.parametrize(
-    "exclude", [[1, 2], [[1]], ["ab", "cd"], {0: [1], 1: [2]}, 3, sparse.eye_array(2, 50)], ids=str
+    "exclude",
+    [
+        [1, 2],
+        [[1]],
+        [[(2, 5)], [(1, 4)]],
+        ["ab", "cd"],
+        {0: [1], 1: [2]},
+        3,
+        sparse.eye_array(2, 50),
+    ],
+    ids=str,
 )
 def test_exclude_needs_a_collection_for_each_row(model, exclude):
     with pytest.raises(ValueError, match="a collection of ids for each of X's 2"):

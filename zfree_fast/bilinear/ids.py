@@ -158,16 +158,22 @@ def read_collections(values: Any, name: str, n_rows: int) -> tuple[Array, list[i
             values = _cells(values, name)[:]
     rows = [() if each is None or each is np.nan else each for each in values]
     if len(rows) != n_rows or not all(map(_is_collection, rows)):
-        raise ValueError(
-            f"{name} must be a list with a collection of ids for each of X's {n_rows} row(s), such "
-            "as [[3, 7], [], [5]]."
-        )
+        raise _not_collections(name, n_rows)
     filled = [each for each in rows if len(each)]
     if len({getattr(each, "dtype", None) for each in filled}) == 1 and hasattr(filled[0], "dtype"):
         ids = np.concatenate(filled)
     else:
         ids = _cells(list(chain.from_iterable(filled)), name)[:]
+    if ids.ndim != 1:
+        raise _not_collections(name, n_rows)
     return ids, list(map(len, rows))
+
+
+def _not_collections(name: str, n_rows: int) -> ValueError:
+    return ValueError(
+        f"{name} must be a list with a collection of ids for each of X's {n_rows} row(s), such as "
+        "[[3, 7], [], [5]]."
+    )
 
 
 def _is_collection(value: Any) -> bool:

@@ -1,9 +1,10 @@
 """`LogBilinear.fit`, and what `partial_fit` shares with it: new ids, and the steps' sizes."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ..base.estimator import Estimator
 from ..inputs.labels import in_column_order
 from ..kernels.layout import Array
 from ..kernels.maths.simd import LANES, PANEL
@@ -19,9 +20,6 @@ from .model import Embeddings
 from .noise import from_every_item, read_classes
 from .online import Experience, count_ids, loosened
 
-if TYPE_CHECKING:
-    from .estimator import LogBilinear
-
 _AUTO_EPOCHS = 20
 _AUTO_STEPS = 2000
 _LATER_STEPS = 16  # A later `partial_fit` takes so many steps, since a new id starts from nothing.
@@ -36,7 +34,7 @@ class Examples(NamedTuple):
     weights: Array
 
 
-def start(model: "LogBilinear", fitted: FittedBilinear, examples: Examples) -> None:
+def start(model: Estimator[FittedBilinear], fitted: FittedBilinear, examples: Examples) -> None:
     """Settle the groups, and make a model that has no ids yet."""
     n_columns, width = fitted.n_features_in_, int(model.n_components)
     if isinstance(model.groups, str):
@@ -52,7 +50,7 @@ def start(model: "LogBilinear", fitted: FittedBilinear, examples: Examples) -> N
 
 
 def learn_ids(
-    model: "LogBilinear", fitted: FittedBilinear, examples: Examples, lists: list[Ids]
+    model: Estimator[FittedBilinear], fitted: FittedBilinear, examples: Examples, lists: list[Ids]
 ) -> tuple[Pairs, np.random.Generator]:
     """Add the examples' contexts and some lists of items. Return the examples' rows, and a stream.
 
@@ -72,12 +70,12 @@ def learn_ids(
     return pairs, rng
 
 
-def listed_items(model: "LogBilinear", classes: Any) -> list[Ids]:
+def listed_items(model: Estimator[FittedBilinear], classes: Any) -> list[Ids]:
     """Return a ``classes`` argument as a list with one entry or none."""
     return [] if classes is None else [read_classes(classes, model.noise)]
 
 
-def batch_size(model: "LogBilinear", n_rows: int, n_earlier: int) -> int:
+def batch_size(model: Estimator[FittedBilinear], n_rows: int, n_earlier: int) -> int:
     """Return the rows in a step of a pass over ``n_rows``, after ``n_earlier`` others."""
     if not isinstance(model.batch_size, str):
         return min(n_rows, int(model.batch_size))
@@ -85,7 +83,7 @@ def batch_size(model: "LogBilinear", n_rows: int, n_earlier: int) -> int:
     return min(fitting, -(-n_rows // _LATER_STEPS) if n_earlier else n_rows)
 
 
-def require_room(model: "LogBilinear", n_ids: int, batch_size: int) -> None:
+def require_room(model: Estimator[FittedBilinear], n_ids: int, batch_size: int) -> None:
     """Refuse steps on a table of so many ids, if they would run out of memory."""
     width = int(model.n_components)
     count = 0 if model.method == "softmax" else int(model.n_negatives)
@@ -100,7 +98,9 @@ def after_items(pairs: Pairs, n_items: int) -> Pairs:
     return Pairs(np.where(pairs.contexts < 0, -1, pairs.contexts + n_items), pairs.targets)
 
 
-def fit(model: "LogBilinear", fitted: FittedBilinear, examples: Examples, engine: Threads) -> None:
+def fit(
+    model: Estimator[FittedBilinear], fitted: FittedBilinear, examples: Examples, engine: Threads
+) -> None:
     """Fill a new fitted model."""
     start(model, fitted, examples)
     lists = listed_items(model, model.classes) or [examples.items]

@@ -5,10 +5,11 @@ negative still has the noise distribution, so no step needs the rest of the voca
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ..base.estimator import Estimator
 from ..inputs.codec import factorise
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
@@ -26,9 +27,6 @@ from .online import Experience, count_ids, smoothing
 from .predictions import queries_of
 from .sharing import Change
 from .tally import Masses, Tally
-
-if TYPE_CHECKING:
-    from .estimator import LogBilinear
 
 _FROZEN = 1e30  # Adagrad cannot move a row that has this sum of squares.
 _LEAST_POOL = 256  # Fewer draws would say too little about the normalisers.
@@ -50,7 +48,7 @@ class _Problem(NamedTuple):
     counts: Array
 
 
-def resume(model: "LogBilinear", fitted: FittedBilinear) -> None:
+def resume(model: Estimator[FittedBilinear], fitted: FittedBilinear) -> None:
     """Check that a model can be continued, and supply any experience that it lacks."""
     fitted.views = parameters = fitted.parameters()  # Even copies will do until the pass ends.
     seen = fitted.experience
@@ -74,7 +72,7 @@ class Update:
 
     def __init__(
         self,
-        model: "LogBilinear",
+        model: Estimator[FittedBilinear],
         fitted: FittedBilinear,
         examples: training.Examples,
         classes: Any,
