@@ -535,3 +535,26 @@ def test_a_sampled_softmax_under_distributed_data_parallel(options, tmp_path, mo
                 torch.testing.assert_close(shared.grad.to_dense(), alone.grad.to_dense())
     finally:
         distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    "loss", [functions.ranking_nce_from_scores, functions.binary_nce_from_scores]
+)
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("filler", [-np.inf, np.nan])
+def test_padding_may_have_any_scores(loss, create_graph, filler):
+    scores = torch.linspace(-1, 1, 12).reshape(4, 3)
+    scores[0] = filler
+    scores.requires_grad_()
+    padded = loss(scores[:, 0], scores[:, 1:], 0.0, 0.0, sample_weight=[0, 1, 1, 1])
+    plain = loss(scores[1:, 0], scores[1:, 1:], 0.0, 0.0)
+    torch.testing.assert_close(padded, plain)
+    slopes = (torch.autograd.grad(x, scores, create_graph=create_graph) for x in (padded, plain))
+    torch.testing.assert_close(*slopes)
+
+
+def test_a_lazily_negated_tensor_is_read():
+    queries, log_q = torch.linspace(-1, 1, 12).reshape(4, 3), torch.zeros(4)
+    negated = torch.complex(queries, queries).conj().imag
+    expected = functions.in_batch_nce(-queries, queries, log_q)
+    torch.testing.assert_close(functions.in_batch_nce(negated, queries, log_q), expected)

@@ -40,7 +40,9 @@ def _gpu_engine(tensor: Tensor) -> Iterator[Threads]:
 def as_arrays(device: Device, tensors: Sequence[Tensor]) -> list[Array]:
     """Return each tensor's own memory, or a float32 copy if it is in half precision."""
     as_array: Any = device.put if device.is_gpu else Tensor.numpy
-    return [as_array(each.float() if each.dtype in HALVES else each) for each in tensors]
+    return [
+        as_array(each.float() if each.dtype in HALVES else each.resolve_neg()) for each in tensors
+    ]
 
 
 def as_tables(device: Device, tensors: Sequence[Tensor]) -> list[Any]:
@@ -48,7 +50,7 @@ def as_tables(device: Device, tensors: Sequence[Tensor]) -> list[Any]:
     as_array: Any = device.put if device.is_gpu else Tensor.numpy
     return [
         Halves(as_array(each.view(HALVES[each.dtype]))) if each.dtype in HALVES else as_array(each)
-        for each in tensors
+        for each in map(Tensor.resolve_neg, tensors)
     ]
 
 

@@ -32,6 +32,9 @@ class _ScoreLoss(FusedLoss):
         if not is_finite:
             check_log_q("log_q_positive", log_q_positive)
             check_log_q("log_q_negative", log_q_negative)
+            is_padding = device.put(shares == 0)
+            losses[is_padding] = by_positive[is_padding] = by_negative[is_padding] = 0
+            result, _ = combined(losses, shares, options.reduction, device)
             spoil(losses, by_positive)
         return result, (by_positive, by_negative)
 
@@ -42,6 +45,10 @@ class _ScoreLoss(FusedLoss):
             count = count - (negative.diagonal() == -math.inf).all().to(negative.dtype)
         positive = positive - log_q_positive.to(positive)
         negative = negative - log_q_negative.to(negative)
+        if weights is not None:  # Padding may have any scores.
+            is_lost = (weights == 0) & ~(positive.isfinite() & (negative < math.inf).all(dim=1))
+            positive = positive.masked_fill(is_lost, 0)
+            negative = negative.masked_fill(is_lost[:, None], 0)
         losses = formulas.nce(options.method, positive, negative, count)
         return reduced(losses, options.reduction, weights)
 
