@@ -16,6 +16,8 @@ from zfree_fast.runtime.threads import Threads
 from ..cases import dtypes, rngs, sizes
 from .checks import check_two_loops, check_vector_kernels
 
+ROUNDING = 1e-14  # These losses are sums that cancel, with relative errors of up to 2e-15.
+
 
 @pytest.fixture(params=["whole", "in pieces"])
 def pieces(request, monkeypatch):
@@ -26,7 +28,7 @@ def pieces(request, monkeypatch):
 def solve(function, start, l1=(), n_threads=1, lean=False):
     with Threads(n_threads) as engine:
         kernels = vectors.Vectors(len(start), engine)
-        iterates = lbfgs(function, start, np.array(l1), 1e-15, kernels, lean=lean)
+        iterates = lbfgs(function, start, np.array(l1), ROUNDING, kernels, lean=lean)
         for count, iterate in enumerate(iterates):
             if iterate.residual < 1e-9 or count == 2000:
                 break
