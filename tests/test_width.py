@@ -11,13 +11,13 @@ from bench.width.setting import Setting
 
 MODULES = zfree_fast, zfree_fast.losses, zfree_fast.networks, zfree_fast.torch, zfree_fast.plot
 INHERITED = {"fit_transform", "get_feature_names_out"}
-NO_WORK = {"set_params", "extra_repr"}
+HOOKS = {"set_params", "extra_repr", "reset_parameters"}
 
 
 def methods(kind):
     for name, method in inspect.getmembers(kind, inspect.isroutine):
         is_own = (getattr(method, "__module__", None) or "").startswith("zfree_fast")
-        if (is_own or name in INHERITED) and name not in NO_WORK and not name.startswith("_"):
+        if (is_own or name in INHERITED) and name not in HOOKS and not name.startswith("_"):
             yield name
 
 

@@ -4,6 +4,7 @@ python -m bench.width [--seed N] [--size SIZE] [--interface NAME] [--csv FILE] [
 """
 
 import argparse
+import gc
 import re
 import statistics
 import tempfile
@@ -35,6 +36,7 @@ def run(case, setting):
     torch.manual_seed(setting.seed)
     race = case.prepare(setting)
     race.compare()
+    gc.freeze()  # A collection would otherwise go through everything that the peers have imported.
     time.sleep(_SPIN * (setting.size != "small"))
     return typical_seconds(race.ours), typical_seconds(race.theirs)
 
@@ -66,7 +68,9 @@ def main():
     rows["ratio"] = rows["its ms"] / rows["our ms"]
     rows = rows.sort_values("ratio")
     print(rows.to_string(index=False, float_format="{:.3f}".format))
-    print(rows.groupby("size")["ratio"].agg(statistics.geometric_mean).to_string())
+    groups = rows.groupby(["size", "interface"])["ratio"]
+    summary = groups.agg(rows="count", won=lambda x: sum(x >= 1), mean=statistics.geometric_mean)
+    print(summary.to_string(float_format="{:.2f}".format))
     if given.csv:
         rows.to_csv(given.csv, index=False)
 

@@ -8,6 +8,7 @@ import sys
 import threading
 from functools import partial
 
+import joblib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -57,6 +58,24 @@ def test_parameters_that_no_user_has_held_are_not_read_again(monkeypatch):
         assert model.energy(X)[0] == -1
     model.fields_[0] = 2
     assert model.energy(X)[0] == twin.energy(X)[0] == -2
+
+
+@pytest.mark.parametrize("name", SCORED)
+def test_looking_at_a_model_does_not_change_its_hash(name):
+    model, X = MODELS[name]()
+    before = joblib.hash(model)
+    getattr(model, PARAMETERS[name][0])
+    (model.predict if name == "LogBilinear" else model.energy)(X)
+    assert joblib.hash(model) == before
+
+
+def test_a_stream_does_not_share_its_curve(rng):
+    X = rng.random((10, 4)) < 0.5
+    model = zf.BernoulliRBM(3).partial_fit(X)
+    held = model.loss_curve_
+    model.partial_fit(X)
+    held.clear()
+    assert len(model.loss_curve_) == 2
 
 
 def test_one_changed_weight_in_a_large_model_takes_effect(rng):

@@ -71,6 +71,10 @@ class Fitted:
     # The estimator's arguments, as they were when a call last checked them.
     arguments: tuple[Any, ...] = field(default=(), init=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the traces of calls. Whatever is pickled alongside may share the arrays."""
+        return vars(self) | {"arguments": (), "lent": {"pickle"}}
+
     @classmethod
     def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
         """Add the parts that a file of format version 1 lacks."""
@@ -158,7 +162,8 @@ class FittedDensity(Fitted, ABC, Generic[D]):
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies would lose their ids, and the alignment that kernels need.
-        return vars(self) | {"_kept": None, "_summed": {}}
+        state: dict[str, Any] = super().__getstate__() | {"_kept": None, "_summed": {}}
+        return state if self.log_partition or self.is_unchecked else state | {"checksums": None}
 
     def _current_checksums(self) -> list[Any]:
         known = {} if self.lent else self._summed

@@ -76,7 +76,8 @@ class FittedBilinear(Fitted):
                 setattr(self, name, _frozen(np.array(ids)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        state = super().__getstate__()
+        return {each.name: state[each.name] for each in fields(self) if each.init}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(type(self)()), **state)

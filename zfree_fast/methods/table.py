@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Flag, auto
-from functools import cache
 from typing import Any, NamedTuple
 
 from ..messages import ArgumentError, warn
@@ -83,7 +82,6 @@ METHODS = {
 }
 
 
-@cache
 def methods_for(parts: Part) -> tuple[str, ...]:
     """Return the methods that can fit a model with some parts, the quickest first."""
     return tuple(name for name, method in METHODS.items() if method.needs in parts)

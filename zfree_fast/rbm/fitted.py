@@ -104,6 +104,7 @@ class FittedRBM(FittedDensity[Distribution], Solved):
         """Take the attributes from a call of a stream. If it has no loss, repeat the latest."""
         self.record(fit)
         curve = vars(earlier).get("loss_curve_", earlier._curve) or []
+        curve = curve.copy() if isinstance(curve, list) else curve  # A user may hold the list.
         self._curve = _Curve(curve, (fit.losses or curve)[-1])
         self.n_iter_ = 1 + (len(curve) if isinstance(curve, list) else earlier.n_iter_ or 0)
         del self.loss_curve_
