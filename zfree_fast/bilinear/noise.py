@@ -1,9 +1,10 @@
 """The distribution of the negatives: over every item, or over a sample of them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..base.estimator import Estimator
 from ..inputs.frames import row_labels
 from ..inputs.labels import by_label, own_labels
 from ..kernels.layout import Array
@@ -14,9 +15,6 @@ from .adagrad import Negatives
 from .fitted import FittedBilinear
 from .ids import Ids, read_items
 from .online import smoothing
-
-if TYPE_CHECKING:
-    from .estimator import LogBilinear
 
 
 def is_distribution(noise: Any) -> bool:
@@ -32,12 +30,14 @@ def read_classes(given: Any, noise: Any) -> Ids:
     return classes
 
 
-def unigram_power(model: "LogBilinear") -> float:
+def unigram_power(model: Estimator[FittedBilinear]) -> float:
     """Return the power of the counts in a noise that is given by name."""
     return float(model.noise_power * (model.noise == "unigram"))
 
 
-def _sampler(model: "LogBilinear", fitted: FittedBilinear, marginals: Array) -> AliasSampler:
+def _sampler(
+    model: Estimator[FittedBilinear], fitted: FittedBilinear, marginals: Array
+) -> AliasSampler:
     noise = model.noise
     if isinstance(noise, str):
         return AliasSampler.unigram(marginals, unigram_power(model))
@@ -55,14 +55,14 @@ def _sampler(model: "LogBilinear", fitted: FittedBilinear, marginals: Array) -> 
     return AliasSampler(np.exp(given.log_q)[order])
 
 
-def negatives(model: "LogBilinear", sampler: AliasSampler, log_q: Array) -> Negatives:
+def negatives(model: Estimator[FittedBilinear], sampler: AliasSampler, log_q: Array) -> Negatives:
     """Return negatives that a sampler draws, whose scores are corrected by ``log_q``."""
     options = NceOptions(model.method == "ranking_nce", False, int(model.n_negatives))
     return Negatives(options, SHARED if model.shared_negatives else OWN, sampler._table, log_q)
 
 
 def from_every_item(
-    model: "LogBilinear", fitted: FittedBilinear, counts: Array, n_rows: int
+    model: Estimator[FittedBilinear], fitted: FittedBilinear, counts: Array, n_rows: int
 ) -> Negatives:
     """Return the negatives for items that so many rows have given these counts."""
     if model.method == "softmax":  # This is ranking against every other item, with no correction.
