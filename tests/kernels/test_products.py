@@ -157,4 +157,7 @@ def test_running_sums_are_right_and_forget_their_path(rng, shape, density, dtype
         np.testing.assert_array_equal(states, CPU.pad(bits, dtype))
     follow_bits(states, direct, matrix, True)
     np.testing.assert_array_equal(moved.sums, direct.sums)
-    assert_close(moved.sums[:, :width], bits @ right + bias, dtype)
+    # Each term is rounded to the last place of its column's greatest possible sum.
+    bounds = 2 * np.finfo(dtype).eps * (abs(right).sum(axis=0) + abs(bias))
+    errors = abs(moved.sums[:, :width] - (bits @ right + bias))
+    assert (errors <= (bits.sum(axis=1, keepdims=True) + 1) * bounds).all()

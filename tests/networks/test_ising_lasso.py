@@ -56,6 +56,7 @@ def test_the_networks_are_isingfits(name, n_edges):
 def test_optimality_at_each_chosen_penalty(rng, n_rows, width, strength, gamma, weighted):
     X = answers(rng, n_rows, width, strength)
     weights = np.exp(rng.normal(1, 2, n_rows)) if weighted else np.ones(n_rows)
+    weights[0] += 2 * weighted  # Weights that add up to about 1 are refused.
     model = IsingLasso(gamma=gamma).fit(X, sample_weight=weights)
     kept, shares = np.minimum(weights @ X, weights @ (1 - X)) > 1, weights / weights.sum()
     assert not model.nodewise_couplings_[~np.outer(kept, kept) | np.eye(width, dtype=bool)].any()
