@@ -22,6 +22,8 @@ from sklearn.model_selection import GridSearchCV
 import zfree_fast as zf
 from zfree_fast.kernels.maths import normal
 from zfree_fast.runtime import memory
+from zfree_fast.runtime.blocking import Blocking
+from zfree_fast.runtime.rows import Rows
 from zfree_fast.runtime.threads import Threads
 
 from ..cases import ROOT, peak_megabytes
@@ -332,6 +334,21 @@ def test_too_many_draws_are_refused_with_their_size(name):
     model, X = CASES[name]
     with pytest.raises(MemoryError, match=r"shape \(1000000000000, \d+\) needs about"):
         clone(model).fit(X).sample(10**12)
+
+
+@pytest.mark.parametrize(("n_rows", "n_threads"), [(2000, 1), (200_000, 2)])
+def test_only_long_work_starts_a_thread(n_rows, n_threads):
+    seen, both = set(), threading.Barrier(n_threads, timeout=60)
+
+    def note(block):
+        if threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            both.wait()
+        return block[:, 0]
+
+    with Threads(2) as engine:
+        engine.each(note, Rows(np.zeros((n_rows, 1))), Blocking(800, 4096, multiple=64))
+    assert len(seen) == n_threads
 
 
 def test_too_many_chains_are_refused_with_their_size():

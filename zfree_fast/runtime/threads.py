@@ -17,12 +17,14 @@ from numpy.typing import DTypeLike
 
 from ..kernels.device import CPU, Device, on_gpu
 from ..kernels.layout import Array
+from ..kernels.maths.simd import PANEL
 from .blocking import Blocking, Blockwise, Gradients, Sums, cut
 from .interrupts import follow
 from .memory import require_result
 from .rows import OnCard, Rows, slices
 
 _FEW = 16  # so few float32 terms lose less in their sum than each has lost within its block
+_POOL_COST = 6  # Starting and stopping a pool takes as long as so many hand-overs of a block.
 _PATIENCE = 0.5  # seconds
 _usable_cores = cache(joblib.cpu_count)  # it knows the affinity, and a container's quota
 
@@ -61,6 +63,7 @@ class Threads:
     def __init__(self, n_threads: int | None = None, device: Device = CPU) -> None:
         self._n_wanted, self.device = n_threads, device
         self._pool: _Pool | None = None  # Small work never starts one.
+        self._hand_overs = 0.0
 
     @property
     def n_wanted(self) -> int:
@@ -173,8 +176,19 @@ class Threads:
             result = function(rows.take_on(self.device, index), index.start)
             out[index] = self.device.get(result) if is_on_host else result
 
-        self.run([partial(part, index) for index in cut(len(rows), blocking)])
+        blocks = cut(len(rows), blocking)
+        if self._repays_a_pool(len(rows), blocking):
+            self.run([partial(part, index) for index in blocks])
+        else:
+            for index in blocks:
+                part(index)
         return out
+
+    def _repays_a_pool(self, n_rows: int, blocking: Blocking) -> bool:
+        """Count some work, and return whether all of it so far would have paid for a pool."""
+        self._hand_overs += n_rows / blocking.least
+        is_heavy = blocking.least <= PANEL  # Such a size is a floor, and hides what a row costs.
+        return is_heavy or self._pool is not None or self._hand_overs >= _POOL_COST
 
     def _fill(
         self, function: Callable[[Array, int], Array], blocking: Blocking, like: Array, part: Rows
