@@ -5,7 +5,6 @@ import runpy
 import subprocess
 import sys
 import tracemalloc
-from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
-from torch import distributed
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy, normalize
 from torch.utils.checkpoint import checkpoint
@@ -514,27 +512,10 @@ def test_narrow_ids_are_not_taken_for_padding(shared, dtype, ignore_index):
     torch.testing.assert_close((slopes, value), (*torch.autograd.grad(expected, items), expected))
 
 
-@pytest.mark.parametrize(
-    "options", [{"sparse": True}, {"sparse": True, "bias": False}, {}], ids=str
-)
-def test_a_sampled_softmax_under_distributed_data_parallel(options, tmp_path, monkeypatch):
-    """The second batch is all padding, so its sparse gradients are empty."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    layer, queries = functions.SampledSoftmax(4, range(50), 5, **options), torch.randn(3, 4)
-    store = distributed.FileStore(str(tmp_path / "store"), 1)
-    distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-    try:
-        wrapped = torch.nn.parallel.DistributedDataParallel(deepcopy(layer))
-        for targets in torch.tensor([[1, 7, 7], [-100] * 3, [2, -100, 49]]):
-            for module in layer, wrapped:
-                torch.manual_seed(0)
-                module.zero_grad()
-                module(queries, targets).backward()
-            for alone, shared in zip(layer.parameters(), wrapped.parameters(), strict=True):
-                assert shared.grad.is_sparse == layer.sparse
-                torch.testing.assert_close(shared.grad.to_dense(), alone.grad.to_dense())
-    finally:
-        distributed.destroy_process_group()
+def test_a_sampled_softmax_under_distributed_data_parallel(tmp_path):
+    command = [sys.executable, "-m", "tests.torch.one_rank", tmp_path / "store"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
