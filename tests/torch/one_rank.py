@@ -16,7 +16,7 @@ from zfree_fast.torch import SampledSoftmax
 
 
 def compare(**options):
-    """The second batch is all padding, so its sparse gradients are empty."""
+    """Compare the gradients of three batches. The second is all padding, and has none."""
     layer, queries = SampledSoftmax(4, range(50), 5, **options), torch.randn(3, 4)
     wrapped = torch.nn.parallel.DistributedDataParallel(deepcopy(layer))
     for targets in torch.tensor([[1, 7, 7], [-100] * 3, [2, -100, 49]]):
