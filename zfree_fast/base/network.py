@@ -146,6 +146,8 @@ def refits(
     """Yield a way to fit a copy of a model to any weights on the rows of ``X``."""
     refuse_dask(X, "Resampling")
     model = clone(self).fit(X, sample_weight=sample_weight).set_params(verbose=0)
+    if hasattr(model, "l2_"):  # A resample's repeated rows would mislead a new choice.
+        model.set_params(l2=model.l2_)
     observed = model._observed(model._fitted_type(), X, are_declared=True)
     counts = observed.weights(read_weights(sample_weight, observed.table.values.shape[0], X))
 

@@ -2,14 +2,14 @@
 
 from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..base import network
-from ..base.arguments import one_of, whole
+from ..base.arguments import NON_NEGATIVE, one_of, whole
 from ..base.discrete import Discrete
 from ..base.estimator import estimator
 from ..base.fitted import Seed
@@ -23,6 +23,7 @@ from ..inputs.weights import read_counts
 from ..kernels.layout import Array
 from ..mcmc.stochastic_em import filled
 from ..messages import ArgumentError
+from ..methods.job import is_classic
 from ..methods.solve import solve
 from ..methods.table import Part
 from ..runtime.blas import limited_blas
@@ -33,6 +34,7 @@ from .fitted import FittedIsing
 from .graphs import CompleteGraph, Graph, read_graph
 from .parameters import read_ising
 from .reading import given_levels, read_bits
+from .ridge import LEAST_L2, chosen_l2
 from .sandwich import StandardErrors
 from .standard_errors import require_room, sandwich_errors
 
@@ -54,8 +56,9 @@ class Ising(Discrete[FittedIsing]):
         The fitting principle: ``"pseudolikelihood"``, ``"ratio_matching"``, ``"cd"``, ``"sml"``,
         ``"nce"`` or ``"self_contrastive"``. ``"auto"`` is the first, and then SML from there if the
         model's draws miss the data's marginals or pair marginals.
-    l2 : float, default=1.0
-        The ridge penalty.
+    l2 : float, optional
+        The ridge penalty. The default is the one from 1 to 1,000 with the best pseudolikelihood on
+        held-out rows, or 1 if there are 50 rows or more for each neighbour of a column.
     l1 : float, default=0.0
         The lasso penalty, which sets couplings to exactly zero.
     graph : {array-like, sparse matrix} of shape (n_features, n_features), optional
@@ -91,8 +94,8 @@ class Ising(Discrete[FittedIsing]):
         SML's persistent chains. ``"auto"`` is 512 while they mix, and then 256.
     n_temperatures : int or "auto", default="auto"
         SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
-        SML averages its late steps and then matches the data's marginals, unless ``n_chains`` is
-        ``batch_size`` and this is 1, which is the classic algorithm on mini-batches.
+        SML averages its late steps and then matches the data's marginals, unless this is 1 and
+        ``n_chains`` is a number, which is the classic algorithm on mini-batches.
     n_negatives : int, default=10
         Draws of noise for each row, in NCE and self-contrastive estimation.
     noise : object, optional
@@ -122,6 +125,8 @@ class Ising(Discrete[FittedIsing]):
         The values (off, on), or each column's if they differ.
     coding_ : {"binary", "spin"}
         Whether the parameters are for x in {0, 1} or, when the data are -1 and +1, in {-1, +1}.
+    l2_ : float
+        The ridge penalty that was used.
     nce_log_partition_ : float
         The log Z that NCE learned, after that method only.
     loss_curve_ : list of float
@@ -148,7 +153,7 @@ class Ising(Discrete[FittedIsing]):
 
     _: KW_ONLY
     method: str = "auto"
-    l2: float = 1.0
+    l2: float | None = None
     l1: float = 0.0
     graph: Any = None
     levels: Any = None
@@ -177,6 +182,7 @@ class Ising(Discrete[FittedIsing]):
     _fitted_type = FittedIsing
     _parts = Part.GRADIENT | Part.CHAINS | Part.CONDITIONALS | Part.BITS
     _has_auto = True
+    _rules: ClassVar = {"l2": NON_NEGATIVE.or_else(None)}
 
     @classmethod
     def from_parameters(
@@ -229,13 +235,14 @@ class Ising(Discrete[FittedIsing]):
             How many times each row counts. Mini-batches draw rows in proportion to it.
         """
         with self._fitting() as (fitted, engine):
-            job, penalty = self._job(fitted, engine), self.l2 + self.l1
+            job, penalty = self._job(fitted, engine), self._l2(fitted) + self.l1
             observed, rows = read_bits(self, fitted, X, sample_weight, penalty)
             table = observed.table
             graph = self._read_graph(table)
             imputation_model = partial(ising_imputation_model, graph, penalty, engine)
             rows = filled(observed.counted(rows), imputation_model, engine, self._repeatable)
-            problem = ising_problem(table, rows, fitted.levels_, graph, self.l2, self.l1, job)
+            l2 = fitted.l2_ = chosen_l2(rows, graph, self.l1, job) if self.l2 is None else self.l2
+            problem = ising_problem(table, rows, fitted.levels_, graph, l2, self.l1, job)
             fit = solve(problem, job)
             self._keep(fitted, graph, fit.parameters)
             fitted.record(fit)
@@ -277,7 +284,7 @@ class Ising(Discrete[FittedIsing]):
         table = self._table(fitted, X, model.width)
         observed = read_observed(table, check_codes=False)
         rows = model.coding.encode(observed.table)
-        weights = read_counts(sample_weight, len(rows), X, self.l2 + self.l1)
+        weights = read_counts(sample_weight, len(rows), X, self._l2(fitted) + self.l1)
         data = observed.counted(replace(rows, weights=weights))
         graph = self._read_graph(table)
         if isinstance(data, Rows) and (method := self._smooth_method(fitted)):
@@ -285,7 +292,7 @@ class Ising(Discrete[FittedIsing]):
             is_spin = fitted.coding_ == "spin"
             with self._engine() as engine, limited_blas(engine.n_wanted):
                 by_edge, by_field = sandwich_errors(
-                    model, graph, data.merged(), method, self.l2, engine, is_spin=is_spin
+                    model, graph, data.merged(), method, self._l2(fitted), engine, is_spin=is_spin
                 )
         else:
             by_edge, by_field = self._resampled_errors(X, sample_weight, graph, n_resamples)
@@ -296,13 +303,16 @@ class Ising(Discrete[FittedIsing]):
     def _reading(self) -> float | None:
         return self.binarize
 
+    def _l2(self, fitted: FittedIsing) -> float:
+        """Return the ridge that was given, or else chosen, or else the least that could be."""
+        return (fitted.l2_ or LEAST_L2) if self.l2 is None else self.l2
+
     def _smooth_method(self, fitted: FittedIsing) -> str | None:
         """Return the method whose optimum the parameters are, if it has a sandwich."""
         method = fitted.method_ or self.method.replace("auto", "pseudolikelihood")
         is_exact = fitted.solver_ in (None, "lbfgs") and self.blocks is None
-        is_classic = (self.n_chains, self.n_temperatures) == (self.batch_size, 1)
         has_one = (is_exact and method in ("pseudolikelihood", "ratio_matching")) or (
-            method == "sml" and not is_classic
+            method == "sml" and not is_classic(self.n_chains, self.n_temperatures)
         )
         return method if has_one and not self.l1 else None
 

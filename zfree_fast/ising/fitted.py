@@ -13,7 +13,7 @@ from ..inputs.levels import Levels, by_column, check_levels, is_spin
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..mcmc.distribution import Distribution
-from ..saving.schema import Kind, Sizes, check_shape, plain, probabilities, reals, saved
+from ..saving.schema import NUMBER, Kind, Sizes, check_shape, plain, probabilities, reals, saved
 from .model import from_matrix
 from .parameters import read_ising
 
@@ -80,3 +80,5 @@ class FittedPairwise(FittedDensity[Distribution]):
 @dataclass(eq=False, repr=False)
 class FittedIsing(FittedPairwise, Solved):
     """A pairwise model of bits, with a record of the method that fitted it."""
+
+    l2_: float | None = saved(NUMBER, optional=True)

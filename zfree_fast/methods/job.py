@@ -18,6 +18,11 @@ P = TypeVar("P")
 Q = TypeVar("Q")
 
 
+def is_classic(n_chains: int | str, n_temperatures: int | str) -> bool:
+    """Return whether some arguments ask for plain SML on mini-batches, whatever their size."""
+    return n_temperatures == 1 and not isinstance(n_chains, str)
+
+
 @dataclass(frozen=True)
 class Job:
     """An estimator's checked arguments, with the engine and the random streams of one fit.
@@ -54,7 +59,7 @@ class Job:
     @property
     def is_tempered(self) -> bool:
         """Whether the method is SML, and not its classic form."""
-        return self.method == "sml" and (self.n_chains, self.n_temperatures) != (self.batch_size, 1)
+        return self.method == "sml" and not is_classic(self.n_chains, self.n_temperatures)
 
     @property
     def matches_moments(self) -> bool:

@@ -29,8 +29,7 @@ from .conditionals import SiteLosses
 from .model import PottsModel
 from .modes import outlying_centres
 from .pair_marginals import conditional_marginals, pair_marginals
-from .pseudolikelihood import CodedData, descend, pseudolikelihood_bytes
-from .ridge import held_out_l2
+from .pseudolikelihood import CodedData, chosen_l2, descend, pseudolikelihood_bytes
 from .sites import Sites
 from .sml import Likelihood, Pace, is_small
 from .steps import BatchSteps, PairSteps
@@ -110,7 +109,7 @@ def _penalties(data: CodedData, ridges: Ridges, job: Job, quick: Job) -> tuple[f
     """Return the ``l2`` of the fit, and that of the pseudolikelihood with which it starts."""
     l2, others = ridges.l2, len(data.sites) - 1
     if not ridges.of_sequences:
-        l2 = held_out_l2(data, ridges.fields, quick) if l2 is None else l2
+        l2 = chosen_l2(data, ridges.fields, quick) if l2 is None else l2
         return l2, l2
     usual = _L2_OF_PSEUDOLIKELIHOOD * others
     if job.method == quick.method:

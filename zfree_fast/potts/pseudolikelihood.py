@@ -1,6 +1,6 @@
 """Fitting a Potts model by pseudolikelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from ..kernels.layout import Array
 from ..methods.job import Fit, Job
 from ..methods.optimisers import minimise_mean
+from ..methods.ridge import held_out_l2
 from ..methods.table import objective_for
 from ..optim.full_batch import Descent, Penalty, arithmetics
 from ..optim.lbfgs import Iterate, working_bytes
@@ -22,6 +23,8 @@ from .sites import Sites
 
 # This many gradients are in memory at once, when the rows are too many to index in advance.
 _STREAMED_GRADIENTS = 8
+_RIDGES = np.logspace(3, -1, 13)
+_WIDE_FEATURES = 4096
 
 
 class Iteration(NamedTuple):
@@ -89,6 +92,21 @@ def descend(
     descent = Descent(family, start, Penalty(penalties[0]), _is_lean(sites), listener and watch)
     fit = minimise_mean(mean, descent, job)
     return fit, family.model(fit.parameters, fit.parameters.dtype)
+
+
+def chosen_l2(data: CodedData, l2_fields: float, job: Job) -> float:
+    """Return the ridge that best predicts held-out rows."""
+    sites = data.sites
+
+    def path(rows: Rows, ridges: Array, job: Job) -> Iterator[PottsModel]:
+        kept, point = CodedData(sites, rows, sites.marginals(rows)), None
+        for l2 in ridges:
+            fit, model = descend(kept, l2, l2_fields, job, point)
+            point = fit.parameters
+            yield model
+            del model
+
+    return held_out_l2(data.rows, path, _RIDGES, job, is_wide=sites.n_features > _WIDE_FEATURES)
 
 
 def _is_lean(sites: Sites) -> bool:
