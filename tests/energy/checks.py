@@ -18,6 +18,10 @@ def assert_same_chains(actual, expected, dtype):
 def check_tempering(device, kind, rng, shape, dtype, key):
     slow = random_model(rng, kind, shape[1], 0.5, dtype, shape[2])
     X, free = rng.random((2, *shape[:2])) < 0.7
+    if kind == "rbm" and rng.random() < 0.6:  # Runs of chains share some clamped grey values.
+        runs = np.arange(len(X)) // rng.integers(1, 3)
+        free, greys = free[runs], rng.random(X.shape, np.float32)
+        X = np.where(~free & X[runs], greys[runs], X)
     model, on_device = model_of(ready(slow, kind), device, dtype), map(device.put, (X, free))
     bases, labels = rng.normal(size=(3, model.width + model.n_hidden)), rng.integers(3, size=len(X))
     path = Path(bases, labels, np.array([0.1, 0.4, 0.4, 1.5]), key, first=64)

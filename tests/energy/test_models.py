@@ -75,7 +75,7 @@ def test_rbm_matches_reference(rng, shape, dtype, key, n_steps):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@given(rng=rngs, shape=st.tuples(sizes(70), sizes(70), sizes(70)), dtype=dtypes, key=keys)
+@given(rng=rngs, shape=st.tuples(sizes(150), sizes(70), sizes(70)), dtype=dtypes, key=keys)
 def test_tempering_matches_reference(kind, rng, shape, dtype, key):
     check_tempering(CPU, kind, rng, shape, dtype, key)
 

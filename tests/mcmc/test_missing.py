@@ -245,6 +245,38 @@ def test_grey_rows_keep_their_values_and_their_scores(rng):
     assert model.n_iter_ == 2
 
 
+@pytest.mark.parametrize("n_missing", [12, 13])
+def test_grey_values_inform_any_number_of_missing_ones(rng, n_missing):
+    weights = rng.normal(0, 0.5, (6, 30))
+    model = BernoulliRBM.from_parameters(
+        weights, rng.normal(size=30), -0.3 * weights.sum(axis=1), random_state=0
+    )
+    X = rng.random((3, 30)) ** 2
+    X[:, :n_missing], X[0, -5:] = np.nan, [0, 1, 1, 0, 1]
+    calls = model.energy, model.transform, model.score_samples, partial(model.impute, how="mean")
+    results = [call(X) for call in calls] + [model.impute(X)]
+    for row, energy, hidden, score, mean, mode in zip(X, *results, strict=True):
+        whole = np.tile(row, (1 << n_missing, 1))
+        whole[:, :n_missing] = list(itertools.product([0, 1], repeat=n_missing))
+        logs = -model.energy(whole)
+        shares = np.exp(logs - logsumexp(logs))
+        assert energy == pytest.approx(-logsumexp(logs), abs=0.15)
+        assert hidden == pytest.approx(shares @ model.transform(whole), abs=0.08)
+        assert mean == pytest.approx(shares @ whole, abs=0.03)
+        assert mode == pytest.approx(whole[logs.argmax()])
+        flips = (np.where(flip, 1 - whole, whole) for flip in np.eye(30)[n_missing:])
+        odds = np.array([logsumexp(-model.energy(each)) for each in flips]) - logsumexp(logs)
+        assert score == pytest.approx(-np.logaddexp(0, odds).sum(), abs=0.4)
+
+
+def test_a_fit_draws_missing_values_from_the_grey_ones_beside_them(rng):
+    X = np.where(rng.random((600, 1)) < 0.5, 0.9, 0.1) + rng.uniform(-0.05, 0.05, (600, 16))
+    incomplete = X.copy()
+    incomplete[:400, :4] = np.nan
+    model = BernoulliRBM(4, random_state=0).fit(incomplete)
+    assert model.impute(incomplete, how="mean") == pytest.approx(X, abs=0.2)
+
+
 def test_a_selected_sample_with_missing_values_has_no_false_edges(rng):
     X = punched(rng, rng.random((8000, 8)) < 0.4, 0.1)
     X = X[np.nansum(X, axis=1) >= 4]

@@ -20,10 +20,11 @@ class _Effort(NamedTuple):
 
     n_chains: int
     n_steps: int
+    n_draws: int = 1  # Each chain gives so many completions, a sweep apart.
 
 
 _FOR_SCORES = _Effort(n_chains=64, n_steps=64)
-_FOR_MEANS = _Effort(n_chains=16, n_steps=16)
+_FOR_MEANS = _Effort(n_chains=16, n_steps=16, n_draws=6)
 
 
 class _Completions(NamedTuple):
@@ -97,10 +98,10 @@ class IncompleteScores:
         return out
 
     def _completions(self, width: int, effort: _Effort) -> Iterator[_Completions]:
-        n_chains, n_steps = effort
+        n_chains, n_steps, n_draws = effort
         imputer, engine = self.imputer, self.imputer.engine
         for chosen, copies in imputer.groups(self.missing):
-            row_cells = (copies or n_chains) * width
+            row_cells = (copies or n_chains * n_draws) * width
             for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
                 block = self.rows.take(chosen[index])
                 free = dense(self.missing, chosen[index])
@@ -114,6 +115,11 @@ class IncompleteScores:
                     chains = completions(
                         imputer.quick, marginals, n_chains, n_steps, engine, imputer.rng, clamps
                     )
-                    states = engine.device.get(chains.states).reshape(len(block), n_chains, -1)
-                    log_weights = chains.log_weights.reshape(-1, n_chains) - np.log(n_chains)
+                    states = np.empty((len(block), n_chains * n_draws, block.shape[1]), np.float32)
+                    for number, draws in enumerate(np.split(states, n_draws, axis=1)):
+                        if number:
+                            chains.run(np.ones(1))
+                        draws[:] = engine.device.get(chains.states).reshape(draws.shape)
+                    log_weights = np.tile(chains.log_weights.reshape(-1, n_chains), n_draws)
+                    log_weights -= np.log(n_chains * n_draws)
                 yield _Completions(chosen[index], free, states, log_weights)

@@ -26,7 +26,7 @@ from ..kernels.rbm.layers import Layers
 from ..runtime.blocking import Blocking, Gradients, Sums
 from ..runtime.interrupts import short_calls
 from ..runtime.memory import require_result
-from ..runtime.rows import Rows
+from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 
 _FEW_CHAINS = 4  # For so few, transposing the weights would take longer than a step.
@@ -194,6 +194,8 @@ class RBM(Energy):
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that have taken a path from these rows, with only ``free`` bits drawn."""
         device = self.device
+        if not device.is_gpu and (grey := ~free & (block != 0) & (block != 1)).any():
+            return self._temper_grey(block, free, grey, path)
         states, mask = device.pad(block, self.dtype), device.pad(free, self.dtype)
         chains = Chains(states, mask, device.zeros_like(states), device.xp.zeros(len(block)))
         by_layer = path.bases[:, : self.width], path.bases[:, self.width :]
@@ -202,6 +204,30 @@ class RBM(Energy):
         device.tempering.rbm_path(self._network(), self.n_hidden, chains, path)
         visible = np.s_[:, : self.width]
         return Chains(states[visible], free, chains.sums[visible], chains.log_weights)
+
+    def _temper_grey(self, block: Array, free: Array, grey: Array, path: Path) -> Chains:
+        """Do `temper` with clamped grey values, though the CPU's kernel holds states as bits.
+
+        Each run of chains that share grey values gets one more visible unit, which is clamped on in
+        those chains alone. Its parameters are the grey units' own, summed with those values.
+        """
+        values = np.where(grey, block, 0)
+        is_first = np.r_[True, (values[1:] != values[:-1]).any(axis=1)]
+        if len(shares := values[is_first]) > PANEL:  # Every chain pays for every added unit.
+            parts = []
+            for at in slices(len(block), PANEL):
+                own_path = path._replace(labels=path.labels[at], first=path.first + at.start)
+                parts.append(self.temper(block[at], free[at], own_path))
+            return Chains(*map(np.concatenate, zip(*parts, strict=True)))
+        added = is_first.cumsum()[:, None] == 1 + np.arange(len(shares))
+        weights, visible, hidden = cut_layers(self.layers, self.n_hidden, CPU)
+        weights, visible = np.r_[weights, shares @ weights], np.r_[visible, shares @ visible]
+        wider = RBM.from_components(weights.T, visible, hidden)
+        visible_bases, hidden_bases = np.split(path.bases, [self.width], axis=1)
+        path = path._replace(bases=np.c_[visible_bases, visible_bases @ shares.T, hidden_bases])
+        chains = wider.temper(np.c_[block - values, added], np.c_[free, added & False], path)
+        own = np.s_[:, : self.width]
+        return Chains(chains.states[own] + values, free, chains.sums[own], chains.log_weights)
 
     def mean_field(self, marginals: Array) -> Array:
         """Return the biases of independent bits with each row's marginals, then hidden fields."""
