@@ -10,7 +10,7 @@ from sklearn.decomposition import FastICA
 from zfree_fast import GaussianMRF, GaussianRBM, ProductOfExperts
 from zfree_fast.continuous.experts.model import EXPERTS
 
-from .cases import SOURCES, amari
+from .cases import METHODS, SOURCES, amari
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -23,7 +23,7 @@ def test_each_expert_takes_its_sources_tail(kinds, seed):
     model, peer = ProductOfExperts(random_state=seed).fit(X), FastICA(random_state=seed).fit(X)
     assert amari(model.components_ @ mixing) < 2 * amari(peer.components_ @ mixing)
     found = np.array(kinds)[abs(model.components_ @ mixing).argmax(axis=1)]
-    assert model.experts_.tolist() == np.where(found == "uniform", "flat", "logistic").tolist()
+    assert model.experts_.tolist() == np.where(found == "uniform", "flat", "student").tolist()
     assert model.score(X) > GaussianMRF().fit(X).score(X)
 
 
@@ -42,6 +42,29 @@ def test_every_method_unmixes_light_and_heavy_tails(rng, arguments):
     mixing = np.eye(4) + 0.4
     model = ProductOfExperts(**arguments, random_state=0).fit(sources @ mixing.T)
     assert amari(model.components_ @ mixing) < 0.15
+
+
+@pytest.mark.parametrize("n_components", [None, 5])
+def test_heavy_tails_get_students_expert(rng, n_components):
+    X = rng.standard_t(3, (6000, 4)) @ rng.normal(size=(4, 4))
+    auto, student, logistic = (
+        ProductOfExperts(n_components, expert=name, random_state=0).fit(X[:3000]).score(X[3000:])
+        for name in ("auto", "student", "logistic")
+    )
+    assert auto > max(student - 0.03, logistic + 0.05)
+
+
+def test_each_source_chooses_for_itself(rng):
+    X = np.column_stack([rng.logistic(size=8000), rng.standard_t(3, 8000), rng.random(8000)])
+    model = ProductOfExperts(random_state=0).fit(X)
+    names = model.experts_[abs(model.components_).argmax(axis=0)]
+    assert names.tolist() == ["logistic", "student", "flat"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_methods_that_students_expert_misleads_keep_the_logistic(rng, method):
+    model = ProductOfExperts(method=method, random_state=0).fit(rng.lognormal(size=(2000, 2)))
+    assert set(model.experts_) == {"logistic"}
 
 
 def test_extra_experts_fit_light_tails_better_than_a_gaussian(rng):

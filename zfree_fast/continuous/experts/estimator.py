@@ -80,7 +80,8 @@ class ProductOfExperts(
         ``-2 * log(cosh(pi * s / sqrt(12)))``, ``-2.5 * log(1 + s ** 2 / 2)`` for four degrees of
         freedom, ``-sqrt(2) * abs(s)``, which score matching refuses, or
         ``log(cosh(sqrt(2) * s)) - s ** 2``. ``"auto"`` is the last for each source whose tails are
-        lighter than a Gaussian's, and logistic for the others.
+        lighter than a Gaussian's, and logistic for the others. If ``method`` is ``"auto"`` or
+        ``"likelihood"``, it is Student's wherever that is clearly likelier than the logistic.
     method : str, default="auto"
         The fitting principle: ``"score_matching"``, ``"denoising_score_matching"``, ``"nce"``, or
         for a square model ``"likelihood"``. ``"auto"`` is the last if it can be, and otherwise

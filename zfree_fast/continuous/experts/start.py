@@ -3,7 +3,10 @@
 An expert with the wrong tail is at its best where the sources are most mixed. So they are first
 unmixed by FastICA's fixed point (Hyvarinen 1999), which either tail attracts. For a heavy expert's
 slope f, a source s is then a stable optimum if E[f'(s)] E[s ** 2] > E[s f(s)]. A Gaussian ties.
+Of the two smooth heavy experts, such a source takes the likelier.
 """
+
+import math
 
 import numpy as np
 
@@ -22,6 +25,8 @@ _ICA_MAX_ITER = 60
 _ICA_TOL = 1e-4
 # The slope f(s) is tanh(_SLOPE * s), which lies between the logistic expert's and the flat one's.
 _SLOPE = 1.13
+# Student's expert must gain this many nats a row, since only the logistic's loss is convex in s.
+_STUDENT_LEAD = 0.005
 
 
 def starting_experts(data: RealData, count: int, expert: str, job: Job) -> tuple[Array, list[str]]:
@@ -36,7 +41,24 @@ def starting_experts(data: RealData, count: int, expert: str, job: Job) -> tuple
     sources *= _SLOPE / np.sqrt(sources**2 @ shares).clip(1e-30)[:, None]
     pulls = np.tanh(sources)
     margins = _SLOPE**2 * (1 - pulls**2 @ shares) - sources * pulls @ shares
-    return weights, ["logistic" if margin > 0 else "flat" for margin in margins]
+    names = np.where(margins > 0, "logistic", "flat")
+    # Student's experts mislead score matching on skewed sources, and NCE against a distant noise.
+    if job.auto or job.method == "likelihood":
+        names[(margins > 0) & (_student_gains(sources, shares) > _STUDENT_LEAD)] = "student"
+    return weights, names.tolist()
+
+
+def _student_gains(sources: Array, shares: Array) -> Array:
+    """Return each source's mean log-density under Student's expert, less that under the logistic.
+
+    Both are given the source's mean absolute value, which is near to their likeliest scales.
+    """
+    sizes = abs(sources)
+    sizes /= (sizes @ shares).clip(1e-30)[:, None]
+    student = math.log(3 / 8) - 2.5 * (np.log(1 + sizes**2 / 4) @ shares)
+    slope = 2 * math.log(2)
+    logistic = math.log(slope) - slope - 2 * (np.log(1 + np.exp(-slope * sizes)) @ shares)
+    return student - logistic
 
 
 def _sample(data: RealData, rng: np.random.Generator, job: Job) -> tuple[Array, Array]:
