@@ -100,7 +100,8 @@ def test_the_mixed_networks_are_mgms(name, n_edges):
     np.testing.assert_array_equal(model.weights_ != 0, theirs != 0)
     np.testing.assert_allclose(model.weights_, theirs, atol=0.02)
     typed = X.astype(kinds.map({"real": float, "count": int, "categorical": "category"}))
-    np.testing.assert_array_equal(MixedLasso().fit(typed).weights_, model.weights_)
+    counts = dict(kinds[kinds == "count"])
+    np.testing.assert_array_equal(MixedLasso(kinds=counts).fit(typed).weights_, model.weights_)
 
 
 @pytest.fixture
@@ -118,17 +119,17 @@ def survey(rng):
     }
 
 
-def test_kinds_follow_the_dtypes_and_signs_follow_the_data(survey, tmp_path):
+def test_kinds_and_signs_follow_the_data(survey, tmp_path):
     model = MixedLasso().fit(pd.DataFrame(survey))
-    assert model.kinds_ == ["real", "count", "categorical", "categorical", "real", "categorical"]
+    assert model.kinds_ == ["real", "real", "categorical", "categorical", "real", "categorical"]
     assert model.signs_[0].tolist() == [0, -1, 1, 0, 0, 0]
     assert (model.weights_[0] > 0).tolist() == [False, True, True, True, False, False]
     for other in pl.DataFrame(survey), list(zip(*survey.values(), strict=True)):
         other = other if isinstance(other, pl.DataFrame) else np.array(other, object)
         np.testing.assert_array_equal(MixedLasso().fit(other).weights_, model.weights_)
-    MixedLasso(kinds={"visits": "real"}).fit(pd.DataFrame(survey)).save(tmp_path / "model")
+    MixedLasso(kinds={"visits": "count"}).fit(pd.DataFrame(survey)).save(tmp_path / "model")
     back = load(tmp_path / "model")
-    assert (back.kinds, back.kinds_[:3]) == ({"visits": "real"}, ["real", "real", "categorical"])
+    assert (back.kinds, back.kinds_[:3]) == ({"visits": "count"}, ["real", "count", "categorical"])
     colours = plot.network(model, ax=Figure().subplots()).collections[0].get_colors()
     assert (colours[:, :3] == 0.5).all(axis=1).sum() == 1
 
@@ -240,6 +241,9 @@ def test_groups_may_come_in_any_container(rng, survey):
         for make in (pd.DataFrame, pl.DataFrame, lambda x: pd.DataFrame(x).to_numpy())
     ]
     np.testing.assert_allclose(results[1:], [results[0]] * 2)
+    typed = pl.DataFrame(first).cast({"region": pl.Categorical, "visits": pl.Float32})
+    unlike = networks.compare(MixedLasso(), typed, pl.DataFrame(second), 3, 0)
+    np.testing.assert_allclose(unlike.networks, results[0])
     with pytest.raises(ValueError, match="X has the column 'score' where Y has 'sex'"):
         networks.compare(MixedLasso(), pd.DataFrame(first), pd.DataFrame(second).iloc[:, ::-1])
 
@@ -293,8 +297,19 @@ def test_a_blank_cell_does_not_change_its_columns_kind(survey, tmp_path):
         model = MixedLasso().fit(frame)
         assert model.kinds_ == clean.kinds_
         np.testing.assert_allclose(model.weights_, clean.weights_, atol=0.05)
-    floats = incomplete[["score", "visits"]].assign(again=1.0 * np.roll(X["visits"], 1))
-    assert MixedLasso().fit(floats).kinds_ == ["real"] * 3
+
+
+def test_whole_numbers_are_real_however_they_are_stored(rng):
+    X = pd.DataFrame(rng.integers(101, size=(400, 6)), columns=list("abcdef"))
+    for stored in X, X.astype(float), X.astype(str), X.to_numpy(np.uint8):
+        model = MixedLasso().fit(stored)
+        assert (model.kinds_, len(model.edge_list())) == (["real"] * 6, 0)
+    worded = X.astype(object).mask(np.eye(400, 6) + np.eye(400, 6, -9) > 0, "refused").astype(str)
+    assert MixedLasso(missing_values="refused").fit(worded).kinds_ == ["real"] * 6
+    with pytest.raises(ValueError, match=r"'a' of X holds 'refused' .* missing_values="):
+        MixedLasso().fit(worded)
+    typed = pl.DataFrame({"a": list("123") * 9, "b": list("112233445") * 3})
+    assert MixedLasso().fit(typed.cast({"a": pl.Categorical})).kinds_ == ["categorical", "real"]
 
 
 @pytest.mark.parametrize(("n_rows", "n_classes"), [(120, 6), (800, 12), (5000, 14)])
@@ -307,4 +322,4 @@ def test_many_classes_do_not_join_independent_columns(rng, n_rows, n_classes):
 
 def test_a_list_of_rows_keeps_each_columns_type():
     X = [[group, size, n] for group in "ab" for size in (0.1, 0.9, 1.4) for n in range(9)]
-    assert MixedLasso().fit(X).kinds_ == ["categorical", "real", "count"]
+    assert MixedLasso().fit(X).kinds_ == ["categorical", "real", "real"]

@@ -94,31 +94,14 @@ def declared_categories(X: Any) -> dict[int, list[Any]]:
     }
 
 
-def _pandas_kinds(X: Any) -> list[str]:
-    """See through the floats that pandas makes of integers with missing values.
-
-    Whole floats with none missing show that this frame holds such numbers as floats by choice.
-    """
-    kinds = ["C" if hasattr(each, "categories") else each.kind for each in X.dtypes]
-    floats = {k: X.iloc[:, k] for k, dtype in enumerate(X.dtypes) if dtype == np.float64}
-    whole = {k: cells.hasnans for k, cells in floats.items() if (cells.dropna() % 1 == 0).all()}
-    return ["i" if k in whole and all(whole.values()) else kind for k, kind in enumerate(kinds)]
+def categorical_columns(X: Any) -> set[int]:
+    """Return the columns whose type is categorical, whether or not it lists the categories."""
+    dtypes = [] if (frame := _other_frame(X)) is None else frame.schema.dtypes()
+    return {*declared_categories(X), *(k for k, x in enumerate(dtypes) if x == nw.Categorical)}
 
 
-def column_kinds(X: Any, values: Array) -> list[str]:
-    """Return NumPy's letter for each column's dtype, or C for categories. ``values`` are X's."""
-    if _is_pandas(X):
-        return _pandas_kinds(X)
-    if (frame := _other_frame(X)) is None:
-        dtype = getattr(X, "dtype", values.dtype)  # missing_values= makes floats of integers
-        return [getattr(dtype, "kind", values.dtype.kind)] * values.shape[1]
-    return list(map(_kind, frame.schema.dtypes()))
-
-
-def _kind(dtype: Any) -> str:
-    if dtype in (nw.Categorical, nw.Enum):
-        return "C"
-    return "i" if dtype.is_integer() else "f" if dtype.is_float() else "O"
+def _is_number(dtype: Any) -> bool:
+    return bool(dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean)
 
 
 def joined(X: Any, Y: Any) -> Any:
@@ -129,10 +112,12 @@ def joined(X: Any, Y: Any) -> Any:
         )
     if type(X) is type(Y) and (first := _other_frame(X)) is not None:
         second = _other_frame(Y)
-        unlike = [name for name in first.columns if first.schema[name] != second.schema[name]]
-        frames = [
-            x.with_columns(x[name].cast(nw.Float64) for name in unlike) for x in (first, second)
-        ]
+        shared = {
+            name: nw.Float64 if _is_number(dtype) and _is_number(other) else nw.String
+            for name, dtype in first.schema.items()
+            if dtype != (other := second.schema[name])
+        }
+        frames = [x.with_columns(x[k].cast(shared[k]) for k in shared) for x in (first, second)]
         return nw.concat(frames).to_native()
     if sparse.issparse(X) and sparse.issparse(Y):
         return sparse.vstack([X, Y], format="csr")
@@ -162,7 +147,7 @@ def _pandas_numbers(frame: Any, *, exact: bool) -> Array | None:
 
 def _other_numbers(frame: Any, *, exact: bool) -> Array | None:
     own = set(frame.schema.dtypes())
-    if not all(each.is_integer() or each.is_float() or each == nw.Boolean for each in own):
+    if not all(map(_is_number, own)):
         return None
     columns = list(frame.iter_columns())
     has_nulls = any(column.null_count() for column in columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..inputs import categories
 from ..inputs.codec import factorise
-from ..inputs.frames import column_kinds
+from ..inputs.frames import categorical_columns
 from ..inputs.labels import by_label
 from ..inputs.real import real_rows
 from ..inputs.tables import Table
@@ -15,7 +15,7 @@ from ..messages import ArgumentError, warn
 from ..runtime.rows import Rows
 
 KINDS = REAL, COUNT, CATEGORICAL = "real", "count", "categorical"
-_MOST_COUNTED = 100  # greater integers are more likely to be measurements
+_MOST_POINTS = 11  # A column with more distinct numbers than this is no rating scale.
 _MOST_LEVELS = 100
 _REMEDY = "give it another of kinds="
 
@@ -28,23 +28,20 @@ class Mixed(NamedTuple):
     categories: list[Array]  # empty for a column of numbers
 
 
-def _guess(column: Table, dtype_kind: str) -> str:
-    """Return the kind for a column, given NumPy's letter for its dtype, or C for categories."""
-    cells = factorise(column.values)
-    distinct, meanings = cells.distinct.tolist(), set(cells.meanings)
-    if (
-        dtype_kind in "bC"
-        or len(meanings) <= 2
-        or not all(isinstance(x, int | float) for x in meanings)
+def _default_kind(column: Table) -> str:
+    """Return the kind that a column's own values imply, whatever their type."""
+    meanings = factorise(column.values).meanings
+    are_words = [not isinstance(each, int | float) for each in meanings]
+    if len(set(meanings)) > 2 and not any(are_words):
+        return REAL
+    if are_words.count(False) > max(_MOST_POINTS, sum(are_words)) and (
+        cell := column.first(are_words)
     ):
-        return CATEGORICAL
-    are_whole = all(x % 1 == 0 for x in meanings)
-    if dtype_kind not in "iuf":
-        if any(isinstance(each, str | bytes) for each in distinct):
-            return CATEGORICAL if are_whole else REAL
-        dtype_kind = "i" if all(isinstance(each, int | np.integer) for each in distinct) else "f"
-    is_count = dtype_kind != "f" and min(meanings) >= 0 and max(meanings) <= _MOST_COUNTED
-    return COUNT if is_count else REAL
+        raise ValueError(
+            f"{column.describe(cell)}, among many numbers. If that means missing, list it in "
+            f"missing_values=. Otherwise correct it, or {_REMEDY}."
+        )
+    return CATEGORICAL
 
 
 def find_kinds(X: Any, table: Table, given: Any) -> list[str]:
@@ -60,8 +57,11 @@ def find_kinds(X: Any, table: Table, given: Any) -> list[str]:
     )
     if len(given) != width or not all(kind in (*KINDS, None) for kind in given):
         raise ArgumentError(f"kinds must have one of {KINDS} for each of the {width} columns.")
-    columns = zip(given, table.columns(), column_kinds(X, table.values), strict=True)
-    return [str(kind or _guess(column, dtype_kind)) for kind, column, dtype_kind in columns]
+    declared = categorical_columns(X)
+    return [
+        str(kind or (CATEGORICAL if k in declared else _default_kind(column)))
+        for k, (kind, column) in enumerate(zip(given, table.columns(), strict=True))
+    ]
 
 
 def read_mixed(X: Any, table: Table, kinds: list[str], missing_values: Any) -> Mixed:

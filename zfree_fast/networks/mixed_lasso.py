@@ -66,8 +66,8 @@ class MixedLasso(Estimator[FittedMixed]):
     ----------
     kinds : str, list or dict, optional
         ``"real"``, ``"count"`` or ``"categorical"``: for every column, for each, or for some by
-        their labels. The default follows the dtype. Text, categories and any column of two values
-        are categorical, integers from 0 to 100 are counts, and other numbers are real.
+        their labels. By default, text, categories and any column of two values are categorical,
+        and other numbers are real, whole or not.
     gamma : float, default=0.25
         EBIC's extra price for a predictor. 0 gives BIC, and more gives fewer edges.
     rule : {"and", "or"}, default="and"
@@ -105,7 +105,7 @@ class MixedLasso(Estimator[FittedMixed]):
     ...      for n in range(9)]
     >>> model = MixedLasso().fit(X)
     >>> model.kinds_, [(edge.source, edge.target) for edge in model.edge_list()]
-    (['categorical', 'real', 'count'], [(0, 1)])
+    (['categorical', 'real', 'real'], [(0, 1)])
     """
 
     _: KW_ONLY
