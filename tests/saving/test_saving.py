@@ -91,7 +91,7 @@ def test_the_files_of_every_version_open_whole(file, path):
 def test_the_kept_files_and_the_manual_cover_the_format():
     public = [getattr(zf, name) for name in zf.__all__]
     names = {cls.__name__ for cls in public if isinstance(cls, type) and issubclass(cls, Estimator)}
-    files = list(FOLDER.glob(f"v{archive.VERSION}/*.npz"))
+    files = list(FOLDER.glob(f"v{archive.VERSION}*/*.npz"))
     assert {file.stem for file in files} == names == set(storing.CLASSES)
     text = "".join(file.read_bytes().decode("latin-1") for file in files)
     types = {*values._BUILDERS, *values._SPELLED}

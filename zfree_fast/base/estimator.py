@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..inputs.frames import stacked
 from ..inputs.labels import Labels, require_same_columns
-from ..inputs.no_answer import blanked
+from ..inputs.no_answer import blanked, check_new_rows, check_training_rows
 from ..inputs.observed import Observed, read_observed
 from ..inputs.tables import Table, read_table
 from ..kernels.device import Device
@@ -209,18 +209,26 @@ class Estimator(BaseEstimator, Generic[F]):
         table = self._read_table(X, fitted)
         widths = table.values.shape[1], width
         self._check_columns(fitted, X, table.names, widths, needs_names and not table.of_letters)
+        ranges = fitted.ranges
+        if ranges is not None and ranges.shape == (2, width) and self.missing_values is not None:
+            check_new_rows(table, ranges, may_be_counts="binarize" in vars(self))
         return table
 
-    def _training_table(self, fitted: F, X: Any) -> Table:
-        """Read training data, and record their columns."""
-        table = self._read_table(X, fitted=None)
+    def _training_table(self, fitted: F, X: Any, *, are_declared: bool = False) -> Table:
+        """Read training data, and record their columns. Look for codes, unless ``are_declared``."""
+        table, arguments = self._read_table(X, fitted=None), vars(self)
         self._learn_columns(fitted, X, table.values.shape[1], table.names)
+        only_bits = arguments.get("binarize", 0) is None  # Their readers refuse any third value.
+        if are_declared or only_bits or arguments.get("missing_values", ()) is None:
+            return table
+        ranges = check_training_rows(table, may_list=(may_list := "missing_values" in arguments))
+        if may_list and (Part.SCORES in self._parts or "binarize" in arguments):
+            fitted.ranges = ranges  # The other models refuse any value that they have not seen.
         return table
 
     def _observed(self, fitted: F, X: Any, *, are_declared: bool = False) -> Observed:
-        """Read training data with missing values. Unless they ``are_declared``, look for codes."""
-        check_codes = self.missing_values is not None and not are_declared
-        return read_observed(self._training_table(fitted, X), check_codes=check_codes)
+        """Read training data with missing values."""
+        return read_observed(self._training_table(fitted, X, are_declared=are_declared))
 
     def _repeatable(self) -> np.random.Generator:
         """Return a stream for a fit that must repeat, with or without ``random_state``."""

@@ -64,6 +64,7 @@ class Fitted:
     n_features_in_: int = saved(WIDTH)
     feature_names_in_: Array | None = saved(schema.labels("d"), optional=True)
     column_labels: Labels = saved(Kind(_read_column_labels), "column_numbers", optional=True)
+    ranges: Array | None = saved(schema.reals("td"), "training_ranges", of_training=True)
     n_iter_: int | None = saved(COUNT, optional=True)
     random_state_: RandomStream | None = saved(_STREAM, optional=True)
     # These attributes' arrays have been in a user's hands. Copies share the set, as they do arrays.

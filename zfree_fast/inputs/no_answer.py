@@ -1,5 +1,7 @@
 """Codes such as -99 for a missing value: those that a user lists, and those left unlisted."""
 
+import math
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,25 +9,25 @@ from typing import Any
 import numpy as np
 
 from ..kernels.layout import Array
-from ..runtime.rows import Rows, dense
+from ..messages import warn
+from ..runtime.rows import dense
 from ..runtime.shards import Shards
 from .cells import folded
 from .codec import Encoded
 from .masks import unmasked
-from .tables import Table, distinct_numbers
+from .tables import Table
 
 _NINES = [10**digits - less for digits in range(2, 8) for less in (1, 2, 3)]  # 99, 98, 97, 999, ...
 _RUNS = [int(digit * length) for digit in "678" for length in range(2, 6)]  # 66, 666, ...
-USUAL_CODES = {-7, -8, -9, *(sign * code for code in _NINES + _RUNS for sign in (1, -1))}
-_USUAL = np.array(sorted(USUAL_CODES))
-# Whole numbers up to this size are taken for points on a scale, or for ages.
-_GREATEST_SCALE = 200
-# A code is suspect if it lies this many times the other values' range away from them.
-_FAR_RANGES = 3
-# This many rows show most of the columns that are not whole numbers.
-_SAMPLED_ROWS = 64
-# A column with this many distinct values holds more than a scale and the usual codes.
-_MOST_DISTINCT = 512
+_DECIMALS = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+_LONG = [sign * code for code in _NINES + _RUNS + _DECIMALS for sign in (1, -1)]
+# These are seldom answers, unlike the short codes, which are suspect only beyond a gap.
+USUAL_CODES = {-7, -8, -9, *_LONG, *np.array(_LONG, np.float32).tolist()}
+_CODES = USUAL_CODES | {-1, 7, 8, 9}
+_TAIL = 10  # A gap is compared with the spread of this many values next to it.
+_SAMPLED_CELLS = 1 << 18
+_SIDES = np.array([[-1.0], [1.0]])
+_Suspect = tuple[int, int, float]  # This is a column, one of its sides, and the code at that end.
 
 
 def listed(codes: Any) -> list[Any]:
@@ -47,6 +49,9 @@ def blanked(table: Table, codes: Any) -> Table:
     """Return a table with NaN or None in place of some codes."""
     if not (codes := set(map(folded, listed(codes))) - {None}):
         return table
+    # Either a fraction or the cells that hold it may have been rounded to float32.
+    for code in [np.float32(each) for each in codes if isinstance(each, float) and each % 1 > 0]:
+        codes |= {float(code), float(str(code))}
     if isinstance(cells := table.values, Encoded):
         are_listed = [folded(each) in codes for each in cells.distinct.tolist()]
         distinct = np.where(are_listed, np.array(None), cells.distinct)
@@ -60,56 +65,102 @@ def blanked(table: Table, codes: Any) -> Table:
     return replace(table, values=unmasked(np.ma.masked_array(values, _is_among(numbers, values))))
 
 
-def _stray_code(values: Array) -> float | None:
-    """Return a usual code that lies far outside a column's other distinct values."""
-    are_usual = np.isin(values, _USUAL)
-    if not are_usual.any() or len(rest := values[~are_usual]) < 2:
-        return None
-    low, high = float(rest.min()), float(rest.max())
-    if (rest % 1).any() or max(-low, high) > _GREATEST_SCALE:
-        return None
-    for code in values[are_usual].tolist():
-        gap = max(low - code, code - high)
-        if gap > max(_FAR_RANGES * (high - low), 6) or code < 0 <= low:
-            return code
+def _numbers(table: Table) -> Array:
+    """Return a table's numbers, with NaN for other cells, or a sample of a large complete one."""
+    if isinstance(values := table.values, Encoded):
+        return values.spread([x if isinstance(x, float) else np.nan for x in values.meanings])
+    n_rows, step = values.shape[0], -(-math.prod(values.shape) // _SAMPLED_CELLS)
+    if step == 1 or (isinstance(values, np.ndarray) and math.isnan(table.span.least)):
+        return dense(values, slice(None))
+    for extreme in USUAL_CODES.intersection(table.span[:2]):
+        if cell := table.find(partial(np.equal, extreme)):
+            return table.near(cell)
+    is_remote = isinstance(values, Shards)
+    return dense(values, slice(1 + n_rows // step) if is_remote else slice(0, n_rows, step))
+
+
+def _beyond_gap(cells: Array, side: int) -> dict[float, int]:
+    """Count the usual codes that lie beyond a gap, above (1) or below (-1) a column's values."""
+    values, counts = np.unique(side * cells[np.isfinite(cells)].astype(float), return_counts=True)
+    found = {}
+    for first in range(len(values) - 1, 1, -1):
+        if (code := side * values[first]) not in _CODES:
+            break
+        others = values[:first]
+        gap, step = values[first] - others[-1], others[-1] - others[-2]
+        tail = others.repeat(counts[:first])[-_TAIL:]
+        spread = (np.ptp(tail) + step / 2) * _TAIL / len(tail)
+        # The more cells lie beyond a gap, the less likely a thin tail is to have left it empty.
+        is_unlikely = (min(counts[first:].sum(), 8) - 0.5) * (gap - step) >= 4 * spread
+        # Counts of days, or of hours, often skip a value before 7 or 8.
+        least_gap = step * (3 if side * values[-1] in (7, 8) else 2)
+        is_wide = gap >= max(least_gap, np.ptp(others) / (2 if (others % 1).any() else 8))
+        if (is_unlikely and is_wide) or (code < -1 and side < 0 and others[-1] <= 0):
+            found = dict(zip(side * values[first:], counts[first:], strict=True))
+    return found
+
+
+def _message(table: Table, column: int, codes: list[float], may_list: bool = True) -> str:
+    said = ", ".join(f"{code:.7g}" for code in sorted(codes))
+    remedy = f"set missing_values=[{said}]. If it is a real value, set missing_values=None"
+    return (
+        f"Column {table.name(column)} of X holds {said}, far from its other values. If that means "
+        f"missing, {remedy if may_list else 'drop those rows'}."
+    )
+
+
+def _suspects(numbers: Array, known: Array | None) -> tuple[Array, list[_Suspect]]:
+    """Return the columns' ranges, and the ends that are codes outside any ``known`` ranges."""
+    ranges = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], float)
+    outside = ranges == ranges if known is None else _SIDES * ranges > _SIDES * known
+    ends = zip(*outside.nonzero(), ranges[outside].tolist(), strict=True)
+    suspects = [(column, 2 * end - 1, value) for end, column, value in ends if value in _CODES]
+    if suspects:
+        # Where several columns are counts with long tails, others reach 7, 8 or 9 in a burst.
+        low, high = ranges if known is None else known
+        short = [x for x in suspects if 0 < x[2] < 10 and low[x[0]] == 0]
+        if ((low == 0) & (high > 10) & (high < 66)).sum() >= max(3, len(short) / 4):
+            suspects = sorted({*suspects} - {*short})
+    return ranges, suspects
+
+
+def _repeated(numbers: Array, suspects: list[_Suspect]) -> tuple[int, list[float]] | None:
+    """Return a column and its codes beyond a gap, if they recur in it or across the table."""
+    n_columns = Counter[float]()
+    for column, side, _ in suspects:
+        n_columns.update(list(found := _beyond_gap(numbers[:, column], side)))
+        is_widespread = any(n_columns[code] >= max(2, numbers.shape[1] / 10) for code in found)
+        if sum(found.values()) > 1 or is_widespread:
+            return column, list(found)
     return None
 
 
-def _ends(columns: Array, rows: Rows) -> list[Array]:
-    blocks = (rows.take(index)[:, columns] for index in rows.chunks())
-    return [end for block in blocks for end in (block.min(axis=0), block.max(axis=0))]
+def check_training_rows(table: Table, *, may_list: bool) -> Array | None:
+    """Refuse a usual code that is repeated beyond a gap, and return the columns' ranges.
+
+    Unless the user ``may_list`` codes, there is no way to call it a real value, so only warn.
+    """
+    if table.of_letters:
+        return None
+    if table.is_numeric and table.span.greatest - table.span.least < 3:  # This leaves no gap.
+        return np.outer(table.span[:2], np.ones(table.values.shape[1]))
+    ranges, suspects = _suspects(numbers := _numbers(table), None)
+    if (found := _repeated(numbers, suspects)) and may_list:
+        raise ValueError(_message(table, *found))
+    if found:
+        warn(_message(table, *found, may_list=False))
+    return ranges
 
 
-def _number_columns(table: Table) -> dict[int, Array]:
-    """Return the distinct values of each column that may hold a usual code among whole numbers."""
-    if not table.is_numeric:
-        if USUAL_CODES.isdisjoint(table.values.meanings):
-            return {}
-        columns = enumerate(column.values.meanings for column in table.columns())
-        return {
-            k: np.unique(said)
-            for k, said in columns
-            if all(isinstance(each, float) and np.isfinite(each) for each in said)
-        }
-    least, greatest = table.finite_range()
-    if not ((least <= _USUAL) & (greatest >= _USUAL)).any():
-        return {}
-    rows = Rows(table.values)
-    whole = np.flatnonzero(~(rows.take(slice(_SAMPLED_ROWS)) % 1).any(axis=0))
-    if len(whole):
-        whole = whole[np.isin(rows.reduce(partial(_ends, whole)), _USUAL).any(axis=0)]
-    if not len(whole):
-        return {}
-    found = distinct_numbers(replace(rows, columns=whole), most=_MOST_DISTINCT)
-    return dict(zip(whole.tolist(), found, strict=True))
-
-
-def refuse_undeclared_codes(table: Table) -> None:
-    """Raise for a code such as -99 among small whole numbers, in a complete table."""
-    for column, values in {} if table.of_letters else _number_columns(table).items():
-        if (code := _stray_code(values)) is not None:
-            raise ValueError(
-                f"Column {table.name(column)} of X holds {code:.0f}, far from its other values. If "
-                f"that means missing, set missing_values=[{code:.0f}]. If it is a real value, set "
-                "missing_values=None."
-            )
+def check_new_rows(table: Table, known: Array, *, may_be_counts: bool) -> None:
+    """Refuse codes as `fit` does, and warn of any other that is far outside the training ranges."""
+    _, suspects = _suspects(numbers := _numbers(table), known)
+    if suspects and (found := _repeated(numbers, suspects)):
+        raise ValueError(_message(table, *found))
+    for column, _, code in suspects:
+        low, high = known[:, column]
+        is_far = max(low - code, code - high) > max(1, (high - low) / 2)
+        is_usual = code in USUAL_CODES or not (low % 1 or high % 1)
+        if is_far and is_usual and not (may_be_counts and code > 0):
+            warn(_message(table, column, [code]))
+            return

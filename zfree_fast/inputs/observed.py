@@ -13,7 +13,6 @@ from ..kernels.layout import Array
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, dense
 from .missing import fill_table, missing_if_any
-from .no_answer import refuse_undeclared_codes
 from .tables import Table
 
 # A table with missing values is held whole, at about this many bytes for each cell.
@@ -80,8 +79,8 @@ def _commonest(cells: Array) -> Array:
     return values[counts.argmax()]
 
 
-def read_observed(table: Table, *, check_codes: bool) -> Observed:
-    """Find a table's missing cells. With ``check_codes``, refuse a number such as -99."""
+def read_observed(table: Table) -> Observed:
+    """Find a table's missing cells."""
     if (missing := missing_if_any(table)) is not None:
         work = f"Fitting {missing.shape[0]:,} x {missing.shape[1]:,} cells with missing values"
         require_memory(_CELL_BYTES * missing.shape[0] * missing.shape[1], work, "Use fewer rows.")
@@ -94,6 +93,4 @@ def read_observed(table: Table, *, check_codes: bool) -> Observed:
             usual[column] = _commonest(cells[~missing[:, column], column])
         usual = usual if table.is_numeric else table.values.distinct[usual]
         table = fill_table(table, missing, np.broadcast_to(usual, missing.shape)[missing])
-    if check_codes:
-        refuse_undeclared_codes(table)
     return Observed(table, missing)

@@ -282,7 +282,7 @@ class Ising(Discrete[FittedIsing]):
         refuse_dask(X, "standard_errors")
         fitted, model = self._current()
         table = self._table(fitted, X, model.width)
-        observed = read_observed(table, check_codes=False)
+        observed = read_observed(table)
         rows = model.coding.encode(observed.table)
         weights = read_counts(sample_weight, len(rows), X, self._l2(fitted) + self.l1)
         data = observed.counted(replace(rows, weights=weights))

@@ -38,7 +38,7 @@ class Gaps(NamedTuple):
 
 def sampling_slack(variances: Array, n_rows: float) -> Array:
     """Return how far a moment-matched fit to ``n_rows`` rows may miss their means."""
-    return np.minimum(_DATA_SIGMAS * np.sqrt(variances / n_rows), _MOST_SLACK)
+    return np.minimum(_DATA_SIGMAS * np.sqrt(variances.clip(0) / n_rows), _MOST_SLACK)
 
 
 def _bit_gaps(sample: WeightedSample, marginals: Array) -> tuple[Gaps, Array]:
