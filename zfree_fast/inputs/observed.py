@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.layout import Array
+from ..messages import listing, warn
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, dense
 from .missing import fill_table, missing_if_any
+from .pairs import unidentified
 from .tables import Table
 
 # A table with missing values is held whole, at about this many bytes for each cell.
@@ -27,10 +29,33 @@ class IncompleteRows:
     missing: Array
     weights: Array
 
+    def unidentified(self, pairs: Array | None = None) -> Array:
+        """Return those of some pairs, or of all, whose link these rows cannot identify."""
+        if pairs is None:
+            pairs = np.column_stack(np.triu_indices(self.values.shape[1], 1))
+        return unidentified(self.values, self.missing, pairs)
+
     def pair_counts(self) -> Array:
-        """Return the weight of the rows in which both of each pair of columns are observed."""
-        observed = ~self.missing * 1.0
-        return observed.T * self.weights @ observed
+        """Return the weight of the rows that observe each pair, or 0 if it is `unidentified`."""
+        observed, (first, second) = ~self.missing * 1.0, self.unidentified().T
+        counts = observed.T * self.weights @ observed
+        counts[first, second] = counts[second, first] = 0
+        return counts
+
+
+def name_unidentified(
+    table: Table, data: Rows | IncompleteRows, pairs: Array | None = None
+) -> Array:
+    """Warn of the pairs whose link the rows cannot identify, and return them."""
+    found = np.empty((0, 2), int) if isinstance(data, Rows) else data.unidentified(pairs)
+    if len(found):
+        names = [f"{table.name(i)} and {table.name(j)}" for i, j in found[:10]]
+        warn(
+            "Some columns of X are never observed together, or only while one of them has a single "
+            f"value: {listing(names, len(found))}. The rows say nothing of such a pair's link, "
+            "which is fixed at zero."
+        )
+    return found
 
 
 class Observed(NamedTuple):

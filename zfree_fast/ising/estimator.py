@@ -17,7 +17,7 @@ from ..base.gpu_input import decoded_on_host, in_place_on_gpu
 from ..inputs.frames import column_names, row_labels
 from ..inputs.labels import in_column_order, own_labels, square_by_label
 from ..inputs.levels import SPINS, by_column
-from ..inputs.observed import read_observed
+from ..inputs.observed import name_unidentified, read_observed
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts
 from ..kernels.layout import Array
@@ -237,10 +237,11 @@ class Ising(Discrete[FittedIsing]):
         with self._fitting() as (fitted, engine):
             job, penalty = self._job(fitted, engine), self._l2(fitted) + self.l1
             observed, rows = read_bits(self, fitted, X, sample_weight, penalty)
-            table = observed.table
+            table, data = observed.table, observed.counted(rows)
             graph = self._read_graph(table)
+            graph = graph.without(name_unidentified(table, data, graph.edges))
             imputation_model = partial(ising_imputation_model, graph, penalty, engine)
-            rows = filled(observed.counted(rows), imputation_model, engine, self._repeatable)
+            rows = filled(data, imputation_model, engine, self._repeatable)
             l2 = fitted.l2_ = chosen_l2(rows, graph, self.l1, job) if self.l2 is None else self.l2
             problem = ising_problem(table, rows, fitted.levels_, graph, l2, self.l1, job)
             fit = solve(problem, job)

@@ -82,6 +82,12 @@ class Graph:
         places = np.searchsorted(self._codes, codes)
         return np.where(self._codes[places] == codes, places, len(self.edges))
 
+    def without(self, pairs: Array) -> "Graph":
+        """Return this graph, which is on the host, less some of its edges."""
+        if not len(pairs):
+            return self
+        return Graph(self.n_sites, np.delete(self.edges, self.find(*pairs.T), axis=0))
+
     def within(self, keep: Array, device: Device) -> "Graph":
         """Return the graph among the sites that a mask keeps, renumbered."""
         edges = self.edges[keep[self.edges].all(axis=1)]

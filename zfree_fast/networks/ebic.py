@@ -15,7 +15,7 @@ from ..inputs.tables import Table
 from ..kernels.layout import Array
 from ..messages import warn
 
-_LEAST_SHARE = 1e-6  # A pair that is never observed counts as having this share of the rows.
+_LEAST_SHARE = 1e-6  # An unidentified pair has this share of the rows, so no gain repays it.
 
 
 class Evidence(NamedTuple):

@@ -48,19 +48,20 @@ def regressions(
 
     def unselected(rows: Rows, imputed: Array) -> IsingModel:
         """Return an imputation model of the whole population, before selection on the sum."""
-        fits = run(rows, imputed)
+        fits = run(rows, imputed, pair_counts=np.where(pair_counts, rows.total_weight, 0))
         couplings = fits.couplings("or")
         return from_matrix(couplings, fits.fields(couplings), dtype=np.float32)
 
     if isinstance(data, Rows):
         return data, run(data, report=report)
-    graph, rng = CompleteGraph(data.values.shape[1]), stream()
+    graph, rng = CompleteGraph(data.values.shape[1]).without(data.unidentified()), stream()
+    pair_counts = data.pair_counts()
     imputation_model = (
         unselected if min_sum else ising_imputation_model(graph, _IMPUTATION_L2, engine, data)
     )
     rows, imputed = completed(data, by_gibbs(imputation_model, engine, rng), rng)
     rows = rows if min_sum else rows.merged()
-    return rows, run(rows, imputed, report=report, pair_counts=data.pair_counts())
+    return rows, run(rows, imputed, report=report, pair_counts=pair_counts)
 
 
 def require_sums(observed: Observed, rows: Rows, min_sum: int) -> None:

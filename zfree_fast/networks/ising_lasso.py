@@ -17,7 +17,7 @@ from ..base.fitted import Seed
 from ..base.gpu_input import decoded_on_host
 from ..base.resampling import Refits
 from ..inputs.labels import column_labels
-from ..inputs.observed import Observed
+from ..inputs.observed import Observed, name_unidentified
 from ..ising.fitted import FittedPairwise
 from ..ising.reading import read_bits
 from ..kernels.layout import Array
@@ -221,6 +221,7 @@ class IsingLasso(Discrete[FittedLasso]):
 
     def _regress(self, observed: Observed, rows: Rows, engine: Threads) -> tuple[Rows, Regressions]:
         data = observed.counted(rows)
+        name_unidentified(observed.table, data)
         data = data.merged() if isinstance(data, Rows) else data
         with progress(self.verbose, type(self).__name__, rows.width, "column") as report:
             rows, fits = regressions(

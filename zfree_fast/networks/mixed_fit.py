@@ -81,7 +81,7 @@ def neighbourhoods(
     if isinstance(data, IncompleteRows):
         evidence = Evidence.of(data.pair_counts(), data.weights.sum())
         rng = stream()
-        rows = completed(data, by_matching(are_categories, rng), rng)[0]
+        rows = completed(data, by_matching(data, are_categories, rng), rng)[0]
     else:
         evidence, rows = Evidence.complete(data.total_weight, width), data.counted()
     values, total = np.asfortranarray(rows.take(slice(None))), rows.total_weight

@@ -13,6 +13,7 @@ from ..base.estimator import Estimator, estimator
 from ..base.fitted import Fitted, Seed
 from ..base.gpu_input import decoded_on_host
 from ..inputs.categories import MISSING
+from ..inputs.observed import name_unidentified
 from ..inputs.parameters import read_arrays
 from ..inputs.weights import read_counts
 from ..kernels.layout import Array
@@ -157,6 +158,7 @@ class MixedLasso(Estimator[FittedMixed]):
             n_rows = len(rows) + _COMPLETIONS * observed.n_incomplete
             self._require_room(n_rows, sum(sizes), max(sizes))
             data, name = observed.counted(rows), type(self).__name__
+            name_unidentified(table, data)
             with progress(self.verbose, name, rows.width, "column", "lambda") as report:
                 found = neighbourhoods(
                     data, fitted.kinds_, self.gamma, engine, self._repeatable, report

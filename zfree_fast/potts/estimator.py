@@ -22,6 +22,7 @@ from ..inputs.categories import (
     refuse_identifiers,
 )
 from ..inputs.labels import in_column_order
+from ..inputs.observed import name_unidentified
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts, read_weights
 from ..kernels.device import CPU
@@ -272,9 +273,15 @@ class Potts(Discrete[FittedPotts]):
             fitted.sequence_weights_ = weights = self._reweight(fitted, marked, engine)
             rows = replace(rows, weights=weights if given is None else weights * given)
             ridges = Ridges(self.l2, self.l2_fields, of_sequences, coding.ignores_gaps)
-            fit = solve(potts_problem(sites, observed.counted(rows), ridges, job), job)
+            data = observed.counted(rows)
+            apart = name_unidentified(observed.table, data)
+            fit = solve(potts_problem(sites, data, ridges, job), job)
             solution = fit.parameters
             fitted.couplings_, fitted.fields_ = solution.couplings, solution.fields
+            if len(apart):  # Their imputed values have left them only Monte Carlo error.
+                pair = sites.pack(solution.couplings, solution.fields, np.float64)
+                pair = sites.unpack(sites.uncoupled(pair, apart, solution.marginals), np.float64)
+                fitted.couplings_, fitted.fields_ = map(engine.device.get, pair)
             fitted.marginals, fitted.centres = solution.marginals, solution.centres
             fitted.l2_ = solution.l2
             fitted.record(fit)

@@ -232,6 +232,7 @@ def potts_imputation_model(
     """Return a function that refits the pseudolikelihood to completed rows, from its last fit."""
     marginals = conditional_marginals(sites, sites.marginals(observed_codes(data)))
     points: list[Array | None] = [None]
+    apart = data.unidentified()
     job = replace(
         job, method=job.quick_method, max_iter=IMPUTATION_STEPS, tol=IMPUTATION_TOL, verbose=0
     )
@@ -240,6 +241,6 @@ def potts_imputation_model(
         coded = CodedData(sites, rows, marginals)
         fit, model = descend(coded, max(l2, LEAST_IMPUTATION_L2), l2_fields, job, points.pop())
         points.append(fit.parameters)
-        return model
+        return PottsModel(sites, *sites.uncoupled(model.pair, apart, marginals))
 
     return step

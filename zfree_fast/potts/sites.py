@@ -108,6 +108,15 @@ class Sites(Categories):
             couplings[run] = rows.reshape(-1, q, n_sites, q).transpose(0, 2, 1, 3)
         return couplings, fields.reshape(n_sites, q)
 
+    def uncoupled(self, pair: Pair, apart: Array, marginals: Array) -> Pair:
+        """Zero some pairs of sites' couplings in place, and move their mean pull to the fields."""
+        (matrix, fields), means = pair, self.device.put(marginals)
+        for ends in [*apart.tolist(), *apart[:, ::-1].tolist()]:
+            own, other = (slice(*self.starts[end : end + 2].tolist()) for end in ends)
+            fields[own] += matrix[own, other] @ means[other]
+            matrix[own, other] = 0
+        return pair
+
     def _rows(self, matrix: Array) -> list[tuple[slice, Array]]:
         """Return runs of sites that are small enough to copy, each with its rows of a matrix."""
         starts = self.starts.tolist()

@@ -53,7 +53,7 @@ def expected(
     else:
         warn(
             f"EM did not converge in {_MOST_STEPS} steps, since some columns are seldom observed "
-            "together. Drop the emptiest columns, or raise l2.",
+            "together. Drop the emptiest columns, or leave such pairs out of graph.",
             ConvergenceWarning,
         )
     weights = data.weights

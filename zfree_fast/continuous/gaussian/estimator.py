@@ -11,10 +11,11 @@ from ...base.arguments import NON_NEGATIVE, one_of
 from ...base.estimator import estimator
 from ...base.fitted import Seed
 from ...base.gpu_input import decoded_on_host, in_place_on_gpu
+from ...inputs.observed import name_unidentified
 from ...inputs.parameters import read_arrays
 from ...inputs.real import real_rows
 from ...inputs.weights import read_counts
-from ...ising.graphs import read_graph
+from ...ising.graphs import CompleteGraph, Graph, read_graph
 from ...kernels.device import Device
 from ...kernels.layout import Array
 from ...messages import ArgumentError, warn
@@ -195,20 +196,23 @@ class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
             How many times each row counts.
         """
         with self._fitting() as (fitted, engine):
-            job, free = self._job(fitted, engine), self.graph is None
-            if job.auto and (self.l2 or self.l1 or not free):
-                job = replace(job, method="likelihood")
-            if self.l1 and (self.l2 or job.method != "likelihood"):
+            job = self._job(fitted, engine)
+            if self.l1 and (self.l2 or not (job.auto or job.method == "likelihood")):
                 raise ArgumentError("l1 needs method='auto' or 'likelihood', and l2=0.")
             observed = self._observed(fitted, X)
             table, (n_rows, width) = observed.table, observed.table.values.shape
-            if job.method == "likelihood":
-                require_parameters(table, None, _NEWTON_BYTES, job)
             penalty = np.inf if self.l1 == "ebic" else self.l2 + float(self.l1)
             weights = read_counts(sample_weight, n_rows, X, penalty)
-            edges = None if free else read_graph(self.graph, width, table.names)
-            terms = Terms(edges, self.l2, self.l1, self.gamma)
             data = observed.counted(replace(real_rows(table), weights=weights))
+            edges = None if self.graph is None else read_graph(self.graph, width, table.names)
+            if len(apart := name_unidentified(table, data, edges)):
+                graph = CompleteGraph(width) if edges is None else Graph(width, edges)
+                edges = graph.without(apart).edges
+            if job.auto and (penalty or edges is not None):
+                job = replace(job, method="likelihood")
+            if job.method == "likelihood":
+                require_parameters(table, None, _NEWTON_BYTES, job)
+            terms = Terms(edges, self.l2, self.l1, self.gamma)
             problem, fitted.noise_std_ = gaussian_problem(table, data, terms, self.noise_std, job)
             fit = solve(problem, job)
             fitted.location_, fitted.precision_, fitted.l1_ = fit.parameters
