@@ -76,6 +76,26 @@ def test_a_constant_column_has_none(X):
     np.testing.assert_allclose(fields[:5], Ising().fit(X).standard_errors(X).fields, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "sml"}, {"method": "ratio_matching"}, {"l1": 1e-9}]
+)
+@pytest.mark.parametrize("recode", [lambda x: x, lambda x: 1 - 2 * x])
+def test_independent_rare_bits_are_seldom_significant(rng, options, recode):
+    X = rng.random((1000, 12)) < 0.03
+    X[:, 1] = np.where(rng.random(1000) < 0.6, X[:, 0], X[:, 1])
+    model = Ising(l2=1, random_state=0, **options).fit(X := recode(X))
+    errors = model.standard_errors(X, n_resamples=20)
+    z = abs(flat(model.couplings_, model.fields_) / flat(*errors))[:66]
+    assert z[0] > 4
+    assert np.mean(z[1:] > 1.96) < 0.1
+
+
+def test_their_bootstrap_intervals_hold_zero(rng):
+    X = rng.random((1000, 12)) < 0.03
+    edges = Ising(method="pseudolikelihood", l2=1).bootstrap(X, 40, 0).edges
+    assert np.mean((edges.lower > 0) | (edges.upper < 0)) < 0.1
+
+
 def test_too_many_parameters_are_refused():
     model = Ising.from_parameters(np.zeros((1500, 1500)), np.zeros(1500))
     with pytest.raises(MemoryError, match="sandwich of 1,125,750 parameters"):

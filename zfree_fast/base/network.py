@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -102,7 +104,8 @@ def bootstrap(
         Each pair that the whole table or any resample links, the strongest first. ``weight`` is
         its weight in the whole table, as in `edge_list`.
     lower, upper : ndarray of shape (n_features, n_features)
-        The percentile interval of each weight, zeros included.
+        The percentile interval of each weight, zeros included. `Ising` widens that of a pair with
+        a rare combination of values, which no resample can make much commoner.
     inclusion : ndarray of shape (n_features, n_features)
         The share of the resamples in which each weight is not zero.
     n_degenerate : int
@@ -117,10 +120,11 @@ def bootstrap(
     with self._refits(X, sample_weight, may_merge=True) as fits:
         size, advice = fits.whole.size, "Lower n_resamples."
         require_memory(8 * (n_resamples + 8) * size, f"Keeping {n_resamples:,} networks", advice)
+        least = fits.least_errors() if fits.least_errors else np.zeros_like(fits.whole)
         networks = np.empty((n_resamples, *fits.whole.shape))
         for k, each in enumerate(fits.each([fits.resample(rng)] * n_resamples, "bootstrap")):
             networks[k] = each
-    return summarise(fits.whole, networks, confidence_level, fits.labels, fits.n_degenerate)
+    return summarise(fits.whole, networks, least, confidence_level, fits.labels, fits.n_degenerate)
 
 
 def stream_for(model: Any, random_state: Any) -> np.random.Generator:
@@ -162,4 +166,7 @@ def refits(
         warnings.filterwarnings("ignore", "Some columns of X are|Column .* of X has the")
         labels = column_labels(model._fitted.labels, None, model.n_features_in_)
         whole_network, left_out = outcome()
-        yield Refits(counts, fit, whole_network, left_out, labels, self.verbose)
+        fits = Refits(counts, fit, whole_network, left_out, labels, self.verbose)
+        if hasattr(model, "_error_bounds"):  # The copy keeps the fit to the whole table.
+            fits.least_errors = partial(copy(model)._error_bounds, X, sample_weight)
+        yield fits

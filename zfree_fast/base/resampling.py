@@ -27,6 +27,7 @@ class Refits:
     labels: list[Any]
     verbose: int
     n_degenerate: int = 0
+    least_errors: Callable[[], Array] | None = None  # These are for edges that resamples misjudge.
 
     def resample(self, rng: np.random.Generator) -> Draw:
         """Return a draw of as many rows, with replacement."""
@@ -63,7 +64,7 @@ class Refits:
             warn(
                 f"In {self.n_degenerate} of the {len(draws)} resamples, some columns had too few "
                 f"minority values: {listing(names[:10], len(names))}. They have no edges in those "
-                "resamples, which lowers their inclusion marginals."
+                "resamples, which lowers their inclusion rates."
             )
         if failures:
             warn(f"{len(failures)} resample(s) were drawn again, for this error: {failures[0]}")

@@ -17,7 +17,7 @@ from ..base.gpu_input import decoded_on_host, in_place_on_gpu
 from ..inputs.frames import column_names, row_labels
 from ..inputs.labels import in_column_order, own_labels, square_by_label
 from ..inputs.levels import SPINS, by_column
-from ..inputs.observed import name_unidentified, read_observed
+from ..inputs.observed import Observed, name_unidentified, read_observed
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts
 from ..kernels.layout import Array
@@ -33,6 +33,7 @@ from .fit import IsingSolution, ising_imputation_model, ising_problem
 from .fitted import FittedIsing
 from .graphs import CompleteGraph, Graph, read_graph
 from .parameters import read_ising
+from .rare_pairs import least_errors
 from .reading import given_levels, read_bits
 from .ridge import LEAST_L2, chosen_l2
 from .sandwich import StandardErrors
@@ -263,7 +264,8 @@ class Ising(Discrete[FittedIsing]):
 
         They are sandwich errors after pseudolikelihood or ratio matching by L-BFGS, and after the
         default SML. No sandwich is honest with missing values, ``l1`` or another method, so they
-        are then the standard deviations of fits to resamples.
+        are then the standard deviations of fits to resamples. Both understate the error of a pair
+        whose 2 x 2 table has a cell of under 10 rows, so that is at least what the model expects.
 
         Parameters
         ----------
@@ -282,12 +284,8 @@ class Ising(Discrete[FittedIsing]):
         whole(2).check("n_resamples", n_resamples)
         refuse_dask(X, "standard_errors")
         fitted, model = self._current()
-        table = self._table(fitted, X, model.width)
-        observed = read_observed(table)
-        rows = model.coding.encode(observed.table)
-        weights = read_counts(sample_weight, len(rows), X, self._l2(fitted) + self.l1)
-        data = observed.counted(replace(rows, weights=weights))
-        graph = self._read_graph(table)
+        observed, rows, graph = self._training_rows(X, sample_weight)
+        data = observed.counted(rows)
         if isinstance(data, Rows) and (method := self._smooth_method(fitted)):
             require_room(graph)
             is_spin = fitted.coding_ == "spin"
@@ -297,9 +295,32 @@ class Ising(Discrete[FittedIsing]):
                 )
         else:
             by_edge, by_field = self._resampled_errors(X, sample_weight, graph, n_resamples)
-        couplings = graph.to_sparse(by_edge)
+        least = self._least_errors(observed, rows, graph)
+        # A field makes up for each coupling times the other column's mean, and shares its error.
+        means = 2 * rows.means() - 1 if fitted.coding_ == "spin" else rows.means()
+        added = graph.to_sparse(np.fmax(least**2 - by_edge**2, 0)) @ means**2
+        by_field = np.sqrt(by_field**2 + added)
+        couplings = graph.to_sparse(np.maximum(by_edge, least))
         is_sparse = sparse.issparse(fitted.couplings_)
         return StandardErrors(couplings if is_sparse else couplings.toarray(), by_field)
+
+    def _training_rows(self, X: Any, sample_weight: Any) -> tuple[Observed, Rows, Graph]:
+        """Read again the rows that the model was fitted to."""
+        fitted, model = self._current()
+        observed = read_observed(self._table(fitted, X, model.width))
+        rows = model.coding.encode(observed.table)
+        weights = read_counts(sample_weight, len(rows), X, self._l2(fitted) + self.l1)
+        return observed, replace(rows, weights=weights), self._read_graph(observed.table)
+
+    def _least_errors(self, observed: Observed, rows: Rows, graph: Graph) -> Array:
+        fitted, model = self._current()
+        least = least_errors(model, graph.edges, rows, observed.missing, self._l2(fitted))
+        return least / (4 if fitted.coding_ == "spin" else 1)
+
+    def _error_bounds(self, X: Any, sample_weight: Any) -> Array:
+        """Return the matrix of the couplings' least errors, for `bootstrap`."""
+        observed, rows, graph = self._training_rows(X, sample_weight)
+        return graph.to_sparse(self._least_errors(observed, rows, graph)).toarray()
 
     def _reading(self) -> float | None:
         return self.binarize
