@@ -29,6 +29,7 @@ MODELS = [
     MixedLasso(kinds=["real", "count", "categorical", "real"]),
 ]
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda each: type(each).__name__)
+pytestmark = pytest.mark.filterwarnings("ignore:EBIC chose the densest")
 
 
 def learned(model, X, **options):

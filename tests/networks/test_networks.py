@@ -234,6 +234,30 @@ def test_groups_that_are_alike_are_seldom_told_apart(rng):
     np.testing.assert_allclose(p_values.mean(axis=0), 0.525, atol=0.07)
 
 
+@pytest.mark.parametrize("model", [GaussianMRF(), IsingLasso(n_threads=1)], ids=repr)
+def test_other_means_do_not_make_another_network(rng, model):
+    states = np.arange(32)[:, None] >> np.arange(5) & 1
+
+    def group(mean):
+        if isinstance(model, GaussianMRF):
+            return (3 + mean) * (chain(rng, 200) + mean)
+        odds = np.exp(
+            1.2 * (states[:, 1:] * states[:, :-1]).sum(axis=1) + mean * states.sum(axis=1)
+        )
+        return rng.choice(states, 300, p=odds / odds.sum())
+
+    tests = [networks.compare(model, group(0), group(-2), 9, k) for k in range(60)]
+    p_values = np.array([(each.p_strength, each.p_structure) for each in tests])
+    assert (p_values < 0.11).mean(axis=0).max() < 0.23
+    np.testing.assert_allclose(p_values.mean(axis=0), 0.55, atol=0.13)
+
+
+def test_a_column_that_gives_the_group_away_is_noticed(rng):
+    X, Y = (chain(rng, 100).assign(site=rng.choice(list(x), 100)) for x in ("pq", "rs"))
+    with pytest.warns(UserWarning, match="little power"):
+        networks.compare(MixedLasso(), X, Y, 2, 0)
+
+
 def test_groups_may_come_in_any_container(rng, survey):
     first, second = ({k: x[part] for k, x in survey.items()} for part in (np.s_[:400], np.s_[400:]))
     results = [

@@ -163,7 +163,7 @@ def refits(
         return outcome()
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Some columns of X are|Column .* of X has the")
+        warnings.filterwarnings("ignore", "Some columns of X are|Column .* of X has the|EBIC chose")
         labels = column_labels(model._fitted.labels, None, model.n_features_in_)
         whole_network, left_out = outcome()
         fits = Refits(counts, fit, whole_network, left_out, labels, self.verbose)

@@ -232,6 +232,8 @@ def read_table(X: Any) -> Table:
     """Check the shape of ``X``, and keep its dtype and layout."""
     if _is_plain(X):
         return Table(X, None)
+    if isinstance(X, Table):
+        return X
     names = column_names(X := stacked(X))
     X = X.data if type(X).__name__ == "DataArray" else X  # xarray wraps either kind of array
     values = _dask_values(X) if is_dask(X) else _card_values(X) if on_gpu(X) else _values(X)

@@ -23,8 +23,9 @@ from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
 from ..saving.schema import ROUNDING, Kind, Sizes, check_shape, plain, reals, saved
 from .ebic import check_paths
-from .kinds import KINDS, find_kinds, read_mixed, refuse_many_levels
+from .kinds import CATEGORICAL, KINDS, find_kinds, read_mixed, refuse_many_levels
 from .mixed_fit import neighbourhoods
+from .redundancy import check_collinearity, refuse_correlations
 
 _COMPLETIONS = 40  # of a row with missing values, at most
 
@@ -150,6 +151,7 @@ class MixedLasso(Estimator[FittedMixed]):
         refuse_dask(X, "MixedLasso")
         with self._fitting() as (fitted, engine):
             table = (observed := self._observed(fitted, X)).table
+            refuse_correlations(table, observed.missing)
             fitted.kinds_ = find_kinds(X, table, self.kinds)
             mixed = read_mixed(X, table, fitted.kinds_, self.missing_values)
             rows = Rows(mixed.values, read_counts(sample_weight, len(mixed.values), X, np.inf))
@@ -158,6 +160,7 @@ class MixedLasso(Estimator[FittedMixed]):
             n_rows = len(rows) + _COMPLETIONS * observed.n_incomplete
             self._require_room(n_rows, sum(sizes), max(sizes))
             data, name = observed.counted(rows), type(self).__name__
+            check_collinearity(table, data, are_categories=np.array(fitted.kinds_) == CATEGORICAL)
             name_unidentified(table, data)
             with progress(self.verbose, name, rows.width, "column", "lambda") as report:
                 found = neighbourhoods(

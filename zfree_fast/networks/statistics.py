@@ -7,10 +7,12 @@ import numpy as np
 
 from ..base.arguments import PROPORTION, whole
 from ..base.network import dense_network, stream_for
-from ..inputs.frames import column_names, joined
+from ..inputs.frames import column_names
 from ..inputs.labels import column_labels, require_same_columns
 from ..inputs.tables import read_table
 from ..kernels.layout import Array
+from .groups import pooled
+from .redundancy import refuse_correlations
 
 _DROPPED = np.linspace(0.05, 0.75, 10)  # bootnet's shares of the rows
 _CONFIDENCE = 0.95
@@ -139,7 +141,8 @@ def compare(
 
     The rows are dealt again and again into groups of the same sizes, and each is fitted. A p-value
     is the share of the deals, the true one included, whose difference is at least the true one's
-    (van Borkulo and others, 2023).
+    (van Borkulo and others, 2023). The groups' means may differ: real columns are standardised
+    within each group, and the deals keep each group's marginals in the other columns.
 
     Parameters
     ----------
@@ -169,17 +172,25 @@ def compare(
     """
     _require_network(model)
     whole(1).check("n_permutations", n_permutations)
-    shapes = [read_table(each).values.shape for each in (X, Y)]
+    tables = read_table(X), read_table(Y)
+    shapes = [each.values.shape for each in tables]
+    for each in tables:
+        refuse_correlations(each)
     if shapes[0][1] != shapes[1][1]:
         raise ValueError(f"X has {shapes[0][1]} columns, and Y has {shapes[1][1]}.")
     require_same_columns(column_names(X), column_names(Y), "Y")
     rng = stream_for(model, random_state)
-    with model._refits(joined(X, Y), None, may_merge=False) as fits:
+    pool = pooled(model, X, Y, shapes[0][0])
+    with pool.model._refits(pool.X, None, may_merge=False) as fits:
         first = fits.counts * (np.arange(len(fits.counts)) < shapes[0][0])
+        counted = np.flatnonzero(fits.counts)
         networks = np.array([fits.fit(each)[0] for each in (first, fits.counts - first)])
 
         def deal() -> list[Array]:
-            return [some := fits.subsample(int(first.sum()), rng), fits.counts - some]
+            """Draw the first group by Pareto sampling, which follows the odds at a fixed size."""
+            some, keys = 0 * first, pool.log_odds[counted] + rng.logistic(size=len(counted))
+            some[counted[np.argsort(-keys)[: int(first.sum())]]] = 1
+            return [some, fits.counts - some]
 
         strengths, structures = np.transpose(
             [_differences(pair) for pair in fits.each([deal] * n_permutations, "compare")]

@@ -21,6 +21,7 @@ from ...kernels.layout import Array
 from ...messages import ArgumentError, warn
 from ...methods.solve import solve
 from ...methods.table import Part
+from ...networks.redundancy import refuse_correlations
 from ...runtime.shards import refuse_dask
 from ...saving.schema import NUMBER, reals, saved
 from ...saving.values import Record
@@ -201,6 +202,7 @@ class GaussianMRF(Continuous[FittedGaussian, GaussianDistribution]):
                 raise ArgumentError("l1 needs method='auto' or 'likelihood', and l2=0.")
             observed = self._observed(fitted, X)
             table, (n_rows, width) = observed.table, observed.table.values.shape
+            refuse_correlations(table, observed.missing)
             penalty = np.inf if self.l1 == "ebic" else self.l2 + float(self.l1)
             weights = read_counts(sample_weight, n_rows, X, penalty)
             data = observed.counted(replace(real_rows(table), weights=weights))

@@ -20,6 +20,7 @@ from ...methods.optimisers import by_lbfgs
 from ...methods.solve import Problem
 from ...methods.table import DENOISING, objective_for
 from ...networks.ebic import Evidence
+from ...networks.redundancy import check_collinearity
 from ...optim.full_batch import Descent, Penalty
 from ...runtime.rows import Rows
 from ..fit import RealData
@@ -64,6 +65,8 @@ def gaussian_problem(
     else:
         rows = given.counted()
         moments = Moments(rows)
+        if terms.l1 and not moments.constant.any():
+            check_collinearity(table, rows, correlation=moments.correlation)
     data = RealData.of(table, rows, moments, noise_std, singular=bool(terms.l2 or terms.l1))
     if terms.l1:
         pairs = given.pair_counts() if isinstance(given, IncompleteRows) else None
@@ -79,6 +82,8 @@ def _by_em(table: Table, data: IncompleteRows, terms: Terms, job: Job) -> tuple[
     """Return stand-in rows, and the moments that the complete rows are expected to have."""
     stand_in = Moments(Rows(data.values, data.weights))
     stand_in.check(table, singular=True)
+    if not terms.l2:
+        check_collinearity(table, data, is_sparse=bool(terms.l1))
     n_rows, width = data.weights.sum(), len(stand_in.mean)
     precision = np.eye(width)
     pairs = CompleteGraph(width).edges if terms.edges is None else terms.edges

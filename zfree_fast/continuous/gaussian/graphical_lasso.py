@@ -8,6 +8,7 @@ from ...kernels import layout
 from ...kernels.layout import Array
 from ...kernels.solvers.active_set import WIDTH
 from ...kernels.solvers.graphical import graphical_sweep
+from ...messages import warn
 from ...runtime.rows import slices
 
 # The path falls from the least penalty that leaves no edge to this share of it.
@@ -85,4 +86,11 @@ class GraphicalLasso:
             return 2 * point.loss + cost, point.penalty
 
         penalties = self.greatest * np.geomspace(1 + 1e-12, _LEAST_SHARE, _N_POINTS)
-        return min(map(self.at, penalties.tolist()), key=score)
+        best = min(map(self.at, penalties.tolist()), key=score)
+        if best.penalty == penalties[-1] and np.triu(best.precision, 1).any():
+            warn(
+                "EBIC chose the densest network on its path, so the true one may not be sparse, "
+                "and the weakest edges may be false. Do not interpret them, or use l1=0 and "
+                "bootstrap to test each edge."
+            )
+        return best
