@@ -1,5 +1,6 @@
 """Codes for a missing value that the user has not listed."""
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,8 +57,9 @@ def test_one_persons_codes_are_repeated(rng):
 def test_a_rare_code_in_a_large_table_is_found(rng):
     X = rng.normal(size=(200_000, 3))
     X[[150_001, 150_002], 2] = -999
-    with pytest.raises(ValueError, match="Column 2 of X holds -999"):
-        GaussianMRF().fit(X)
+    for stored in X, dask.array.from_array(X, (80_000, 3)):
+        with pytest.raises(ValueError, match="Column 2 of X holds -999"):
+            GaussianMRF().fit(stored)
 
 
 @pytest.mark.parametrize("code", [-99, 9])

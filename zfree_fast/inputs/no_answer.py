@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.layout import Array
 from ..messages import warn
-from ..runtime.rows import dense
+from ..runtime.rows import Rows, dense
 from ..runtime.shards import Shards
 from .cells import folded
 from .codec import Encoded
@@ -27,7 +27,7 @@ _CODES = USUAL_CODES | {-1, 7, 8, 9}
 _TAIL = 10  # A gap is compared with the spread of this many values next to it.
 _SAMPLED_CELLS = 1 << 18
 _SIDES = np.array([[-1.0], [1.0]])
-_Suspect = tuple[int, int, float]  # This is a column, one of its sides, and the code at that end.
+_NARROW = 32  # With fewer columns, NumPy finds their ranges sooner in a copy by column.
 
 
 def listed(codes: Any) -> list[Any]:
@@ -75,8 +75,7 @@ def _numbers(table: Table) -> Array:
     for extreme in USUAL_CODES.intersection(table.span[:2]):
         if cell := table.find(partial(np.equal, extreme)):
             return table.near(cell)
-    is_remote = isinstance(values, Shards)
-    return dense(values, slice(1 + n_rows // step) if is_remote else slice(0, n_rows, step))
+    return dense(values, slice(0, n_rows, step))
 
 
 def _beyond_gap(cells: Array, side: int) -> dict[float, int]:
@@ -109,30 +108,43 @@ def _message(table: Table, column: int, codes: list[float], may_list: bool = Tru
     )
 
 
-def _suspects(numbers: Array, known: Array | None) -> tuple[Array, list[_Suspect]]:
-    """Return the columns' ranges, and the ends that are codes outside any ``known`` ranges."""
+class _Findings(NamedTuple):
+    """The columns' ranges, the codes at their ends, and the first column with repeated codes."""
+
+    ranges: Array
+    suspects: list[tuple[int, float]]
+    repeated: tuple[int, list[float]] | None
+
+    def joined(self, other: "_Findings") -> "_Findings":
+        ranges = _SIDES * np.fmax(_SIDES * self.ranges, _SIDES * other.ranges)
+        return _Findings(ranges, self.suspects + other.suspects, self.repeated or other.repeated)
+
+
+def _inspect(table: Table, known: Array | None) -> _Findings:
+    """Look for codes at the ends of the columns, outside any ``known`` ranges."""
+    if isinstance(table.values, Shards):
+        return Rows(table.values).reduce(
+            lambda part: _inspect(Table(part.table, None), known), combine=_Findings.joined
+        )
+    numbers = _numbers(table)
+    numbers = np.asfortranarray(numbers) if numbers.shape[1] < _NARROW else numbers
     ranges = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], float)
     outside = ranges == ranges if known is None else _SIDES * ranges > _SIDES * known
     ends = zip(*outside.nonzero(), ranges[outside].tolist(), strict=True)
-    suspects = [(column, 2 * end - 1, value) for end, column, value in ends if value in _CODES]
-    if suspects:
-        # Where several columns are counts with long tails, others reach 7, 8 or 9 in a burst.
-        low, high = ranges if known is None else known
-        short = [x for x in suspects if 0 < x[2] < 10 and low[x[0]] == 0]
-        if ((low == 0) & (high > 10) & (high < 66)).sum() >= max(3, len(short) / 4):
-            suspects = sorted({*suspects} - {*short})
-    return ranges, suspects
-
-
-def _repeated(numbers: Array, suspects: list[_Suspect]) -> tuple[int, list[float]] | None:
-    """Return a column and its codes beyond a gap, if they recur in it or across the table."""
+    if not (suspects := {(k, code): 2 * end - 1 for end, k, code in ends if code in _CODES}):
+        return _Findings(ranges, [], None)
+    # Where several columns are counts with long tails, others reach 7, 8 or 9 in a burst.
+    low, high = ranges if known is None else known
+    short = {(column, code) for column, code in suspects if 0 < code < 10 and low[column] == 0}
+    if ((low == 0) & (high > 10) & (high < 66)).sum() >= max(3, len(short) / 4):
+        suspects = {key: side for key, side in suspects.items() if key not in short}
     n_columns = Counter[float]()
-    for column, side, _ in suspects:
+    for (column, _), side in suspects.items():
         n_columns.update(list(found := _beyond_gap(numbers[:, column], side)))
-        is_widespread = any(n_columns[code] >= max(2, numbers.shape[1] / 10) for code in found)
+        is_widespread = any(n_columns[code] >= max(2, len(low) / 10) for code in found)
         if sum(found.values()) > 1 or is_widespread:
-            return column, list(found)
-    return None
+            return _Findings(ranges, [], (column, list(found)))
+    return _Findings(ranges, list(suspects), None)
 
 
 def check_training_rows(table: Table, *, may_list: bool) -> Array | None:
@@ -144,8 +156,8 @@ def check_training_rows(table: Table, *, may_list: bool) -> Array | None:
         return None
     if table.is_numeric and table.span.greatest - table.span.least < 3:  # This leaves no gap.
         return np.outer(table.span[:2], np.ones(table.values.shape[1]))
-    ranges, suspects = _suspects(numbers := _numbers(table), None)
-    if (found := _repeated(numbers, suspects)) and may_list:
+    ranges, _, found = _inspect(table, None)
+    if found and may_list:
         raise ValueError(_message(table, *found))
     if found:
         warn(_message(table, *found, may_list=False))
@@ -154,10 +166,10 @@ def check_training_rows(table: Table, *, may_list: bool) -> Array | None:
 
 def check_new_rows(table: Table, known: Array, *, may_be_counts: bool) -> None:
     """Refuse codes as `fit` does, and warn of any other that is far outside the training ranges."""
-    _, suspects = _suspects(numbers := _numbers(table), known)
-    if suspects and (found := _repeated(numbers, suspects)):
+    _, suspects, found = _inspect(table, known)
+    if found:
         raise ValueError(_message(table, *found))
-    for column, _, code in suspects:
+    for column, code in suspects:
         low, high = known[:, column]
         is_far = max(low - code, code - high) > max(1, (high - low) / 2)
         is_usual = code in USUAL_CODES or not (low % 1 or high % 1)
