@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import gammaln
+from sklearn.datasets import load_iris, load_wine
 
 from zfree_fast import ExponentialFamily, GaussianMRF, load
 from zfree_fast.continuous.exponential_family.boxed_noise import BoxedNoise
@@ -130,6 +131,118 @@ def test_the_noise_stays_close_in_many_skewed_columns(rng):
     assert model.coef_ == pytest.approx(np.full(80, -1), abs=0.1)
 
 
+EVERYWHERE = -np.inf, np.inf
+
+
+def gaussian(X):
+    first, second = np.triu_indices(X.shape[1])
+    return np.hstack([X, X[:, first] * X[:, second]])
+
+
+def relative_precisions(model, X):
+    """Return the eigenvalues of the precision times the covariance, which should be 1."""
+    half = np.zeros((X.shape[1],) * 2)
+    half[np.triu_indices(len(half))] = -model.coef_[len(half) :]
+    return np.linalg.eigvals((half + half.T) @ np.cov(X.T)).real
+
+
+def two_clusters(rng, n_rows=3000, width=6):
+    X = rng.normal(size=(n_rows, width))
+    X[:, 0] += 15 * (rng.random(n_rows) < 0.4)
+    return X @ rng.normal(size=(width, width))
+
+
+@pytest.mark.parametrize("support", [None, EVERYWHERE])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda _: load_iris().data,
+        lambda _: np.rint(10 * load_iris().data),
+        lambda _: load_wine().data,
+        two_clusters,
+    ],
+    ids=["iris", "whole numbers", "wine", "clusters"],
+)
+def test_a_gaussian_family_on_clusters_is_a_gaussian(rng, draw, support):
+    model = ExponentialFamily(gaussian, support=support, random_state=1).fit(X := draw(rng))
+    assert relative_precisions(model, X) == pytest.approx(1, abs=0.3)
+
+
+def test_score_matching_on_all_of_space_gives_the_likeliest_gaussian():
+    X, code = load_iris().data, derivatives(gaussian)
+    model = ExponentialFamily(gaussian, support=EVERYWHERE, method="score_matching", **code).fit(X)
+    assert relative_precisions(model, X) == pytest.approx(150 / 149, abs=1e-4)
+
+
+def test_a_gamma_family_has_no_pole_below_the_rows(rng):
+    model = ExponentialFamily(pair(np.log, same), random_state=0).fit(1 + rng.pareto(3, (300, 1)))
+    assert model.coef_[0] > -1
+
+
+def test_a_boundary_that_may_or_may_not_be_meant_gets_a_warning(rng):
+    X = within(
+        rng.uniform(-1, 1, (40_000, 1)), lambda X: rng.random(len(X)) < np.exp(X**2 - 1)[:, 0]
+    )
+    model = ExponentialFamily(gaussian, random_state=0)
+    with pytest.warns(UserWarning, match="only within about the range of X.*support="):
+        assert model.fit(X).coef_ == pytest.approx([0, 1], abs=0.1)
+    assert model.set_params(support=(-1, 1)).fit(X).coef_ == pytest.approx([0, 1], abs=0.1)
+    assert model.set_params(support=EVERYWHERE).fit(X).coef_[1] < 0
+
+
+@pytest.mark.parametrize(("support", "message"), [(None, "only within"), (EVERYWHERE, "infinite")])
+def test_a_family_with_no_density_gets_a_warning(rng, support, message):
+    model = ExponentialFamily(lambda X: X ** [1, 2, 3], support=support, random_state=0)
+    with pytest.warns(UserWarning, match=message):
+        model.fit(rng.normal(size=(1000, 1)))
+
+
+def test_statistics_may_refuse_rows_beyond_the_data(rng):
+    X = rng.choice(3, N, p=[0.5, 0.25, 0.25])
+    model = ExponentialFamily(lambda X: np.eye(3)[X[:, 0].astype(int), 1:], random_state=0)
+    assert model.fit(X).coef_ == pytest.approx([-np.log(2)] * 2, abs=0.1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_column_may_have_its_own_support(rng, method, tmp_path):
+    X = np.hstack([rng.exponential(size=N), 2 - rng.exponential(0.5, N)])
+    code, support = {"statistics": same, **derivatives(same)}, ([0, -np.inf], np.array([np.inf, 2]))
+    model = ExponentialFamily(**code, support=support, method=method, random_state=0).fit(X)
+    assert model.coef_ == pytest.approx([-1, 2], abs=0.1)
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model", **code).score(X) == model.score(X)
+
+
+@pytest.mark.parametrize("noise", [None, GaussianMRF().fit([[0], [1], [2], [3]])])
+def test_log_z_covers_a_stated_support(rng, noise):
+    model = ExponentialFamily(same, support=(0, np.inf), noise=noise, random_state=0)
+    model.fit(rng.exponential(size=N))
+    assert model.nce_log_partition_ == pytest.approx(-np.log(-model.coef_[0]), abs=0.03)
+
+
+def test_a_stated_support_keeps_the_grid(rng):
+    model = ExponentialFamily(same, support=(0.3, np.inf), random_state=0)
+    assert model.fit(rng.geometric(0.25, N)).coef_ == pytest.approx([np.log(0.75)], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("support", "message"),
+    [
+        (3, "a pair"),
+        ("ab", "a pair"),
+        ((0, 1, 2), "a pair"),
+        ((None, 1), "must be a number"),
+        (([0, 0, 0], 1), "each of the 2 features"),
+        ((0, [1, 0.5]), "leave the support: 1"),
+        ((np.nan, 1), "leave the support"),
+        ((1, 0), "leave the support"),
+    ],
+)
+def test_a_wrong_support_is_refused(rng, support, message):
+    with pytest.raises(ValueError, match=message):
+        ExponentialFamily(same, support=support).fit(rng.random((50, 2)))
+
+
 def noise_for(X):
     return BoxedNoise(Moments(Rows(X)).whitened(), Support.box(Rows(X)), Rows(X))
 
@@ -168,7 +281,7 @@ def test_derivatives_in_float32_pass_only_if_they_are_right(rng, offset):
     def laplacian(X):
         return -2 * hidden(X) * (1 - hidden(X) ** 2) * (W**2).sum(axis=0)
 
-    model = ExponentialFamily(hidden, method="score_matching", l2=1)
+    model = ExponentialFamily(hidden, support=(X.min(), X.max()), method="score_matching", l2=1)
     assert np.isfinite(model.set_params(jacobian=jacobian, laplacian=laplacian).fit(X).coef_).all()
     with pytest.raises(ValueError, match="jacobian disagrees"):
         model.set_params(jacobian=lambda X: 1.05 * jacobian(X)).fit(X)

@@ -46,7 +46,7 @@ CASES = {
     "experts by nce": (zf.ProductOfExperts(method="nce", noise=zf.GaussianMRF().fit(REALS)), REALS),
     "experts": (zf.ProductOfExperts(), REALS),
     "gaussian with a ridge": (zf.GaussianMRF(l2=50), REALS),
-    "family with edges": (quadratic(), np.sort(abs(REALS - 3))),
+    "family with edges": (quadratic(), np.sort(abs(rng.normal(size=REALS.shape)))),
     "family of counts": (quadratic(method="nce"), abs(REALS).round()),
     "family": (quadratic(), REALS),
     "family by denoising": (quadratic(method=DENOISING, laplacian=None), REALS),
@@ -103,7 +103,7 @@ def test_the_local_scheduler_matches_memory(name, weights, monkeypatch):
     compare(name, weights)
     clustered = isinstance(CASES[name][0], zf.Ising | zf.BernoulliRBM | zf.GaussianRBM)
     most = 1024 if clustered or name.endswith("by nce") else 8
-    chooses = name.startswith(("experts", "potts"))  # tails or l2, from more rows than these
+    chooses = name.startswith(("experts", "potts", "family"))  # from more rows than these
     assert max(fetched) <= (len(REALS) if chooses else most)
 
 

@@ -1,9 +1,10 @@
 """What a user's exponential family is fitted over: the data's range, its edges and the noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...inputs.labels import by_label
 from ...inputs.tables import Table
 from ...kernels.layout import Array
 from ...methods.job import Job
@@ -29,26 +30,50 @@ class Domain(NamedTuple):
     edges: Edges | None = None  # for score matching
 
 
-def given_domain(table: Table, rows: Rows, job: Job) -> Domain:
-    """Return the range of some rows, if they are numbers, for NCE against a user's noise."""
-    if not table.is_numeric:
-        return Domain()
+def read_support(support: Any, box: Support, table: Table) -> Array:
+    """Return the low ends and the high ends that a user stated, which must hold the rows' box."""
+    ends = [np.asarray(by_label(end, table.names, "support")) for end in support]
+    if any(end.dtype.kind not in "iuf" or end.shape not in ((), box.low.shape) for end in ends):
+        raise ValueError(
+            f"Each end of support must be a number, or one for each of the {len(box.low)} "
+            f"features, not {support!r}."
+        )
+    low, high = stated = np.array([np.full(len(box.low), end, np.float64) for end in ends])
+    if len(outside := np.flatnonzero(~((low <= box.low) & (box.high <= high)))):
+        raise ValueError(f"These columns of X leave the support: {table.listing(outside)}.")
+    return stated
+
+
+def given_domain(
+    table: Table, rows: Rows, box: Support, job: Job, stated: Support | None
+) -> Domain:
+    """Return the region of some numeric rows, for NCE against a user's noise."""
     noise = GivenNoise(job.noise, rows.width).checked(rows, table.names, job.repeatable_stream())
-    return Domain(support=_support(Support.box(rows), rows, noise, job))
+    return Domain(support=stated or _support(box, rows, noise, job))
 
 
-def nce_domain(rows: Rows, moments: Moments, job: Job) -> Domain:
-    """Return the range of some rows, and their Gaussian, for NCE against the default noise."""
+def nce_domain(
+    rows: Rows, moments: Moments, box: Support, job: Job, stated: Support | None
+) -> Domain:
+    """Return the region of some rows, and their Gaussian, for NCE against the default noise."""
     moments.require_rank(", or pass noise=")
-    gaussian, box = moments.whitened(), Support.box(rows)
-    return Domain(gaussian, _support(box, rows, BoxedNoise(gaussian, box), job))
+    gaussian = moments.whitened()
+    return Domain(gaussian, stated or _support(box, rows, BoxedNoise(gaussian, box), job))
 
 
-def score_domain(table: Table, rows: Rows, moments: Moments, noise_std: Array, job: Job) -> Domain:
+def score_domain(
+    table: Table,
+    rows: Rows,
+    moments: Moments,
+    noise_std: Array,
+    box: Support,
+    job: Job,
+    stated: Support | None,
+) -> Domain:
     """Return the edges that score matching must allow for."""
-    support = Support.box(rows)
-    if not moments.flat.any():
-        support = _support(support, rows, BoxedNoise(moments.whitened(), support), job)
+    support = stated or box
+    if not (stated or moments.flat.any()):
+        support = _support(box, rows, BoxedNoise(moments.whitened(), box), job)
     edges = Edges.of(support, rows, moments, noise_std if job.method == DENOISING else None)
     coarse = edges.normals.any(axis=0) & (support.steps > _COARSE_STEP * moments.scales)
     if coarse.any():

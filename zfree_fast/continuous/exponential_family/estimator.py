@@ -1,9 +1,11 @@
 """The `ExponentialFamily` estimator."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
@@ -18,7 +20,7 @@ from ...inputs.weights import read_counts, read_weights
 from ...kernels.device import CPU
 from ...kernels.layout import Array
 from ...kernels.maths.philox import new_key
-from ...methods.job import Job
+from ...methods.job import Fit, Job
 from ...methods.solve import solve
 from ...methods.table import Part
 from ...runtime.rows import Rows
@@ -27,14 +29,19 @@ from ...saving.values import Record
 from ..density import Denoiser, denoise
 from ..fit import noise_levels
 from ..moments import Frame, Moments
-from .domain import Domain, given_domain, nce_domain, score_domain
+from .domain import Domain, given_domain, nce_domain, read_support, score_domain
 from .edges import Edges
 from .fit import LinearFit, linear_energies, widened
 from .score_matching import LinearScores
 from .statistics import Function, Statistics
 from .support import Support
+from .tails import Tails
 
 _FUNCTION = Rule(callable, "a function of X")
+_PAIR = Rule(
+    lambda value: (isinstance(value, tuple | list) or np.ndim(value) > 0) and len(value) == 2,
+    "a pair (low, high)",
+)
 _GAUSSIAN = record(
     Frame, location=reals("d"), scales=reals("d", 0), spreads=reals("d", 0), axes=reals("dd")
 )
@@ -76,9 +83,8 @@ class ExponentialFamily(Estimator[FittedFamily]):
     """Your own unnormalised model, ``log p(x) = coef_ @ statistics(x) - log Z``.
 
     The objective is ``sum(sample_weight * loss) + l2 / 2 * sum((s * coef_) ** 2)``, where s holds
-    the statistics' standard deviations in the data. The support need not be known: the fit keeps to
-    the data's range, and to whole numbers in a column that has no others. There are no draws and no
-    normalised likelihoods, except through ``nce_log_partition_``.
+    the statistics' standard deviations in the data. There are no draws and no normalised
+    likelihoods, except through ``nce_log_partition_``.
 
     Parameters
     ----------
@@ -86,6 +92,11 @@ class ExponentialFamily(Estimator[FittedFamily]):
         From an array of rows to shape (n_samples, n_statistics). NaN or infinity marks a row as
         outside the support. The rows are float64, unless ``noise`` is given and they are integers,
         booleans (both passed as int64) or text.
+    support : (low, high), optional
+        The ends of the region where the density is not zero: numbers, or arrays with one for each
+        feature, which may be infinite. The default is the data's range. If that fit is no density
+        beyond the range, `fit` tries all of space, and warns if the rows leave the choice in doubt.
+        Either way, a column of whole numbers keeps to them.
     method : str, default="nce"
         The fitting principle: that, ``"score_matching"`` or ``"denoising_score_matching"``. The
         last two are one linear solve, and need a density that is smooth within its support.
@@ -128,8 +139,8 @@ class ExponentialFamily(Estimator[FittedFamily]):
     noise_std_ : ndarray of shape (n_features,)
         ``noise_std``, or its default.
     nce_log_partition_ : float
-        The log Z that NCE learned, after that method only. It covers the data's range, and is a sum
-        over the values of a column that has only whole ones, or a few evenly spaced.
+        The log Z that NCE learned, after that method only. It covers the fitted region, and is a
+        sum over the values of a column that has only whole ones, or a few evenly spaced.
     loss_curve_ : list of float
         The objective per row after each iteration.
     n_iter_ : int
@@ -153,6 +164,7 @@ class ExponentialFamily(Estimator[FittedFamily]):
 
     statistics: Function
     _: KW_ONLY
+    support: tuple[ArrayLike, ArrayLike] | None = None
     method: str = "nce"
     jacobian: Function | None = None
     laplacian: Function | None = None
@@ -174,6 +186,7 @@ class ExponentialFamily(Estimator[FittedFamily]):
         "jacobian": _FUNCTION.or_else(None),
         "laplacian": _FUNCTION.or_else(None),
         "statistics": _FUNCTION,
+        "support": _PAIR.or_else(None),
     }
 
     def __sklearn_tags__(self) -> Tags:
@@ -199,9 +212,24 @@ class ExponentialFamily(Estimator[FittedFamily]):
             weights = read_counts(sample_weight, table.values.shape[0], X, self.l2)
             rows, functions = self._rows(table, weights), self._functions(fitted)
             fitted.noise_seed = new_key(job.stream())
-            domain = self._find_domain(fitted, table, weights, functions, job)
+            find_domain = self._domain_finder(fitted, table, weights, functions)
+            box = Support.box(rows) if table.is_numeric else None
+
+            def attempt(stated: Support | None) -> tuple[Domain, Fit[Array]]:
+                domain = find_domain(box, job, stated) if box else Domain()
+                linear = LinearFit(functions, rows, fitted.noise_seed, domain, fitted.noise_std_)
+                return domain, solve(linear.problem(self.l2, table.names), job)
+
+            if box is None:
+                if self.support is not None:
+                    raise ValueError("support is for numbers, but X holds other values.")
+                domain, fit = attempt(None)
+            elif self.support is None:
+                domain, fit = Tails(functions, rows, box).fit_by_guess(attempt)
+            else:
+                ends = read_support(self.support, box, table)
+                domain, fit = Tails(functions, rows, box).fit_as_stated(attempt, ends)
             fitted.gaussian_noise, fitted.support, fitted.edges = domain
-            fit = solve(fitted.linear(functions, rows).problem(self.l2, table.names), job)
             fitted.coef_ = fit.parameters
             fitted.record(fit)
         return self
@@ -278,24 +306,18 @@ class ExponentialFamily(Estimator[FittedFamily]):
         with self._engine(CPU):
             return fitted, table, self._rows(table).gather(gradients)
 
-    def _find_domain(
-        self,
-        fitted: FittedFamily,
-        table: Table,
-        weights: Array | None,
-        functions: Statistics,
-        job: Job,
-    ) -> Domain:
-        """Check the rows and any derivatives, set ``noise_std_``, and return where the rows lie."""
-        if self._takes_any_values and self.jacobian is None:
-            return given_domain(table, self._rows(table, weights), job)
-        moments = Moments(rows := real_rows(table, weights))
-        moments.check(table)
-        fitted.noise_std_ = noise_levels(self.noise_std, moments, table.names)
-        if self.jacobian is not None:
-            functions.spot_check(rows, moments.scales)
+    def _domain_finder(
+        self, fitted: FittedFamily, table: Table, weights: Array | None, functions: Statistics
+    ) -> Callable[[Support, Job, Support | None], Domain]:
+        """Check the rows and any derivatives, set ``noise_std_``, and say how to find a domain."""
+        if not self._takes_any_values or self.jacobian is not None:
+            moments = Moments(rows := real_rows(table, weights))
+            moments.check(table)
+            fitted.noise_std_ = noise_std = noise_levels(self.noise_std, moments, table.names)
+            if self.jacobian is not None:
+                functions.spot_check(rows, moments.scales)
         if self._takes_any_values:
-            return given_domain(table, self._rows(table, weights), job)
+            return partial(given_domain, table, self._rows(table, weights))
         if self.method == "nce":
-            return nce_domain(rows, moments, job)
-        return score_domain(table, rows, moments, fitted.noise_std_, job)
+            return partial(nce_domain, rows, moments)
+        return partial(score_domain, table, rows, moments, noise_std)

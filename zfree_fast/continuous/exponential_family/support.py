@@ -1,7 +1,8 @@
 """Where some rows lie, as far as they show it.
 
 An exponential family keeps its coefficients when it is confined to a region, and only its
-normaliser changes. So a fit within the data's range is right whether or not the support ends there.
+normaliser changes. So if the family holds the truth, a fit within the data's range is right whether
+or not the support ends there.
 """
 
 import itertools
@@ -27,6 +28,8 @@ _MOST_CURVED = 4
 _N_TANGENTS = 64
 # A slanted edge counts if the noise would have put this many rows beyond it.
 _MIN_EMPTIED_ROWS = 4
+# An infinite end is kept as one so many times the data's range away, which a grid can start from.
+_FAR = 1e6
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,15 @@ class Support:
         few = rows.reduce(_few_values, combine=_unions)
         steps = np.where(whole, whole, [_coarse_step(values) for values in few])
         return cls(low, high, steps, np.empty((0, rows.width)), np.empty(0))
+
+    def widened(self, low: Array, high: Array) -> Self:
+        """Return this box with its ends moved out, as far as its grid goes towards some others."""
+        far = _FAR * np.where(self.high > self.low, self.high - self.low, 1)
+        gaps = np.minimum([self.low - low, high - self.high], far)
+        counts = np.floor(gaps / np.where(self.steps, self.steps, 1) + 1e-6)
+        below, above = np.where(self.steps, counts * self.steps, gaps)
+        low, high = np.maximum(low, self.low - below), np.minimum(high, self.high + above)
+        return replace(self, low=low, high=high)
 
     def cut(self, rows: Rows, draws: Array) -> Self:
         """Return this box with the slanted edges that the rows keep to, and some draws do not."""
