@@ -4,6 +4,11 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
+from numba import config as _numba_config
+
+if getattr(_numba_config, "DISABLE_JIT", False):
+    raise ImportError("zfree_fast's kernels cannot run as Python. Unset NUMBA_DISABLE_JIT.")
+
 # Where Git makes no symbolic links, as on Windows, the link to the kernels is a plain file.
 if Path(__file__).with_name("kernels").is_file():
     __path__.append(str(Path(__file__).parents[1]))

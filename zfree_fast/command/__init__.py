@@ -3,10 +3,12 @@
 import argparse
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -45,7 +47,7 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(potts.attach_alphabet(sys.argv[1:] if words is None else words))
     atexit.register(gc.freeze)  # This skips a last garbage collection, which takes 0.3 s.
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(sys.stderr or io.StringIO()):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             arguments.run(arguments)

@@ -1,5 +1,6 @@
 """The progress bar of ``verbose``."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ def progress(
     verbose: int, name: str, total: int | None, unit: str, shown: str = "loss"
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the loss, or whatever is ``shown``, after each iteration."""
-    if not verbose:  # Even a disabled bar would start a thread.
+    if not verbose or sys.stderr is None:  # Even a disabled bar would start a thread.
         yield lambda _loss: None
         return
     with tqdm(desc=name, total=total, unit=unit) as bar:
