@@ -207,3 +207,10 @@ def test_a_checksum_sees_the_changes_that_users_make(rng, size, dtype, order, ch
     assert (checksum(sparse.csr_array(edited)) == checksum(sparse.csr_array(matrix))) == (
         edited == matrix
     ).all()
+
+
+def test_a_clone_has_its_own_fitted_noise():
+    noise = zf.Ising.from_parameters(np.zeros((3, 3)), np.ones(3), l2=2)
+    own = clone(zf.Ising(method="nce", noise=noise)).set_params(noise__l2=5).noise
+    own.fields_[0] = 0
+    assert (noise.l2, noise.fields_.tolist(), own.fields_.tolist()) == (2, [1, 1, 1], [0, 1, 1])

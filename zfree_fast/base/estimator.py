@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from numbers import Integral
@@ -108,7 +109,9 @@ class Estimator(BaseEstimator, Generic[F]):
     def __sklearn_clone__(self) -> Self:
         """Keep a model that is the ``noise``, since its clone would be unfitted."""
         clone, noise = super().__sklearn_clone__(), getattr(self, "noise", None)
-        return clone.set_params(noise=noise) if hasattr(noise, "log_likelihood") else clone
+        return (
+            clone.set_params(noise=deepcopy(noise)) if hasattr(noise, "log_likelihood") else clone
+        )
 
     def set_params(self, **params: Any) -> Self:
         """Set some arguments. Another ``random_state`` starts another stream."""
