@@ -218,3 +218,14 @@ def test_a_model_of_a_table_is_refused(run):
 def test_it_runs_as_a_module():
     command = [sys.executable, "-m", "zfree_fast", "--help"]
     assert "mutants" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no /dev.")
+@pytest.mark.parametrize("line", ["potts family.fasta -c", "sample model --seed 0 -o"])
+def test_an_open_file_is_written_where_it_stands(run, fitted, line):
+    run(line, "alone")
+    with Path("log").open("wb", buffering=0) as file:
+        file.write(b"before\n")
+        run(line, f"/dev/fd/{file.fileno()}")
+        file.write(b"after\n")
+    assert Path("log").read_text() == f"before\n{Path('alone').read_text()}after\n"

@@ -1,6 +1,8 @@
 """Writing a file so that a reader, or a crash, finds the old one or the whole new one."""
 
+import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -9,6 +11,14 @@ from pathlib import Path
 from typing import IO
 
 FilePath = str | os.PathLike[str]
+
+_OPEN_FILE = re.compile(r"/dev/(stdout|stderr)|/(?:dev|proc/self)/fd/(\d+)")
+
+
+def _descriptor(path: FilePath) -> int | None:
+    """Return the number of the open file that a path such as ``/dev/stdout`` stands for."""
+    found = _OPEN_FILE.fullmatch(os.path.abspath(path))
+    return int(found[2] or 1 + (found[1] == "stderr")) if found else None
 
 
 @contextmanager
@@ -30,6 +40,11 @@ def _draft_of(path: FilePath) -> Iterator[tuple[Path, Path]]:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """Yield a file to write, which takes the place of another in one step if all goes well."""
+    if (number := _descriptor(path)) is not None:  # Whoever opened it may be appending to it.
+        yield (whole := io.BytesIO())
+        with open(number, "wb", closefd=False) as stream:
+            stream.write(whole.getbuffer())
+        return
     with _draft_of(path) as (draft, target):
         with draft.open("xb") as file:
             if target.exists():
@@ -42,5 +57,6 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
 
 def check_writable(path: FilePath) -> None:
     """Raise now if `replacing` could not start."""
-    with _draft_of(path) as (draft, _):
-        draft.touch(exist_ok=False)
+    if _descriptor(path) is None:
+        with _draft_of(path) as (draft, _):
+            draft.touch(exist_ok=False)
