@@ -326,3 +326,14 @@ def test_states_that_look_like_one_number_are_never_merged_silently():
         Potts().fit(versions)
     with pytest.raises(ValueError, match=r"'version' must have.*no two alike"):
         Potts().fit(versions.astype("category"))
+
+
+@pytest.mark.parametrize("gaps", ["state", "ignore"])
+def test_a_sequence_of_weight_zero_is_nobodys_neighbour(rng, gaps):
+    kept = ["".join(row) for row in rng.choice(list("-ACGU"), (40, 8))]
+    every, weights = kept[:10] * 5 + kept, np.repeat([0, 1], [50, 40])
+    alone, among = Potts(gaps=gaps).fit(kept), Potts(gaps=gaps).fit(every, sample_weight=weights)
+    np.testing.assert_array_equal(among.sequence_weights_, [0] * 50 + [*alone.sequence_weights_])
+    np.testing.assert_allclose(among.couplings_, alone.couplings_, atol=1e-3)
+    found = alone.connected_frequencies(every, sample_weight=weights)
+    np.testing.assert_allclose(found, alone.connected_frequencies(kept), atol=1e-6)

@@ -149,7 +149,8 @@ class Potts(Discrete[FittedPotts]):
     focus_ : str or None
         An alignment's focus sequence, against which `score_mutants` reads names.
     sequence_weights_ : ndarray of shape (n_samples,)
-        The weights from ``reweight``, which are ones without it.
+        The weights from ``reweight``, which are ones without it. A row whose ``sample_weight`` is
+        zero is nobody's neighbour, and gets zero.
     l2_ : float
         The ridge penalty that was used.
     loss_curve_ : list of float
@@ -416,6 +417,7 @@ class Potts(Discrete[FittedPotts]):
         table = self._table(fitted, X, len(fitted.categories_), needs_names=False)
         rows = fitted.coding(self.gaps).scored(table)
         given = read_weights(sample_weight, len(rows), X)
+        rows = replace(rows, weights=given)
         discounts = self._reweight(fitted, rows, engine) if reweight else np.ones(len(rows))
         return replace(rows, weights=discounts if given is None else discounts * given), discounts
 
@@ -487,7 +489,10 @@ class Potts(Discrete[FittedPotts]):
         if (identity := self._identity(fitted)) is None:
             return np.ones(len(rows))
         refuse_dask(rows.table, "Reweighting, which reweight=None turns off,")
-        return identity_weights(rows.take(slice(None)), float(identity), engine)
+        counted = slice(None) if rows.weights is None else np.flatnonzero(rows.weights)
+        discounts = np.zeros(len(rows))
+        discounts[counted] = identity_weights(rows.take(counted), float(identity), engine)
+        return discounts
 
 
 def _is_residue(alphabet: str | None) -> Array:

@@ -109,7 +109,7 @@ def write_model(
         raise ValueError("plmc's file is for sequences of ASCII letters, and this model is not.")
     found = model._frequencies(fitted, alignment, sample_weight)
     (n_sites, n_states), n_kept = fields.shape, len(found.weights)
-    neighbours: Array = 1 / found.discounts
+    neighbours: Array = 1 / np.where(found.discounts > 0, found.discounts, np.inf)
     if isinstance(alignment, Alignment) and (np.diff(alignment.places) > 0).all():
         neighbours = np.bincount(alignment.places, neighbours, alignment.n_read)
     counts = n_sites, n_states, n_kept, len(neighbours) - n_kept, settings.max_iter
