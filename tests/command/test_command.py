@@ -229,3 +229,9 @@ def test_an_open_file_is_written_where_it_stands(run, fitted, line):
         run(line, f"/dev/fd/{file.fileno()}")
         file.write(b"after\n")
     assert Path("log").read_text() == f"before\n{Path('alone').read_text()}after\n"
+
+
+@pytest.mark.parametrize(("flags", "l2"), [("", 200), ("--method sml", 0.3)])
+def test_each_method_has_its_own_default_penalty(run, flags, l2):
+    run(f"potts {flags} -o model --save saved -a -KLMRVEWIDF family.fasta")
+    assert (load("saved").l2_, read_plmc("model").l2) == pytest.approx((l2, l2))

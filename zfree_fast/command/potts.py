@@ -23,6 +23,7 @@ from ..potts.pseudolikelihood import LISTENER, Iteration
 from ..saving.files import replacing
 from .common import at_least, check_outputs
 
+_PLMC_L2 = 200.0  # This is plmc's -le 100, which would leave SML almost no couplings.
 _UNLIMITED_ITERATIONS = 100_000
 # With --theta 1 all sequences are neighbours, but the identity given to `Potts` must be positive.
 _LEAST_IDENTITY = 1e-12
@@ -51,7 +52,7 @@ def describe(parser: ArgumentParser) -> None:
     add("-f", "--focus", metavar="NAME", help="keep the sites of the sequence whose name starts so")
     add("-g", "--gapignore", "--gapreduce", action="store_true", help="leave gaps out of the model")
     add("-a", "--alphabet", default="protein", help="the gap and the letters; or protein, rna, dna")
-    add("-le", "--lambdae", type=real, default=100.0, help="L2 on the couplings (default: 100)")
+    add("-le", "--lambdae", type=real, help="L2 on the couplings (100; for sml, 0.03 (L - 1))")
     add("-lh", "--lambdah", type=real, default=0.01, help="L2 on the fields (default: 0.01)")
     add(
         "-t",
@@ -171,9 +172,10 @@ def _fit(arguments: Namespace, alignment: Alignment) -> tuple[Potts, Array]:
         identity = max(1 - theta, _LEAST_IDENTITY)
     else:
         weighting = "no reweighting"
+    usual_l2 = None if arguments.method == "sml" else _PLMC_L2
     model = Potts(
         method=arguments.method,
-        l2=2 * arguments.lambdae,
+        l2=usual_l2 if arguments.lambdae is None else 2 * arguments.lambdae,
         l2_fields=2 * arguments.lambdah,
         reweight=identity,
         gaps="ignore" if arguments.gapignore else "state",
@@ -232,7 +234,7 @@ def run(arguments: Namespace) -> None:
             max_iter=arguments.maxiter,
             theta=arguments.theta,
             lambda_h=arguments.lambdah,
-            lambda_e=arguments.lambdae,
+            lambda_e=model.l2_ / 2,
         )
         write_model(model, alignment, arguments.output, weights, settings)
     for path, kind in (arguments.couplings, "plmc"), (arguments.ccmpred, "ccmpred"):
