@@ -235,3 +235,9 @@ def test_an_open_file_is_written_where_it_stands(run, fitted, line):
 def test_each_method_has_its_own_default_penalty(run, flags, l2):
     run(f"potts {flags} -o model --save saved -a -KLMRVEWIDF family.fasta")
     assert (load("saved").l2_, read_plmc("model").l2) == pytest.approx((l2, l2))
+
+
+def test_given_weights_are_written_as_counts_of_neighbours(run):
+    Path("weights").write_text("0.5\n0.25\n1\n0\n2\n1\n")
+    run("potts -o model -w weights -m 99999999999 family.fasta")
+    assert parts(Path("model"))["neighbours"] == (2, 4, 0, 0, 0.5, 1)

@@ -235,6 +235,7 @@ def run(arguments: Namespace) -> None:
             theta=arguments.theta,
             lambda_h=arguments.lambdah,
             lambda_e=model.l2_ / 2,
+            scale=arguments.scale,
         )
         write_model(model, alignment, arguments.output, weights, settings)
     for path, kind in (arguments.couplings, "plmc"), (arguments.ccmpred, "ccmpred"):

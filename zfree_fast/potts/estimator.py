@@ -55,9 +55,8 @@ _FRACTION = Rule(  # True would pass for 1, which reweights exact copies only
 
 
 class Frequencies(NamedTuple):
-    """Some rows' weights, without and with ``sample_weight``, and their `present_marginals`."""
+    """Some rows' weights and their `present_marginals`."""
 
-    discounts: Array
     weights: Array
     sites: Array
     pairs: Iterator[Array]
@@ -380,7 +379,7 @@ class Potts(Discrete[FittedPotts]):
             )
         else:
             with self._engine() as engine:
-                rows, _ = self._weighed(fitted, X, sample_weight, reweight, engine)
+                rows = self._weighed(fitted, X, sample_weight, reweight, engine)
                 sites = Sites(fitted.sizes, engine.device)
                 parts = list(connected(sites, pair_marginals(sites, rows, engine)))
         return np.concatenate([part.ravel() for part in parts])
@@ -406,20 +405,20 @@ class Potts(Discrete[FittedPotts]):
         self, fitted: FittedPotts, X: Any, sample_weight: Any, *, reweight: bool = True
     ) -> Frequencies:
         with self._engine() as engine:
-            rows, discounts = self._weighed(fitted, X, sample_weight, reweight, engine)
+            rows = self._weighed(fitted, X, sample_weight, reweight, engine)
             sites, pairs = present_marginals(Sites(fitted.sizes, engine.device), rows, engine)
-            return Frequencies(discounts, np.asarray(rows.weights), sites, pairs)
+            return Frequencies(np.asarray(rows.weights), sites, pairs)
 
     def _weighed(
         self, fitted: FittedPotts, X: Any, sample_weight: Any, reweight: bool, engine: Threads
-    ) -> tuple[Rows, Array]:
-        """Return weighted rows of codes, and the part of their weights from ``reweight``."""
+    ) -> Rows:
+        """Return weighted rows of codes."""
         table = self._table(fitted, X, len(fitted.categories_), needs_names=False)
         rows = fitted.coding(self.gaps).scored(table)
         given = read_weights(sample_weight, len(rows), X)
         rows = replace(rows, weights=given)
         discounts = self._reweight(fitted, rows, engine) if reweight else np.ones(len(rows))
-        return replace(rows, weights=discounts if given is None else discounts * given), discounts
+        return replace(rows, weights=discounts if given is None else discounts * given)
 
     def _reading(self) -> str:
         return self.gaps

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     theta: float  # one less the identity, or negative for no reweighting
     lambda_h: float
     lambda_e: float
+    scale: float = 1.0  # plmc's counts of neighbours are 1 / (weight * scale).
 
 
 def _fit_of(model: Any) -> tuple[FittedPotts, Array, Array]:
@@ -85,8 +86,8 @@ def write_plmc(
     model : Potts
         A model of sequences.
     alignment : Alignment or list of str
-        What it was fitted to. The file holds these sequences' frequencies and counts of neighbours,
-        with 0 for any that a filter has dropped.
+        What it was fitted to. The file holds these sequences' frequencies, and one over each one's
+        weight as its count of neighbours, with 0 for any that a filter has dropped.
     path : str or path-like
         The file, which is replaced in one step.
     sample_weight : array-like of shape (n_sequences,), optional
@@ -109,14 +110,14 @@ def write_model(
         raise ValueError("plmc's file is for sequences of ASCII letters, and this model is not.")
     found = model._frequencies(fitted, alignment, sample_weight)
     (n_sites, n_states), n_kept = fields.shape, len(found.weights)
-    neighbours: Array = 1 / np.where(found.discounts > 0, found.discounts, np.inf)
+    neighbours: Array = 1 / np.where(found.weights > 0, found.weights * settings.scale, np.inf)
     if isinstance(alignment, Alignment) and (np.diff(alignment.places) > 0).all():
         neighbours = np.bincount(alignment.places, neighbours, alignment.n_read)
-    counts = n_sites, n_states, n_kept, len(neighbours) - n_kept, settings.max_iter
+    counts = n_sites, n_states, n_kept, len(neighbours) - n_kept, min(settings.max_iter, 2**31 - 1)
     focus = fitted.focus_ or (gap_of(fitted.alphabet_) or GAP) * n_sites
     with replacing(path) as file:
         file.write(np.array(counts, _WHOLE).data)
-        file.write(np.array([*settings[1:], 0, found.weights.sum()], _REAL).data)
+        file.write(np.array([*settings[1:4], 0, found.weights.sum()], _REAL).data)
         file.write(fitted.alphabet_.encode())
         file.write(neighbours.astype(_REAL).data)
         file.write(focus.encode())
