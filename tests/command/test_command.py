@@ -16,7 +16,7 @@ from .. import families
 from ..potts.plmc_reader import parts
 
 FAMILY = (
-    ">other\nMKLVEW\n>wild_type/5-10\nMRL-EW\n>odd\nMXLVEW\n>a\n-RIVDW\n>b\nMRIVDF\n>c\nMKLVEF\n"
+    ">other\nMKLVEW\n>wild_type/5-9\nMRL-EW\n>odd\nMXLVEW\n>a\n-RIVDW\n>b\nMRIVDF\n>c\nMKLVEF\n"
 )
 
 
@@ -241,3 +241,8 @@ def test_given_weights_are_written_as_counts_of_neighbours(run):
     Path("weights").write_text("0.5\n0.25\n1\n0\n2\n1\n")
     run("potts -o model -w weights -m 99999999999 family.fasta")
     assert parts(Path("model"))["neighbours"] == (2, 4, 0, 0, 0.5, 1)
+
+
+def test_a_whole_sequence_numbers_the_focus(run):
+    run("potts -o model -f wild --sequence AAMRLGGEW family.fasta")
+    assert read_plmc("model").positions_.tolist() == [3, 4, 5, 8, 9]

@@ -89,7 +89,7 @@ def test_a_focus_counts_its_own_insertions(read, text):
 
 @pytest.mark.parametrize(("focus", "row"), [("one", 0), ("one/5-11", 0), ("P2", 1), (-1, 2)])
 def test_ways_to_name_the_focus(read, focus, row):
-    assert read(FASTA, focus=focus).focus == row
+    assert read(A2M, focus=focus).focus == row
 
 
 def test_nucleotides(read):
@@ -189,3 +189,33 @@ def test_filters(read):
         alignment.filter(max_gaps=50)
     with pytest.raises(ValueError, match="leaves nothing"):
         alignment[1:].filter(min_coverage=1)
+
+
+MATCH_COLUMNS = ">kinase/6-17\nKLVE-GHWY\n>kinase/30-38\nKIVEAGHWF\n"
+PROTEIN = "MKLVA" + "SKLVEDPGHWYN" + "KLVEGHWY"  # The tail is a closer match, but is out of range.
+
+
+@pytest.mark.parametrize("sequence", [PROTEIN, PROTEIN[5:17], PROTEIN.lower().replace("d", "\nd")])
+def test_a_whole_sequence_numbers_a_focus_that_has_lost_residues(read, sequence):
+    alignment = read(MATCH_COLUMNS, focus="kinase/6-17", sequence=sequence)
+    assert alignment.positions.tolist() == [7, 8, 9, 10, 13, 14, 15, 16]
+
+
+@pytest.mark.parametrize(
+    ("focus", "sequence", "message"),
+    [
+        ("kinase/6-17", None, "has 8 residues, but its range has 12"),
+        ("kinase", PROTEIN, "taken to be kinase/6-17, but it also names kinase/30-38"),
+        ("kinase/6-17", PROTEIN.replace("DP", "PE"), "E10 could also lie later"),
+    ],
+)
+def test_a_doubtful_focus_is_reported(read, focus, sequence, message):
+    with pytest.warns(UserWarning, match=message):
+        alignment = read(MATCH_COLUMNS, focus=focus, sequence=sequence)
+    assert message in alignment.notes[-1]
+
+
+@pytest.mark.parametrize("sequence", ["", "KLVEGHW", "KALAVAEAGAHAWAY"])
+def test_another_proteins_sequence_is_refused(read, sequence):
+    with pytest.raises(ValueError, match="does not hold the residues"):
+        read(MATCH_COLUMNS, focus=0, sequence=sequence)

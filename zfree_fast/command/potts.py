@@ -82,6 +82,7 @@ def describe(parser: ArgumentParser) -> None:
         default="pseudolikelihood",
         help="sml is slower, and is for generating sequences",
     )
+    add("--sequence", metavar="LETTERS", help="the focus's whole sequence, to number its residues")
     add("--ccmpred", metavar="FILE", help="write the scores as CCMpred's matrix")
     add("--save", metavar="FILE", help="write the model for zfree_fast.load")
     add("--contact-map", metavar="FILE", help="draw the top pairs, as .png, .svg or .pdf")
@@ -107,7 +108,9 @@ def _read(arguments: Namespace) -> Alignment:
         raise ValueError(
             f"With -g, the alphabet must start with '-' or '.', and not {alphabet[0]!r}."
         )
-    family = read_family(arguments.alignment, arguments.focus, alphabet, like_plmc=True)
+    family = read_family(
+        arguments.alignment, arguments.focus, alphabet, arguments.sequence, like_plmc=True
+    )
     alignment = family.alignment
     valid = ~family.ambiguous
     if not valid.any():

@@ -1,9 +1,7 @@
 """Reading multiple sequence alignments from files."""
 
 import os
-import re
-import warnings
-from numbers import Integral
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +9,11 @@ import numpy as np
 
 from ...inputs import sequences as coding
 from ...kernels.layout import Array
+from ...messages import warn
 from .alignment import Alignment
+from .focus import find_focus, number_residues, region
 from .insertions import INSERTIONS, as_a3m, between
 from .records import read_records
-
-_REGION = re.compile(r"/(\d+)-(\d+)$")
 
 
 class Family(NamedTuple):
@@ -27,40 +25,23 @@ class Family(NamedTuple):
     region_start: int
 
 
-def _find(focus: str | int, names: list[str], by_prefix: bool) -> int:
-    """Return the first sequence with that place or name, or else with that part in its name."""
-    if isinstance(focus, Integral) and -len(names) <= int(focus) < len(names):
-        return int(focus) % len(names)
-    if focus in names:
-        return names.index(str(focus))
-    for row, name in enumerate(names):
-        stem = _REGION.sub("", name)
-        if focus in (stem, *stem.split("|")):
-            return row
-    if by_prefix and (rows := [k for k, name in enumerate(names) if name.startswith(str(focus))]):
-        return rows[0]
-    raise ValueError(
-        f"focus={focus!r} is neither the name nor the place of one of the {len(names)} sequences. "
-        f"The first names are {names[:3]}."
-    )
+def _focus_columns(
+    name: str, row: str, sequence: str | None, doubts: list[str]
+) -> tuple[Array, Array]:
+    """Return a mask of the match columns where a row has a residue, and their numbers."""
+    present = np.array([letter not in "-.~" for letter in row])
+    matches = np.array([bool(letter.translate(INSERTIONS)) for letter in row])
+    if not present[matches].any():
+        raise ValueError(f"The focus sequence {name!r} has only gaps.")
+    numbers = number_residues(name, "".join(compress(row, present)), sequence, doubts)
+    return present[matches], numbers[matches[present]]
 
 
-def _region(name: str) -> tuple[int, int]:
-    """Return a sequence's first residue's number, and the step: -1 on a gene's minus strand."""
-    start, end = map(int, found.groups()) if (found := _REGION.search(name)) else (1, 1)
-    return start, 1 if start <= end else -1
-
-
-def _focus_columns(name: str, sequence: str) -> tuple[Array, Array]:
-    """Return a mask of the match columns where a sequence has a residue, and their numbers."""
-    start, step = _region(name)
-    present = np.array([letter not in "-.~" for letter in sequence])
-    matches = np.array([bool(letter.translate(INSERTIONS)) for letter in sequence])
-    return present[matches], (start + step * (np.cumsum(present) - 1))[matches & present]
-
-
-def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: bool) -> Family:
+def _read(
+    path: Path, focus: str | int | None, alphabet: str | None, sequence: str | None, like_plmc: bool
+) -> Family:
     notes: list[str] = []
+    doubts: list[str] = []  # These are warnings as well as notes.
     records = read_records(path, notes)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     names, given = records.names, coding.without_stops(records.sequences)
@@ -76,10 +57,8 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: 
     row, positions = None, np.arange(1, points.shape[1] + 1)
     n_columns = len(whole[0]) if is_padded else points.shape[1]
     if focus is not None:
-        row = _find(focus, names, like_plmc)
-        kept, positions = _focus_columns(names[row], whole[row])
-        if not kept.any():
-            raise ValueError(f"The focus sequence {names[row]!r} has only gaps.")
+        row = find_focus(focus, names, like_plmc, doubts)
+        kept, positions = _focus_columns(names[row], whole[row], sequence, doubts)
         points, gaps = points[:, kept], np.count_nonzero(~kept)
         dropped = f", and dropped the {gaps} column(s) of its gaps" if gaps else ""
         notes.append(f"Focused on {names[row]}{dropped}.")
@@ -91,8 +70,9 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: 
     if count := int((between(spelled, "TU") & (spelled != points)).sum()):
         notes.append(f"Read T and U as one base, which changed {count} letter(s).")
     if coded.ambiguous and not like_plmc:
-        notes.append(coded.note())
-        warnings.warn(f"{path}: {coded.note()}", stacklevel=4)
+        doubts.append(coded.note())
+    for doubt in doubts:
+        warn(f"{path}: {doubt}")
     sequences = coding.strings(spelled).tolist()
     alignment = Alignment(
         sequences,
@@ -103,28 +83,39 @@ def _read(path: Path, focus: str | int | None, alphabet: str | None, like_plmc: 
         focus_sequence=None if row is None else sequences[row],
         places=np.arange(len(sequences)),
         n_read=len(sequences),
-        notes=notes,
+        notes=notes + doubts,
     )
-    region_start = 1 if row is None else _region(names[row])[0]
+    region_start = 1 if row is None else region(names[row])[0]
     return Family(alignment, ambiguous, n_columns, region_start)
 
 
 def read_family(
-    path: str | os.PathLike[str], focus: str | int | None, alphabet: str | None, *, like_plmc: bool
+    path: str | os.PathLike[str],
+    focus: str | int | None,
+    alphabet: str | None,
+    sequence: str | None,
+    *,
+    like_plmc: bool,
 ) -> Family:
     """Read an alignment's file, and keep what a report on it needs.
 
     With ``like_plmc``, a prefix of its name finds the focus, and with no focus every column stays.
     """
     letters = None if alphabet is None else coding.check_alphabet(alphabet)
+    if sequence is not None and focus is None:
+        raise ValueError("A sequence numbers the focus's residues, so name a focus too.")
     try:
-        return _read(Path(path), focus, letters, like_plmc)
+        return _read(Path(path), focus, letters, sequence and str(sequence), like_plmc)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
 def read_alignment(
-    path: str | os.PathLike[str], focus: str | int | None = None, *, alphabet: str | None = None
+    path: str | os.PathLike[str],
+    focus: str | int | None = None,
+    *,
+    alphabet: str | None = None,
+    sequence: str | None = None,
 ) -> Alignment:
     """Read a FASTA, A2M, A3M or Stockholm file, or one with a sequence a line, plain or gzipped.
 
@@ -141,6 +132,9 @@ def read_alignment(
     alphabet : str, optional
         ``"protein"``, ``"rna"``, ``"dna"``, or the letters in order. The default is RNA or DNA if
         90% of the residues are A, C, G, T, U or N, and protein otherwise.
+    sequence : str, optional
+        The focus's whole sequence, or that of its ``/start-end``. It numbers the residues if the
+        file has left some out, as one of only Pfam's match columns has.
 
     Returns
     -------
@@ -149,4 +143,4 @@ def read_alignment(
         ``positions``, ``focus``, and ``notes`` on what was changed or dropped. Its slices and its
         ``filter`` keep the numbering.
     """
-    return read_family(path, focus, alphabet, like_plmc=False).alignment
+    return read_family(path, focus, alphabet, sequence, like_plmc=False).alignment
