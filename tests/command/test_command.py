@@ -174,7 +174,7 @@ def test_mutants_gain_a_column_and_keep_their_text(run, fitted, model, delimiter
     with Path("table.csv").open("w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file, delimiter=delimiter).writerows(rows)
     warnings = run(f"mutants {model} table.csv -o table.csv").err
-    with Path("table.csv").open(newline="", encoding="utf-8") as file:
+    with Path("table.csv").open(newline="", encoding="utf-8-sig") as file:
         written = list(csv.reader(file, delimiter=delimiter))
     rows[-1][-1] = "'=A1+1"
     assert [row[:-1] for row in written] == rows
@@ -190,15 +190,51 @@ def test_mutants_gain_a_column_and_keep_their_text(run, fitted, model, delimiter
         ("mutant\nK6R\n", "has R at 6, and not K"),
         ("R6K\nL7I\n", "Add a header"),
         ("a,b\n1,2\n", "Name it with --column"),
-        ("mutant,x\nR6K,L7I,1\n", "line 2: 3 cells under a header of 2"),
+        ("mutant,x\nR6K,L7I,1\n", "Line 2: 3 cells under a header of 2"),
         ("mutant,score\nR6K,1\n", "Choose another with --name"),
         ("", "holds no table"),
+        ("parent\nWT\nWT\n", "Name it with --column"),
+        ("mutant\nWT\nM1A\nR2K\n", "Set --offset"),
+        ('mutant,x\nR6K,"open\nL7I,1\n', "unexpected end"),
     ],
 )
 def test_bad_tables_name_the_cause(run, fitted, text, message):
     Path("table.csv").write_text(text)
     assert message in run("mutants model table.csv -o table.csv", status=1).err
     assert Path("table.csv").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "\ufeffmutant,by<,score>\r\nR6K,Müller<,{}>\r\n",
+        "parent,change<,score>\nWT,WT<,0>\nWT,R6K<,{}>\nWT,<,>\nWT,control<,>\n",
+        "hgvs_nt,hgvs_pro<,score>\nc.1A>G,NA<,>\n_wt,_wt<,0>\nc.17G>A,p.Arg6Lys<,{}>\n",
+        "mutant;fit<;score>\nR6K;-0,25<;{comma}>\n",
+        'mutant,fit<,score>\nR6K,"0,5"<,"{comma}">\n',
+        'mutant,reads<,score>\nR6K,"1,250"<,{}>\n',
+        'change\tfit (a, b; c)<\tscore>\nR6K\t"top" one<\t{}>\n',
+        "#,change<,score>\n1,NA<,>\n2,R6K<,{}>\n",
+        "Scan,,\n,,\n,change,fit<,score>\n0,R6K,1<,{}>\nTotal<,,,>\n",
+        "# run,<'>=A1,-2\nchange,x<,score>\nR6K,<'>+1+1<,{}>\nR6K,<'>-2*3<,{}>\nR6K,<'>@A1<,{}>\n",
+        'mutant,x<,score>\nR6K,"a\rb"<,{}>\nR6K,-5%<,{}>\nR6K,+/-<,{}>\n',
+        "mutant<,score>\nR6K;L7L<,{}>\n",
+    ],
+)
+def test_a_table_gains_only_what_is_in_angle_brackets(run, fitted, written):
+    added = re.compile("<(.*?)>")
+    Path("table.csv").write_bytes(added.sub("", written).encode())
+    score = f"{fitted.score_mutants('R6K'):.6g}"
+    wanted = added.sub(r"\1", written).format(*[score] * 3, comma=score.replace(".", ","))
+    assert run("mutants model table.csv").out == wanted
+
+
+def test_mavedbs_names_with_an_offset(run, fitted):
+    names = "p.Arg2Lys p.[Arg2Lys;Leu3Ile] NP_1.1:p.(Leu3Ile) p.Arg2= p.= p.Arg2Ter p.Arg2fs"
+    Path("table.csv").write_text("\n".join(["hgvs_pro", *names.split()]))
+    lines = run("mutants model table.csv --offset 4").out.splitlines()
+    wanted = [*fitted.score_mutants(["R6K", "R6K,L7I", "L7I"]), 0, 0, np.nan, np.nan]
+    np.testing.assert_allclose(np.genfromtxt(lines[1:], delimiter=",")[:, 1], wanted, rtol=1e-5)
 
 
 def test_samples_are_fasta(run, fitted):

@@ -91,19 +91,17 @@ def test_mutants_outside_the_model_are_counted(focused):
     assert (np.isnan(scores).tolist(), len(caught)) == ([True, False, True, True], 1)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("C11A", "Mutant 2, 'C11A', .* has A at 11, and not C. .* from 11 to 15"),
-        ("A11C,A11G", "position 11 twice"),
-        ("A11W", "'W' is not in the alphabet"),
-        ("11C", "not a name such as"),
-        (np.nan, "not a name such as"),
-    ],
-)
-def test_bad_mutants_name_the_cause(focused, name, message):
-    with pytest.raises(ValueError, match=message):
-        focused.score_mutants(["WT", name])
+@pytest.mark.parametrize("name", ["A11C,A11G", "A11W", "11C", "", np.nan, "p.Ala11Cys", "n.11del"])
+def test_a_name_that_cannot_be_read_gets_nan(focused, name):
+    with pytest.warns(UserWarning, match="1 of the 2 mutants get NaN"):
+        np.testing.assert_array_equal(focused.score_mutants(["WT", name]), [0, np.nan])
+
+
+def test_another_numbering_needs_an_offset(focused):
+    with pytest.raises(ValueError, match=r"Mutant 2, 'C11A', .* A at 11, and not C.* an offset"):
+        focused.score_mutants(["WT", "C11A"])
+    assert focused.score_mutants("C11A", offset=1) == focused.score_mutants("C12A")
+    assert focused.score_mutants("n.[1A>G;5T>A]", 10) == focused.score_mutants("A11G,U15A")
 
 
 def test_mutants_need_a_focus():

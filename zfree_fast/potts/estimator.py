@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
+from operator import index
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -320,20 +321,22 @@ class Potts(Discrete[FittedPotts]):
         fitted, distribution = self._current(CPU)
         return self._mutation_effects(fitted, distribution, sequence)
 
-    def score_mutants(self, names: Any) -> Array:
+    def score_mutants(self, names: Any, offset: int = 0) -> Array:
         """Return the change in log-probability from each named mutant of the focus.
 
         Parameters
         ----------
         names : list of str, or one
-            Such as ``"H24A"``, ``"A1C,D5E"``, ``"A1C:D5E"`` or ``"WT"``, in the numbers of
-            ``positions_``. A wild type that is not the focus's residue is an error.
+            Such as ``"H24A"``, ``"A1C,D5E"``, ``"p.His24Ala"`` or ``"WT"``. A wild type that is not
+            the focus's residue is an error.
+        offset : int, default=0
+            Added to each name's position, to give its number in ``positions_``.
 
         Returns
         -------
         ndarray of shape (n_names,), or one number
             Negative is harmful. It is NaN, with one warning for them all, for a position that the
-            model lacks, and for a stop (``*``) or a deletion that it has no state for.
+            model lacks, a stop or a deletion that it has no state for, and any other name.
         """
         fitted, distribution = self._current(CPU)
         if fitted.focus_ is None or fitted.alphabet_ is None:
@@ -342,12 +345,12 @@ class Potts(Discrete[FittedPotts]):
                 "with -f on the command line, or set focus_ to an aligned sequence."
             )
         if isinstance(names, str):
-            return self.score_mutants([names])[0]
+            return self.score_mutants([names], offset)[0]
         if np.ndim(names) > 1 or not np.iterable(names):
             raise ValueError("names must be a list of mutants, such as one column of a table.")
         singles = self._mutation_effects(fitted, distribution, fitted.focus_)
         focus = Focus(fitted.focus_, fitted.positions_, fitted.alphabet_)
-        return mutant_scores(list(names), focus, singles, distribution.terms[0])
+        return mutant_scores(list(names), focus, singles, distribution.terms[0], index(offset))
 
     @decoded_on_host
     def connected_frequencies(

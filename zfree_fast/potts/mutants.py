@@ -9,9 +9,18 @@ import numpy as np
 from ..kernels.layout import Array
 from ..messages import listing, warn
 
-_MUTATION = re.compile(r"([^\d\s])(-?\d+)([^\d\s])")
-_SEPARATOR = re.compile(r"[\s,;:/+]+")
-_WILD_TYPE = "wt", "wild", "wildtype", "wild-type"
+_THREE_LETTERS = "AlaCysAspGluPheGlyHisIleLysLeuMetAsnProGlnArgSerThrValTrpTyrTerDel"
+_ONE_LETTER = dict(
+    zip(re.findall("...", _THREE_LETTERS.upper()), "ACDEFGHIKLMNPQRSTVWY*-", strict=True)
+)
+_RESIDUE = "|".join([*_ONE_LETTER, r"[^\d\s]"])
+_MUTATION = re.compile(rf"({_RESIDUE})(-?\d+)({_RESIDUE})", re.IGNORECASE)
+_SEPARATOR = re.compile(r"[\s,;:/+_]+")
+# HGVS, which MaveDB uses, has p.[Lys2Ala;Glu3Gly] for a protein and n.12A>G for bases.
+_HGVS_OF_PROTEIN = re.compile(r"^\S+:p\.|\bp\.|[][()]")
+_HGVS_OF_BASES = re.compile(r"^\S+:[cgnr]\.|\b[cgnr]\.|[][()]")
+_BASE_CHANGE = re.compile(r"\b(\d+)(\w)>")
+_WILD_TYPE = "wt", "_wt", "_sy", "=", "wild", "wildtype", "wild-type", "wild type", "wild_type"
 # These letters mean a stop or a deletion, for which the model need not have a state.
 _NO_RESIDUE = "*-."
 
@@ -24,54 +33,60 @@ class Focus(NamedTuple):
     alphabet: str
 
 
-def _mutations(name: str) -> list[tuple[str, ...]] | None:
-    """Return each mutation's old letter, number and new letter, or None if the form is wrong."""
-    name = name.strip()
-    matches = list(map(_MUTATION.fullmatch, _SEPARATOR.split(name)))
-    if all(matches):
-        return [match.groups() for match in matches if match]
-    return [] if name.lower() in _WILD_TYPE else None
+def _are_bases(alphabet: str) -> bool:
+    return set(alphabet) <= set("-.ACGTU")
 
 
-def is_mutant(name: str) -> bool:
-    """Return whether some text has the form of a mutant's name."""
-    return _mutations(name) is not None
+def mutations(name: Any, alphabet: str) -> list[tuple[str, int, str]] | None:
+    """Return each mutation's old letter, number and new letter, or None if the form is unknown."""
+    if not isinstance(name, str):
+        return None
+    if _are_bases(alphabet):
+        name = _BASE_CHANGE.sub(r"\2\1", _HGVS_OF_BASES.sub("", name)).strip()
+    else:
+        name = _HGVS_OF_PROTEIN.sub("", name).strip()
+    found = []
+    for part in _SEPARATOR.split(name):
+        if not (match := _MUTATION.fullmatch(part)):
+            return [] if name.lower() in _WILD_TYPE else None
+        old, new = _spelled(match[1], alphabet), _spelled(match[3], alphabet)
+        found.append((old, int(match[2]), old if new == "=" else new))
+    return found
 
 
-def _changes(name: Any, focus: Focus, site_at: dict[int, int]) -> list[tuple[int, int]] | None:
+def _changes(
+    name: Any, focus: Focus, site_at: dict[int, int], offset: int
+) -> list[tuple[int, int]] | None:
     """Return a mutant's sites and their new states, or None if the model cannot score it."""
-    if not isinstance(name, str) or (mutations := _mutations(name)) is None:
-        raise ValueError("it is not a name such as 'H24A', 'A1C,D5E' or 'WT'")
-    changes, seen = [], set()
-    is_known = True
-    for old, number, new in mutations:
-        old, new = _spelled(old, focus.alphabet), _spelled(new, focus.alphabet)
-        if (position := int(number)) in seen:
-            raise ValueError(f"it changes position {position} twice")
-        seen.add(position)
-        if new not in focus.alphabet + _NO_RESIDUE:
-            raise ValueError(f"{new!r} is not in the alphabet {focus.alphabet!r}")
-        site = site_at.get(position)
+    if (found := mutations(name, focus.alphabet)) is None:
+        return None
+    changes = {}
+    for old, number, new in found:
+        site = site_at.get(number + offset)
         if site is not None and old != focus.sequence[site]:
             raise ValueError(
-                f"the focus has {focus.sequence[site]} at {position}, and not {old}. Its residues "
-                f"are numbered from {focus.positions[0]} to {focus.positions[-1]}"
+                f"the focus has {focus.sequence[site]} at {number + offset}, and not {old}. Its "
+                f"residues are numbered from {focus.positions[0]} to {focus.positions[-1]}. If the "
+                "names are numbered otherwise, give an offset"
             )
-        is_known &= site is not None and new in focus.alphabet
-        changes.append((site or 0, focus.alphabet.find(new)))
-    return changes if is_known else None
+        if site is not None and new in focus.alphabet:
+            changes[site] = focus.alphabet.index(new)
+    return list(changes.items()) if len(changes) == len(found) else None
 
 
 def _spelled(letter: str, alphabet: str) -> str:
-    """Return a letter as the alphabet has it: in capitals, and with T and U as one base."""
-    if letter in alphabet:
+    """Return a residue as the alphabet has it: as one capital, and with T and U as one base."""
+    if len(letter) == 1 and letter in alphabet:
         return letter
     letter = letter.upper()
-    are_bases = set(alphabet) <= set("-.ACGTU") and letter not in alphabet
-    return {"T": "U", "U": "T"}.get(letter, letter) if are_bases else letter
+    if _are_bases(alphabet) and letter not in alphabet:
+        return {"T": "U", "U": "T"}.get(letter, letter)
+    return _ONE_LETTER.get(letter, letter)
 
 
-def mutant_scores(names: list[Any], focus: Focus, singles: Array, couplings: Array) -> Array:
+def mutant_scores(
+    names: list[Any], focus: Focus, singles: Array, couplings: Array, offset: int
+) -> Array:
     """Return each mutant's score, given that of every change of one site in the focus."""
     wild = [focus.alphabet.find(letter) for letter in focus.sequence]
     pairs = enumerate(zip(focus.positions.tolist(), focus.sequence, strict=True))
@@ -79,7 +94,7 @@ def mutant_scores(names: list[Any], focus: Focus, singles: Array, couplings: Arr
     scores = np.full(len(names), np.nan)
     for row, name in enumerate(names):
         try:
-            changes = _changes(name, focus, site_at)
+            changes = _changes(name, focus, site_at, offset)
         except ValueError as error:
             raise ValueError(f"Mutant {row + 1}, {name!r}, cannot be scored: {error}.") from None
         if changes is not None:
@@ -91,7 +106,8 @@ def mutant_scores(names: list[Any], focus: Focus, singles: Array, couplings: Arr
                 scores[row] += pair[a, b] - pair[a, old_b] - pair[old_a, b] + pair[old_a, old_b]
     if len(lost := np.flatnonzero(np.isnan(scores))):
         warn(
-            f"{len(lost)} of the {len(names)} mutants get NaN, since the model lacks their "
-            f"position, or they stop or delete: {listing([names[k] for k in lost[:3]], len(lost))}."
+            f"{len(lost)} of the {len(names)} mutants get NaN: "
+            f"{listing([repr(names[k]) for k in lost[:3]], len(lost))}. The model scores names "
+            "such as H24A or p.His24Ala, and only at the positions and with the letters that it has."
         )
     return scores
