@@ -219,3 +219,7 @@ def test_a_doubtful_focus_is_reported(read, focus, sequence, message):
 def test_another_proteins_sequence_is_refused(read, sequence):
     with pytest.raises(ValueError, match="does not hold the residues"):
         read(MATCH_COLUMNS, focus=0, sequence=sequence)
+
+
+def test_a_whole_name_comes_before_a_part_of_one(read):
+    assert read(">up|P1|LAC/2-3\nKL\n>LAC/1-2\nMK\n", focus="LAC").focus == 1

@@ -18,8 +18,9 @@ def find_focus(focus: str | int, names: list[str], by_prefix: bool, doubts: list
         return int(focus) % len(names)
     if focus in names:
         return names.index(str(focus))
-    stems = (_REGION.sub("", name) for name in names)
-    rows = [k for k, stem in enumerate(stems) if focus in (stem, *stem.split("|"))]
+    stems = [_REGION.sub("", name) for name in names]
+    rows = [k for k, stem in enumerate(stems) if focus == stem]
+    rows = rows or [k for k, stem in enumerate(stems) if focus in stem.split("|")]
     rows = rows or [k for k, name in enumerate(names) if by_prefix and name.startswith(str(focus))]
     if not rows:
         raise ValueError(
