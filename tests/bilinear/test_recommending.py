@@ -158,6 +158,39 @@ def long_tail():
     return seen, held_out, LogBilinear(random_state=0).fit(np.arange(600).repeat(40), seen.ravel())
 
 
+def gain(model, seen, held_out):
+    """Return the discounted cumulative gain of the top ten, over all the users."""
+    top = model.top_k(np.arange(len(seen)), 10, exclude=seen).items
+    return ((top[:, :, None] == held_out[:, None]).any(axis=2) / np.log2(range(2, 12))).sum()
+
+
+@pytest.mark.parametrize("n_seen", [22, 40])
+def test_the_chosen_penalty_ranks_better_than_a_fixed_one(long_tail, n_seen):
+    seen, held_out, _ = long_tail
+    rows = np.arange(600).repeat(n_seen), seen[:, :n_seen].ravel()
+    chosen, *fixed = (LogBilinear(l2=l2, random_state=0).fit(*rows) for l2 in (None, 2, 24))
+    assert all(gain(chosen, seen, held_out) > 1.05 * gain(each, seen, held_out) for each in fixed)
+    assert [each.l2_ for each in fixed] == [2, 24]
+    assert chosen.l2_ == chosen.partial_fit([0], [0]).l2_
+
+
+@pytest.mark.parametrize("plays", [(3, 4), (1, 4), (20, 60)], ids=str)
+def test_weights_do_not_reward_learning_by_heart(rng, long_tail, plays):
+    seen, held_out, plain = long_tail
+    rows = np.arange(600).repeat(40), seen.ravel(), rng.integers(*plays, seen.size)
+    model = LogBilinear(random_state=0).fit(*rows)
+    assert gain(model, seen, held_out) > 0.88 * gain(plain, seen, held_out)
+
+
+def test_counts_of_word_pairs_fit_as_their_text_does(rng):
+    words = np.cumsum(AliasSampler(1 / np.arange(1, 200) ** 2).sample(12_000, rng)) % 200
+    pairs, held_out = np.split(sliding_window_view(words, 2), [10_000])
+    distinct, counts = np.unique(pairs, axis=0, return_counts=True)
+    of_text = LogBilinear(random_state=0).fit(*pairs.T)
+    of_counts = LogBilinear(random_state=0).fit(*distinct.T, counts)
+    assert of_counts.score(*held_out.T) > of_text.score(*held_out.T) - 0.1
+
+
 @pytest.mark.parametrize(("what", "n_calls"), [("items", 1), ("items", 200), ("rows", 10)])
 def test_a_stream_ranks_nearly_as_a_refit_does(rng, long_tail, what, n_calls):
     seen, held_out, refit = long_tail
@@ -167,11 +200,7 @@ def test_a_stream_ranks_nearly_as_a_refit_does(rng, long_tail, what, n_calls):
     for rows in np.array_split(rng.permutation(np.flatnonzero(is_later)), n_calls):
         model.partial_fit(users[rows], items[rows])
 
-    def gain(model):
-        top = model.top_k(np.arange(600), 10, exclude=seen).items
-        return ((top[:, :, None] == held_out[:, None]).any(axis=2) / np.log2(range(2, 12))).sum()
-
-    assert gain(model) > 0.92 * gain(refit)
+    assert gain(model, seen, held_out) > 0.92 * gain(refit, seen, held_out)
     shares = model.predict_proba(np.arange(600))[:, np.isin(model.classes_, range(100, 130))]
     assert shares.sum(axis=1).mean() == pytest.approx(np.isin(items, range(100, 130)).mean(), 0.4)
 

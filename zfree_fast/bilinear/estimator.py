@@ -78,8 +78,9 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
     groups : "auto" or list, default="auto"
         A label for each column. Those with equal labels share ids, so that 7 in one is 7 in the
         other. ``"auto"`` joins columns whose ids are about equally frequent, as a text's windows.
-    l2 : float, default=2.0
-        The ridge penalty on both tables of embeddings.
+    l2 : float, optional
+        The ridge penalty on both tables of embeddings. The default is chosen on the held-out rows,
+        in two to six fits, and is 2 if there are none.
     n_iter : int or "auto", default="auto"
         The most epochs. ``"auto"`` is enough for 2,000 steps, and at least 20.
     batch_size : int or "auto", default="auto"
@@ -90,9 +91,10 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
         Whether to hold out some rows, stop when their loss no longer falls, go back to the best
         epoch, and end with one pass over them. It is skipped if fewer than 20 would be held out.
     validation_fraction : float, default=0.05
-        The share to hold out. A row of weight w is split as w repeats would be.
+        The share to hold out. A weighted row goes whole, unless the rows are a table of counts.
     n_iter_no_change : int, default=2
-        Epochs to wait for a gain of 0.001, or 200 steps if that is longer.
+        Epochs to wait for a gain of 0.001, or 200 steps if that is longer. The wait is three times
+        as long while the held-out loss has hardly moved.
     device : {"cpu", "cuda"}, default="cpu"
         Where to fit and to score. The attributes are NumPy arrays either way.
     n_threads : int, optional
@@ -120,6 +122,8 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
         In the order of ``contexts_``.
     position_weights_ : ndarray of shape (n_features, n_components)
         Each column's weights on its id's embedding.
+    l2_ : float
+        The ridge penalty that was used.
     loss_curve_ : list of float
         The method's mean loss during each epoch, without the penalty.
     validation_loss_curve_ : list of float
@@ -152,7 +156,7 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
     classes: ArrayLike | None = None
     padding: int | str | None = -1
     groups: Any = "auto"
-    l2: float = 2.0
+    l2: float | None = None
     n_iter: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate: float = 1.0
@@ -173,6 +177,7 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
             lambda value: one_of("auto").passes(value) or _are_labels(value),
             "'auto', or a list with a label for each column",
         ),
+        "l2": NON_NEGATIVE.or_else(None),
         "learning_rate": POSITIVE,
         "method": one_of("ranking_nce", "nce", "softmax"),
         "n_iter": whole(1).or_else("auto"),

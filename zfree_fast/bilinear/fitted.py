@@ -9,7 +9,7 @@ import numpy as np
 from ..base.fitted import Fitted
 from ..inputs.parameters import read_shaped
 from ..kernels.layout import Array
-from ..saving.schema import CURVE, WEIGHT, Kind, Sizes, labels, reals, record, saved
+from ..saving.schema import CURVE, NUMBER, WEIGHT, Kind, Sizes, labels, reals, record, saved
 from ..saving.values import Record
 from .ids import Ids, item_cells, read_items
 from .model import Embeddings, for_kernels
@@ -54,6 +54,7 @@ class FittedBilinear(Fitted):
     intercept_: Array = saved(reals("v"))
     context_embeddings_: Array = saved(reals("cm"))
     position_weights_: Array = saved(reals("dm"))
+    l2_: float | None = saved(NUMBER, optional=True)
     loss_curve_: list[float] | None = saved(CURVE, optional=True)
     validation_loss_curve_: list[float] | None = saved(CURVE, optional=True)
     experience: Experience | None = saved(_EXPERIENCE, of_training=True)

@@ -29,6 +29,7 @@ from .sharing import Change
 from .tally import Masses, Tally
 
 _FROZEN = 1e30  # Adagrad cannot move a row that has this sum of squares.
+_SLACK = 1.25  # The sample may expect an item so many times too often, by chance.
 _LEAST_POOL = 256  # Fewer draws would say too little about the normalisers.
 
 
@@ -83,6 +84,7 @@ class Update:
         self._seen = seen = cast(Experience, fitted.experience)
         self._batch_size = training.batch_size(model, len(self._weights), seen.n_rows)
         self._earlier_tallies, fitted.tallies = fitted.tallies, {}
+        self._l2 = fitted.l2_ = training.current_l2(model, fitted)
         self._n_rows = seen.n_rows + len(self._weights)
         self._earlier_weight = self._tally("items", Masses()).total
         self._total_weight = self._earlier_weight + self._weights.sum()
@@ -136,9 +138,10 @@ class Update:
         calibration = Calibration(chosen.distinct, pool.log_multiples, engine)
         earlier = self._earlier_rows()
         counts = self._seen.counts[pool.items[chosen.distinct]]
-        # A known item keeps what it had, so that the sample's own error cancels.
+        # A known item keeps what it had, so that the sample's own error cancels. More than that
+        # error would be a drift, which adds up over many calls.
         had = np.exp(calibration.log_expected(start, earlier)) * (counts > 0)
-        allowed = np.maximum(counts, had) + np.bincount(chosen.codes, weights)
+        allowed = np.clip(had, counts, _SLACK * counts) + np.bincount(chosen.codes, weights)
         own = self._rng.permutation(len(weights))[:SAMPLE_SIZE]
         every = Sample(
             np.concatenate([earlier.queries, queries_of(for_kernels(end), pairs.contexts[own])]),
@@ -157,7 +160,7 @@ class Update:
         if not math.isfinite(steps.largest()):
             self._fitted.check()
         steps.resume(squares)
-        steps.penalise(model.l2 / unit, problem.counts / unit, self._n_rows)
+        steps.penalise(self._l2 / unit, problem.counts / unit, self._n_rows)
         order = self._rng.permutation(len(self._weights))
         shares = (self._weights / unit).astype(np.float32)
         loss = steps.epoch(order, shares, model.learning_rate, new_key(self._rng))
