@@ -200,9 +200,11 @@ def test_a_stream_ranks_nearly_as_a_refit_does(rng, long_tail, what, n_calls):
     for rows in np.array_split(rng.permutation(np.flatnonzero(is_later)), n_calls):
         model.partial_fit(users[rows], items[rows])
 
-    assert gain(model, seen, held_out) > 0.92 * gain(refit, seen, held_out)
+    assert gain(model, seen, held_out) > (0.95 if what == "items" else 0.92) * gain(
+        refit, seen, held_out
+    )
     shares = model.predict_proba(np.arange(600))[:, np.isin(model.classes_, range(100, 130))]
-    assert shares.sum(axis=1).mean() == pytest.approx(np.isin(items, range(100, 130)).mean(), 0.4)
+    assert shares.sum(axis=1).mean() == pytest.approx(np.isin(items, range(100, 130)).mean(), 0.2)
 
 
 def test_a_new_item_does_not_displace_what_others_chose():

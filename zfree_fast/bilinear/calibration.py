@@ -3,21 +3,24 @@
 A pass sees only its own rows. Nothing in them says that the earlier contexts did not choose these
 items, so a new or rare item comes to suit everyone. At the optimum, though, an item's probabilities
 over all the rows add up to its count. So the earlier contexts are sampled from their counts, and an
-item whose sum has passed its count has its bias lowered.
+item whose sum has passed its count takes a step down that sum's gradient.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from ..kernels.layout import Array, read_only
+from ..runtime.rows import slices
 from ..runtime.threads import Threads
 from .model import Embeddings
 from .predictions import Scorer
 
 SAMPLE_SIZE = 256  # So many contexts stand for the earlier rows, and at most so many for a batch.
 _MOST_ROUNDS = 8
-TOLERANCE = 0.1  # The rounds end when no bias falls by more than this.
+TOLERANCE = 0.1  # The rounds end when no item's excess is more than this, as a log.
+_BLOCK = 2048  # The scores of so many items are held at once.
 
 
 class Sample(NamedTuple):
@@ -53,16 +56,36 @@ class Calibration(NamedTuple):
     log_multiples: Array  # Each of the table's items stands for exp of this many in a normaliser.
     engine: Threads
 
-    def log_expected(self, model: Embeddings, sample: Sample) -> Array:
-        """Return the log of each chosen item's weighted sum of probabilities."""
+    def offsets(self, model: Embeddings, sample: Sample) -> Array:
+        """Return what to add to a query's scores, for the logs of its weighted probabilities."""
         log_z = _log_sums(model.items, model.bias + self.log_multiples, sample.queries, self.engine)
-        offsets, chosen = np.log(sample.weights) - log_z, model.items[self.chosen]
+        return np.log(sample.weights) - log_z
+
+    def log_expected(self, model: Embeddings, sample: Sample, offsets: Array) -> Array:
+        """Return the log of each chosen item's weighted sum of probabilities."""
+        chosen = model.items[self.chosen]
         return model.bias[self.chosen] + _log_sums(sample.queries, offsets, chosen, self.engine)
 
-    def lower_biases(self, model: Embeddings, sample: Sample, allowed: Array) -> None:
-        """Lower biases in place, until no chosen item is expected more often than is allowed."""
+    def lower(self, model: Embeddings, sample: Sample, allowed: Array, movable: Array) -> float:
+        """Change the chosen items in place, until none is expected more often than is allowed.
+
+        Only the ``movable`` ones' embeddings change. Return the greatest excess at the start, as a log.
+        """
+        greatest = 0.0
         for _ in range(_MOST_ROUNDS):
-            excess = np.maximum(self.log_expected(model, sample) - np.log(allowed), 0)
+            offsets = self.offsets(model, sample)
+            excess = np.maximum(self.log_expected(model, sample, offsets) - np.log(allowed), 0)
+            greatest = max(greatest, excess.max())
+            is_far = excess > TOLERANCE
+            far = np.flatnonzero(is_far & movable)
+            # With its bias alone lowered, an item would keep a lean towards the commonest tastes.
+            for part in slices(len(far), _BLOCK):
+                items = self.chosen[own := far[part]]
+                scores = np.einsum("im,km->ik", model.items[items], sample.queries) + offsets
+                means = np.einsum("ik,km->im", softmax(scores, axis=1), sample.queries)
+                excess[own] /= 1 + np.einsum("im,im->i", means, means)
+                model.items[items] -= excess[own, None] * means
             model.bias[self.chosen] -= excess
-            if excess.max() < TOLERANCE:
-                return
+            if not is_far.any():
+                break
+        return greatest

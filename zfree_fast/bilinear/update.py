@@ -133,23 +133,26 @@ class Update:
     def _calibrate(
         self, start: Embeddings, end: Embeddings, pool: _Pool, pairs: Pairs, engine: Threads
     ) -> float:
-        """Lower the biases of items that a pass has made too likely. Return the greatest fall."""
+        """Lower the items that a pass has made too likely. Return the greatest fall, as a log."""
         chosen, weights = factorise(pairs.targets), self._weights
         calibration = Calibration(chosen.distinct, pool.log_multiples, engine)
         earlier = self._earlier_rows()
         counts = self._seen.counts[pool.items[chosen.distinct]]
         # A known item keeps what it had, so that the sample's own error cancels. More than that
         # error would be a drift, which adds up over many calls.
-        had = np.exp(calibration.log_expected(start, earlier)) * (counts > 0)
+        had = np.exp(calibration.log_expected(start, earlier, calibration.offsets(start, earlier)))
         allowed = np.clip(had, counts, _SLACK * counts) + np.bincount(chosen.codes, weights)
         own = self._rng.permutation(len(weights))[:SAMPLE_SIZE]
         every = Sample(
             np.concatenate([earlier.queries, queries_of(for_kernels(end), pairs.contexts[own])]),
             np.append(earlier.weights, weights[own] * (weights.sum() / weights[own].sum())),
         )
-        before = end.bias.copy()
-        calibration.lower_biases(end, every, allowed)
-        return float((before - end.bias).max())
+        # An item that only new contexts chose needs its embedding to tell them from the others.
+        ids = self._pairs.contexts
+        is_known = ((ids >= 0) & (self._seen.counts[len(self._fitted.classes_) + ids] > 0)).any(
+            axis=1
+        )
+        return calibration.lower(end, every, allowed, np.bincount(chosen.codes, is_known) > 0)
 
     def _pass(
         self, start: Embeddings, squares: Array, problem: _Problem, engine: Threads
@@ -197,7 +200,7 @@ class Update:
             is_new = seen.counts[rows] == 0
             is_new[: len(items)] = is_new[-len(columns) :] = False
             if fall > TOLERANCE and is_new.any():
-                # New contexts were fitted to biases that were too high, so they go again alone.
+                # New contexts were fitted to items that were too likely, so they go again alone.
                 frozen = np.where(is_new[:, None], seen.squares[rows], _FROZEN)
                 again, _, _ = self._pass(end, frozen, problem, engine)
                 end = end._replace(contexts=again.contexts)
