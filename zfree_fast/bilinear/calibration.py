@@ -69,7 +69,7 @@ class Calibration(NamedTuple):
     def lower(self, model: Embeddings, sample: Sample, allowed: Array, movable: Array) -> float:
         """Change the chosen items in place, until none is expected more often than is allowed.
 
-        Only the ``movable`` ones' embeddings change. Return the greatest excess at the start, as a log.
+        Only the ``movable`` ones' embeddings change. Return the log of the greatest excess.
         """
         greatest = 0.0
         for _ in range(_MOST_ROUNDS):

@@ -108,6 +108,6 @@ def mutant_scores(
         warn(
             f"{len(lost)} of the {len(names)} mutants get NaN: "
             f"{listing([repr(names[k]) for k in lost[:3]], len(lost))}. The model scores names "
-            "such as H24A or p.His24Ala, and only at the positions and with the letters that it has."
+            "such as H24A or p.His24Ala, at the positions and with the letters that it has."
         )
     return scores
