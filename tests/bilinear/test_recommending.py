@@ -75,6 +75,11 @@ def test_bad_groups_are_refused(groups):
         [np.array([1, 0]), np.array([], int), np.array([20])],
         np.array([[0, 1], [-1, -1], [20, np.nan]]),
         pd.Series([[0, 1], np.nan, [20.0]]),
+        {"2": [20], 0: {0, 1}, 9: [5]},
+        pd.Series([[20], [], [0, 1]], [2, 1, 0]),
+        pd.Series([20, 0, 1]).groupby(pd.Index([2, 0, 0], name="user")).unique(),
+        sparse.csr_matrix(([1, 5, 2, 0], ([0, 0, 2, 1], [0, 1, 20, 10])), (3, 50)),
+        sparse.coo_array(([1, 1, 1, 1], ([0, 0, 2, 2], [0, 1, 20, 70]))).todok(),
         pd.DataFrame({"a": [0, None, 20], "b": [1, None, None]}),
     ],
     ids=lambda each: type(each).__name__,
@@ -96,14 +101,47 @@ def test_excluded_items_are_left_out(model, exclude):
         [[1]],
         [[(2, 5)], [(1, 4)]],
         ["ab", "cd"],
-        {0: [1], 1: [2]},
         3,
-        sparse.eye_array(2, 50),
     ],
     ids=str,
 )
 def test_exclude_needs_a_collection_for_each_row(model, exclude):
     with pytest.raises(ValueError, match="a collection of ids for each of X's 2"):
+        model.top_k([0, 1], 3, exclude)
+
+
+def test_a_series_goes_by_its_users_unless_it_has_the_index_of_x(model):
+    users, best = pd.Series([1, 0], name="user"), model.predict([1, 0])
+    own = pd.Series([[each] for each in best])
+    for exclude in own, own.groupby(users).first():
+        assert (model.top_k(users, 1, exclude).items[:, 0] != best).all()
+
+
+@pytest.mark.parametrize(
+    ("items", "width", "column"), [("abc", 3, 0), ([5, 6, 7], 3, 0), ([5, 6, 7], 8, 5)], ids=str
+)
+def test_a_sparse_matrix_has_ids_or_places_for_columns(items, width, column):
+    model = LogBilinear(2, n_iter=1).fit([0, 0, 0], list(items))
+    found = model.top_k([0], 3, sparse.eye_array(1, width, k=column)).items
+    assert sorted(found[0]) == list(items[1:])
+
+
+@pytest.mark.parametrize(
+    ("exclude", "message"),
+    [
+        (np.eye(2, 50, dtype=bool), "looks like a mask"),
+        (np.eye(2, 50).tolist(), "looks like a mask"),
+        (np.where(np.eye(2, 40), 4, np.nan), "looks like a mask"),
+        (pd.crosstab([[0, 0, 1]], [[7, 8, 9]]), "looks like a mask"),
+        (pd.Series([[1], [2]], [1, 8]), "has labels"),
+        (pd.Series([[1], [2], [3]], [0, 1, 1]), "has labels"),
+        ({"ann": [1], "bo": [2]}, "has labels"),
+        (sparse.eye_array(60, 50), "a row for each of X's 2"),
+        (sparse.eye_array(2, 40), "each of the 50 classes_"),
+    ],
+)
+def test_what_exclude_could_misread_is_refused(model, exclude, message):
+    with pytest.raises(ValueError, match=message):
         model.top_k([0, 1], 3, exclude)
 
 

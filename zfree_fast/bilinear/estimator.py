@@ -20,8 +20,9 @@ from ..inputs.weights import read_counts, read_weights
 from ..kernels.layout import Array
 from ..runtime.threads import Threads
 from . import training
+from .exclusions import excluded_cells
 from .fitted import FittedBilinear
-from .ids import context_cells, read_collections, read_ids, read_items
+from .ids import context_cells, read_ids, read_items
 from .noise import is_distribution
 from .predictions import ScoreError, Scorer
 from .sharing import SharingEstimator, lending
@@ -281,9 +282,10 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
             Context ids.
         k : int, default=10
             How many. If there are fewer items, all are returned.
-        exclude : list of collections, optional
+        exclude : list of collections, dict, Series or sparse matrix, optional
             For each row, the ids of items to leave out, such as those that its user has seen.
-            Unknown ids are ignored.
+            Unknown ids are ignored. A dict's or a Series' labels are ids of X's one column. A
+            sparse matrix has a row for each of X's, and a column for each item.
 
         Returns
         -------
@@ -295,9 +297,7 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
         _COUNT.check("k", k)
         with self._scoring() as (fitted, engine):
             scorer = self._scorer(fitted, X, engine)
-            if hasattr(exclude, "iloc"):
-                require_same_rows(X, exclude, "exclude")
-            excluded = _excluded_cells(fitted, exclude, scorer.n_rows)
+            excluded = excluded_cells(fitted, X, exclude, scorer.n_rows)
             best, probabilities = scorer.best(k, excluded, normalise=True)
         return TopItems(fitted.classes_[best], probabilities)
 
@@ -384,17 +384,6 @@ class LogBilinear(ClassifierMixin, SharingEstimator):
         return Scorer.of_contexts(
             parameters, fitted.contexts.read(cells, "X", self.padding), engine
         )
-
-
-def _excluded_cells(fitted: FittedBilinear, exclude: Any, n_rows: int) -> Array:
-    """Return ``row * n_items + item`` for each known item to leave out, in ascending order."""
-    if exclude is None:
-        return np.empty(0, np.int64)
-    cells, counts = read_collections(exclude, "exclude", n_rows)
-    places, n_items = fitted.items.read(cells, "exclude"), len(fitted.classes_)
-    excluded = (np.arange(0, n_rows * n_items, n_items).repeat(counts) + places)[places >= 0]
-    excluded.sort()
-    return excluded
 
 
 def _are_labels(groups: Any) -> bool:

@@ -6,8 +6,6 @@ spells one is that number. None, NaN and empty text are missing.
 """
 
 import re
-from collections.abc import Collection, Mapping, Set
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +65,7 @@ def _are_numbers(ids: list[Any]) -> bool:
     return not any(isinstance(spelled_number(each), str) for each in reversed(ids))
 
 
-def _cells(values: Any, name: str) -> Array | Encoded:
+def id_cells(values: Any, name: str) -> Array | Encoded:
     """Return any container's cells, with no integer rounded and no number turned into text."""
     if type(values) is np.ndarray:
         return values
@@ -148,39 +146,6 @@ def joined(vocabularies: list[Array]) -> tuple[Array, Array]:
     return ids[order], order
 
 
-def read_collections(values: Any, name: str, n_rows: int) -> tuple[Array, list[int]]:
-    """Return the cells of a collection of ids for each row, end to end, and each row's count."""
-    if not isinstance(values, list):
-        is_single = isinstance(values, str | bytes | Mapping | Set) or sparse.issparse(values)
-        if is_single or not np.iterable(values):
-            values = [values]
-        elif is_frame(values) or getattr(values, "ndim", 1) == 2:
-            values = _cells(values, name)[:]
-    rows = [() if each is None or each is np.nan else each for each in values]
-    if len(rows) != n_rows or not all(map(_is_collection, rows)):
-        raise _not_collections(name, n_rows)
-    filled = [each for each in rows if len(each)]
-    if len({getattr(each, "dtype", None) for each in filled}) == 1 and hasattr(filled[0], "dtype"):
-        ids = np.concatenate(filled)
-    else:
-        ids = _cells(list(chain.from_iterable(filled)), name)[:]
-    if ids.ndim != 1:
-        raise _not_collections(name, n_rows)
-    return ids, list(map(len, rows))
-
-
-def _not_collections(name: str, n_rows: int) -> ValueError:
-    return ValueError(
-        f"{name} must be a list with a collection of ids for each of X's {n_rows} row(s), such as "
-        "[[3, 7], [], [5]]."
-    )
-
-
-def _is_collection(value: Any) -> bool:
-    is_flat = getattr(value, "ndim", 1) == 1
-    return is_flat and isinstance(value, Collection) and not isinstance(value, str | bytes)
-
-
 def _reshaped(cells: Array | Encoded, shape: tuple[int, ...]) -> Array | Encoded:
     if isinstance(cells, Encoded):
         return Encoded(cells.codes.reshape(shape), cells.distinct)
@@ -189,7 +154,7 @@ def _reshaped(cells: Array | Encoded, shape: tuple[int, ...]) -> Array | Encoded
 
 def context_cells(X: Any) -> Array | Encoded:
     """Return a table of context ids, as they were written. A vector is one column."""
-    cells = _cells(X, "X")
+    cells = id_cells(X, "X")
     shape = (*cells.shape, 1) if len(cells.shape) == 1 else cells.shape
     if len(shape) != 2 or 0 in shape:
         raise ValueError(
@@ -202,7 +167,7 @@ def item_cells(values: Any, name: str, n_rows: int | None = None) -> Array | Enc
     """Return a vector of item ids, as they were written."""
     if values is None:
         raise ValueError("LogBilinear requires y to be passed, but the target y is None.")
-    cells = _cells(values, name)
+    cells = id_cells(values, name)
     shape = cells.shape[:1] if cells.shape[1:] == (1,) else cells.shape
     if len(shape) != 1 or 0 in shape or n_rows not in (None, shape[0]):
         wanted = "a list of items" if n_rows is None else f"one item for each of X's {n_rows} rows"
