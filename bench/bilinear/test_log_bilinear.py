@@ -67,18 +67,15 @@ def test_against_gensim(race, sharing, count):
 @pytest.mark.row("`LogBilinear` fit, WikiText-2")
 def test_wikitext(race, report):
     X, y, *held_out = datasets.wikitext()
+    settings = {"l2": 2, "random_state": 0}  # Each side then takes one fit.
 
     def agree(ours, theirs):
         sampled, exact = ours.perplexity(*held_out), theirs.perplexity(*held_out)
         report(f"perplexity {sampled:.1f} by ranking NCE, {exact:.1f} by softmax")
         assert sampled < 1.05 * exact
 
-    peers = {
-        "its own full softmax": partial(LogBilinear(method="softmax", random_state=0).fit, X, y)
-    }
-    race(
-        partial(LogBilinear(random_state=0).fit, X, y), peers, agree, target=10, rounds=1, trials=1
-    )
+    peers = {"its own full softmax": partial(LogBilinear(method="softmax", **settings).fit, X, y)}
+    race(partial(LogBilinear(**settings).fit, X, y), peers, agree, target=10, rounds=1, trials=1)
 
 
 @pytest.mark.row("`LogBilinear` step of 1,024 rows, 64 {sharing} negatives")
