@@ -32,7 +32,7 @@ def words(rng, n_rows):
 
 ONCE = {"max_iter": 1, "solver": "lbfgs"}
 CASES = {
-    "`Ising`, 100 columns": (zf.Ising(method="pseudolikelihood", **ONCE), bits, 200_000),
+    "`Ising`, 100 columns": (zf.Ising(method="pseudolikelihood", l2=1, **ONCE), bits, 200_000),
     "`IsingLasso`, 40 columns, whole paths": (zf.IsingLasso(), few_bits, 3000),
     "`BernoulliRBM`, 100 x 256": (zf.BernoulliRBM(n_iter=1), bits, 50_000),
     "`Potts`, 75 columns of 21 states": (

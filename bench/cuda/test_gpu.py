@@ -153,7 +153,7 @@ def test_default_fits(benchmark, lines, images):
     models = {
         "default `BernoulliRBM`, one epoch": (BernoulliRBM(HIDDEN // 2, n_iter=1), images),
         "`Ising` by pseudolikelihood": (
-            Ising(method="pseudolikelihood", tol=0, max_iter=20),
+            Ising(method="pseudolikelihood", l2=1, tol=0, max_iter=20),
             images,
         ),
     }

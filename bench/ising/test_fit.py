@@ -1,4 +1,4 @@
-"""`Ising().fit` against node-wise logistic regression on one thread; its loss against PyTorch."""
+"""`Ising.fit` against node-wise logistic regression on one thread; its loss against PyTorch."""
 
 from functools import partial
 
@@ -62,7 +62,7 @@ def test_default_ising_fit(race, name):
     def agree(ours, theirs):
         assert np.corrcoef(ours.couplings_.ravel(), theirs.ravel())[0, 1] > 0.8
 
-    race(partial(Ising().fit, X), regressions(X), agree, target=2, rounds=7, trials=1)
+    race(partial(Ising(l2=1).fit, X), regressions(X), agree, target=2, rounds=7, trials=1)
 
 
 def torch_sum(rows, couplings, fields):
@@ -95,14 +95,14 @@ def test_ising_loss(race):
 @pytest.mark.row("`Ising` by pseudolikelihood, 20,000 x 1,000 dense bits with two hidden traits")
 def test_wide_ising_fit(benchmark, report):
     X = answers(np.random.default_rng(0), 20_000, 1000, 0.5).astype(bool)
-    Ising(method="pseudolikelihood").fit(X[:500, :70])
-    model = benchmark.pedantic(Ising(method="pseudolikelihood").fit, [X])
+    Ising(method="pseudolikelihood", l2=1).fit(X[:500, :70])
+    model = benchmark.pedantic(Ising(method="pseudolikelihood", l2=1).fit, [X])
     report(f"{benchmark.stats['min']:.1f} s, in {model.n_iter_} iterations")
 
 
 @pytest.mark.row("`Ising` by {method} in mini-batches, epi")
 @pytest.mark.parametrize("method", ["nce", "self_contrastive"])
 def test_minibatch_contrasts(benchmark, report, method):
-    model = Ising(method=method, solver="minibatch", random_state=0)
+    model = Ising(method=method, l2=1, solver="minibatch", random_state=0)
     benchmark.pedantic(model.fit, [datasets.load("epi")], rounds=3, warmup_rounds=1)
     report(f"{benchmark.stats['median']:.1f} s for {model.n_iter_} epochs")

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import expit, log_softmax, logsumexp, softmax
+from sklearn.cluster import KMeans
 
 
 def softplus(x):
@@ -49,6 +50,22 @@ class Discrete(Density):
     def sample(self, n_samples):
         states = self.states()
         return states[self.rng.choice(len(states), n_samples, p=softmax(-self.energy(states)))]
+
+    def diagnose(self, X):
+        draws = self.sample(4000)
+        data, drawn = map(self.connected_frequencies, (X, draws))
+        X, draws = X.astype(float), draws.astype(float)
+        clusters = KMeans(min(8, len(np.unique(X[:100], axis=0))), random_state=0).fit(X[:1024])
+        shares = [np.bincount(clusters.predict(x), minlength=8) / len(x) for x in (X, draws)]
+        return (
+            abs(X.mean(axis=0) - draws.mean(axis=0)).max(),
+            np.corrcoef(data, drawn)[0, 1],
+            np.polyfit(data, drawn, 1)[0],
+            abs(np.subtract(*shares)).sum() / 2,
+        )
+
+    def connected_frequencies(self, X):
+        return np.cov(X.T)[np.triu_indices(X.shape[1], 1)]
 
 
 class Ising(Discrete):

@@ -42,6 +42,8 @@ def _estimators():
     for name in DENSITIES:
         for method in "log_partition", "sample":
             yield case(f"{name}.{method}", "NumPy", estimators.enumerated, name, method)
+    for name in DISCRETE:
+        yield case(f"{name}.diagnose", "NumPy and scikit-learn", estimators.diagnose, name)
     for name in TRANSFORMERS:
         peer = FAMILIES[name].peer
         yield case(f"{name}.fit_transform", peer, estimators.fit_transform, name)

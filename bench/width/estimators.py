@@ -88,6 +88,15 @@ def enumerated(name, method, setting):
     return Race(ours, twin.log_partition)
 
 
+def diagnose(name, setting):
+    """Race the comparison of exact draws with some rows."""
+    family = FAMILIES[name]
+    model = fitted(name, setting.pick(*family.exact_widths), setting)
+    X = family.data(setting.rng(1), setting.count(100, 2000, 30_000), model.n_features_in_)
+    twin = family.by_hand(model)
+    return Race(lambda: model.diagnose(X), lambda: twin.diagnose(X), must_agree=False)
+
+
 def from_parameters(name, setting):
     model = usual_model(name, setting)
     arrays = [getattr(model, each) for each in _PARAMETERS[name]]

@@ -72,7 +72,12 @@ _POWERS = partial(
 )
 FAMILIES = {
     "Ising": Family(
-        z.Ising, bits, by_hand.Ising, "LogisticRegression", other_fits.regressions, _QUICK
+        z.Ising,
+        bits,
+        by_hand.Ising,
+        "LogisticRegression",
+        other_fits.regressions,
+        _QUICK | {"l2": 1},
     ),
     "IsingLasso": Family(
         z.IsingLasso, bits, by_hand.Ising, "LogisticRegression, L1", other_fits.sparse_regressions

@@ -76,7 +76,7 @@ def standard_errors(setting):
     X = setting.given(
         bits(setting.rng(), setting.count(200, 2000, 10_000), setting.count(6, 15, 30))
     )
-    model = z.Ising(method="pseudolikelihood").fit(X)
+    model = z.Ising(method="pseudolikelihood", l2=1).fit(X)
 
     def theirs():
         rows, (first, second) = np.asarray(X), np.triu_indices(X.shape[1])

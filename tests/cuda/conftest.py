@@ -7,22 +7,18 @@ from hypothesis import settings
 
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.placement import named
+from zfree_fast.mcmc.settings import Settings
 
 from . import strict
 from .paths import as_if_large
 
 EXAMPLES = 1 if os.environ.get("ZFREE_FULL_BLOCKS") else 6 if SIMULATED else 20
 FEW_CHAINS = {  # for the simulator's sake
-    "continuous.gaussian_rbm.fit._MIXING_CHAINS": 4,
-    "continuous.gaussian_rbm.fit._STUCK_CHAINS": 4,
-    "ising.fit._SML_MIXING_CHAINS": 4,
-    "ising.fit._SML_STUCK_CHAINS": 4,
-    "mcmc.tempering.PROBES": 4,
-    "mcmc.tempering._PROBE_SWEEPS": 1,
-    "potts.fit._MIXING_CHAINS": 4,
-    "potts.fit._STUCK_CHAINS": 4,
-    "rbm.sml._MIXING_CHAINS": 4,
-    "rbm.sml._STUCK_CHAINS": 4,
+    **dict.fromkeys(["gaussian_rbm_chains", "ising_chains", "potts_chains", "rbm_chains"], (4, 4)),
+    "probes": 4,
+    "lag": 1,
+    "iterations": 1,
+    "rounds": 1,
 }
 settings.register_profile("cuda", settings.get_profile("seeded"), max_examples=EXAMPLES)
 settings.load_profile("cuda")
@@ -44,5 +40,5 @@ def gpu():
         if SIMULATED:
             strict.install(patch)
             for name, value in FEW_CHAINS.items():
-                patch.setattr(f"zfree_fast.{name}", value)
+                patch.setattr(Settings, name, value)
         yield named("cuda")

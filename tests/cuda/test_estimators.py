@@ -8,13 +8,10 @@ from sklearn.base import clone
 from zfree_fast import BernoulliRBM, GaussianMRF, GaussianRBM, Ising, IsingLasso, LogBilinear, Potts
 from zfree_fast.inputs.tables import read_table
 from zfree_fast.kernels.cuda import arrays
-from zfree_fast.kernels.device import CPU
-from zfree_fast.mcmc.tempering import Sizes
-from zfree_fast.rbm import spurious_modes
+from zfree_fast.mcmc.settings import Settings
 from zfree_fast.runtime.rows import Rows
-from zfree_fast.runtime.threads import Threads
 
-from ..cases import KINDS, METHODS, fitted, model_of, random_model, ready
+from ..cases import KINDS, METHODS, fitted, random_model, ready
 from ..saved import attributes
 from .checks import ROWS, STEPS, assert_same, both
 
@@ -92,13 +89,15 @@ def test_inference_by_chains(gpu, rng, kind, monkeypatch):
         "imputation._MOST_CHAINS": 2,
         "imputation._STEPS": 2,
         "imputation._MOST_RETRY_STEPS": 2,
-        "population._MARGINAL_CHAINS": 2,
-        "population._MARGINAL_SWEEPS": 1,
-        "sampling._LEAST_CHAINS": 4,
-        "sampling._MOST_CHAINS": 4,
-        "sampling._STEPS": 2,
-        "sampling._THINNING": 1,
-        "sampling._LONG_SWEEPS": 2,
+        "settings.Settings.probes": 4,
+        "settings.Settings.lag": 1,
+        "settings.Settings.snapshots": 3,
+        "settings.Settings.look_chains": (4, 4),
+        "settings.Settings.draw_chains": (4, 4),
+        "settings.Settings.draw_steps": 2,
+        "settings.Settings.segments": 2,
+        "settings.Settings.thinning": 1,
+        "settings.Settings.long_sweeps": 2,
     }.items():
         monkeypatch.setattr(f"zfree_fast.mcmc.{name}", value)
     monkeypatch.setattr("zfree_fast.energy.states.MOST_BITS", 1)
@@ -122,52 +121,35 @@ def test_every_part_of_a_moment_matched_fit(gpu, rng, model, monkeypatch):
         "energy.states.MOST_BITS": 1,
         "energy.clusters._MOST_SEEDS": 1,
         "energy.states._MOST_LISTED": 0,
-        "mcmc.weighted_sample._MOST_CHAINS": 8,
-        "mcmc.weighted_sample._MOST_STEPS": 8,
-        "mcmc.diagnostics._SUSPICIOUS_GAP": 1,
-        "mcmc.diagnostics.Gaps.beyond_monte_carlo_error": lambda self, *_: np.ones(
-            len(self.data), bool
-        ),
-        "continuous.gaussian_rbm.fit._MAX_CORRECTIONS": 1,
-        "mcmc.tempering._STUCK_CORRELATION": -2,
-        "mcmc.tempering.N_TEMPERATURES": 2,
-        "mcmc.correction._MOST_ANNEALINGS": 1,
-        "mcmc.correction._MOST_REWEIGHTINGS": 1,
-        "rbm.sml._TUNING_SIZES": Sizes(2, 1),
-        "rbm.sml._UNLEARNING_ROWS": 2,
-        "rbm.spurious_modes.SEARCH_CHAINS": 2,
-        "rbm.spurious_modes._BETAS": np.ones(1),
-        "rbm.spurious_modes._LEAD": -100,
-        "rbm.sml._TUNING_SWEEPS": 2,
-        "rbm.sml._TRAPPED_SWAPS": 2,
-        "rbm.damping._STIFF_VARIANCE": 0,
-        "rbm.damping._VARIANCE_BUDGET": 1,
+        "mcmc.gaps.Gaps.beyond": lambda self, *_: np.ones(len(self.data), bool),
     }.items():
         monkeypatch.setattr(f"zfree_fast.{name}", value)
+    for name, value in {
+        "look_chains": (8, 8),
+        "look_sweeps": 64,
+        "look_work": 0,
+        "draw_steps": 4,
+        "segments": 2,
+        "snapshots": 3,
+        "precise_size": 0,
+        "least_size": 0,
+        "stuck_correlation": -2,
+        "watch_steps": 2,
+        "n_temperatures": 2,
+        "rounds": 1,
+        "iterations": 1,
+        "tuning_chains": 2,
+        "trapped_swaps": 2,
+        "stiff_variance": 0,
+        "variance_budget": 1,
+    }.items():
+        monkeypatch.setattr(Settings, name, value)
     X = (rng.random((20, 8)) < 0.05) ^ (np.arange(20) % 2 == 0)[:, None]
     X = X + rng.normal(0, 0.1, X.shape) if isinstance(model, GaussianRBM) else X
     model = clone(model).set_params(n_iter=1, batch_size=10, n_chains=4, max_iter=2, random_state=0)
     ours, cpu = both(model, X)
     assert ours.method_ == "sml"
     np.testing.assert_allclose(ours.energy(X), cpu.energy(X), rtol=0.01, atol=0.01)
-
-
-@pytest.mark.parametrize("most", [0, 1 << 30], ids=["on the card", "on the host"])
-def test_spurious_modes_are_found_as_on_the_cpu(gpu, X, rng, most, monkeypatch):
-    for name, value in (
-        ("_MOST_HOST_WEIGHTS", most),
-        ("SEARCH_CHAINS", 2),
-        ("_LEAD", -100),
-        ("_BETAS", np.ones(1)),
-    ):
-        monkeypatch.setattr(spurious_modes, name, value)
-    slow, found = random_model(rng, "rbm", 5, 1, n_hidden=3), []
-    for device in gpu, CPU:
-        party = spurious_modes.ModeSearch(Rows(X), np.eye(2, 5), X.mean(axis=0), Threads(1, device))
-        model, chains = model_of(ready(slow, "rbm"), device, np.float32), device.zeros(2, 3, "f4")
-        found.append(party.search(model, chains, np.random.default_rng(0)))
-    assert found[0].shape == (2, 3)
-    np.testing.assert_array_equal(*found)
 
 
 def test_an_rbm_from_parameters_can_go_on(gpu, X):

@@ -72,7 +72,7 @@ def test_identity_weights(gpu, rng, shape, n_states):
 
 @pytest.mark.parametrize("method", ["sml", "cd"])
 def test_chains_fit_as_on_the_cpu(gpu, rng, method, monkeypatch):
-    monkeypatch.setattr("zfree_fast.potts.sml._EPOCH_STEPS", 2)
+    monkeypatch.setattr("zfree_fast.mcmc.settings.Settings.potts_epoch_steps", 2)
     settings = {"n_iter": 2, "n_chains": 4, "n_temperatures": 2, "n_gibbs_steps": 1, "l2": 1}
     X = rng.integers(3, size=(8, 3))
     make = partial(Potts, method=method, random_state=0, **settings)

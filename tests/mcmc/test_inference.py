@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from zfree_fast import BernoulliRBM, Ising
 from zfree_fast.mcmc import ais
+from zfree_fast.mcmc.settings import Settings
 
 from ..cases import KINDS, assert_close, random_model, random_rbm, ready, rngs
 from ..reference import models as reference
@@ -97,12 +98,12 @@ def test_annealing_finds_a_mode_that_the_offered_rows_lack():
 
 @pytest.mark.parametrize(("stderr", "longest"), [(0.2, 1), (0.3, 2), (0.6, 1)])
 def test_an_estimate_that_is_nearly_trusted_gets_a_longer_run(monkeypatch, stderr, longest):
-    def run(_groups, n_steps, _last, _rng):
-        return ais.Run(SimpleNamespace(stderr=stderr), np.empty(n_steps), None, 0)
+    def run(n_steps, **_):
+        return SimpleNamespace(pool=SimpleNamespace(stderr=stderr), betas=np.empty(n_steps))
 
-    monkeypatch.setattr(ais, "_run", run)
-    paths = SimpleNamespace(model=SimpleNamespace(row_work=ais._CHAIN_WORK // 5000))
-    assert len(ais._forward(paths, None, None).betas) == 5000 * longest
+    model = SimpleNamespace(row_work=Settings.chain_work // 5000)
+    annealer = SimpleNamespace(model=model, run=run)
+    assert len(ais._forward(annealer, None, None).betas) == 5000 * longest
 
 
 def test_a_poor_estimate_warns(rng):
@@ -114,8 +115,9 @@ def test_a_poor_estimate_warns(rng):
     assert caught[0].filename == __file__
 
 
-def test_a_missed_mode_is_caught_by_the_rows_that_lie_in_it():
-    """One hidden unit adds a needle at all ones, which no chain finds."""
+def test_a_missed_mode_is_caught_by_the_rows_that_lie_in_it(monkeypatch):
+    """One hidden unit adds a needle at all ones, which no chain finds without the search."""
+    monkeypatch.setattr(Settings, "new_modes", 0)
     weights, hidden = np.zeros((40, 40)), np.zeros(40)
     weights[0], hidden[0] = 100, -3950
     model = BernoulliRBM.from_parameters(weights, np.zeros(40), hidden, random_state=0)

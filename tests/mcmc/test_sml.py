@@ -8,10 +8,12 @@ from scipy.special import softmax
 
 from zfree_fast import BernoulliRBM, Ising
 from zfree_fast.energy.enumeration import BitEnumeration
+from zfree_fast.ising.sml import IsingLearner
 from zfree_fast.mcmc.correction import matching_shift
-from zfree_fast.mcmc.diagnostics import misfit, worst_miss
-from zfree_fast.mcmc.tempering import Replicas, Sizes, are_stuck
-from zfree_fast.mcmc.weighted_sample import WeightedSample
+from zfree_fast.mcmc.gaps import Summary, worst_miss
+from zfree_fast.mcmc.modes import are_stuck, snapshots, survey
+from zfree_fast.mcmc.tempering import Replicas, Sizes, Wanted
+from zfree_fast.mcmc.weighted_sample import weighted_sample
 from zfree_fast.optim.minibatch import late_share
 
 from ..cases import KINDS, random_model, rngs, two_modes
@@ -25,29 +27,37 @@ POLES = np.array([[0.05], [0.95]]).repeat(16, axis=1)
 def test_the_matching_shift_gives_the_marginals(kind, rng, width):
     model = random_model(rng, kind, width, 0.7)
     wanted = marginals_of(model, width, rng.normal(0, 0.3, width))
-    shift = matching_shift(inner(model, kind), wanted, wanted[None], 0.3, 1 << 28, ENGINE, rng)
+    data = Summary(wanted, wanted[None])
+    shift, _ = matching_shift(inner(model, kind), data, 0.3, 1 << 17, ENGINE, rng)
     np.testing.assert_allclose(marginals_of(model, width, shift), wanted, atol=0.02)
 
 
 def test_the_matching_shift_brings_back_a_lost_mode(rng):
     model, wanted = leaning_magnet(lean=1), np.full(16, 0.3)
     assert marginals_of(model, 16).min() > 0.9999
-    shift = matching_shift(inner(model), wanted, POLES, 0.1, 1 << 28, ENGINE, rng)
+    shift, _ = matching_shift(inner(model), Summary(wanted, POLES), 0.1, 1 << 17, ENGINE, rng)
     np.testing.assert_allclose(marginals_of(model, 16, shift), wanted, atol=0.02)
 
 
-@pytest.mark.parametrize("work", [1 << 18, 1 << 28], ids=["annealed", "exact"])
-def test_a_weighted_sample_follows_a_tilt(rng, work):
-    sample, shift = (
-        WeightedSample(inner(leaning_magnet()), POLES, work, ENGINE, rng),
-        np.full(16, -0.15),
-    )
-    np.testing.assert_allclose(
-        sample.shares @ sample.states, marginals_of(leaning_magnet(), 16), atol=0.08
-    )
-    sample.tilt(shift)
-    found = sample.shares @ sample.rao_blackwellised_means().average
-    np.testing.assert_allclose(found, marginals_of(leaning_magnet(), 16, shift), atol=0.08)
+@pytest.mark.parametrize(
+    ("coupling", "most_bits", "mixes"),
+    [(0.1, 25, True), (1.5, 25, False), (1.5, 0, False)],
+    ids=["plain chains", "exact", "annealed"],
+)
+def test_a_weighted_sample_has_the_marginals(rng, monkeypatch, coupling, most_bits, mixes):
+    monkeypatch.setattr("zfree_fast.energy.states.MOST_BITS", most_bits)
+    model = leaning_magnet(coupling)
+    sample = weighted_sample(inner(model), POLES, None, 1 << 18, ENGINE, rng)
+    assert sample.mixes == mixes
+    np.testing.assert_allclose(sample.rows.means(), marginals_of(model, 16), atol=0.05)
+
+
+@pytest.mark.parametrize(("lean", "known", "n_found"), [(0, 1, 1), (0, 2, 0), (-2, 1, 0)])
+def test_a_survey_finds_only_modes_that_are_heavy_and_new(rng, lean, known, n_found):
+    model = inner(leaning_magnet(lean=lean))
+    found = survey(model, POLES[:known], None, 8, ENGINE, rng, 8).found
+    assert found.shape == (n_found, 16)
+    assert (found > 0.9).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -59,8 +69,6 @@ def test_weighted_draws_have_the_models_marginals(rng, kind):
 
 def test_the_checks_tell_a_miss_from_monte_carlo_error(rng):
     model, marginals = inner(leaning_magnet()), marginals_of(leaning_magnet(), 16)
-    assert misfit(model, marginals, POLES, 1000, ENGINE, rng) is None
-    assert misfit(model, marginals - 0.06, POLES, 1000, ENGINE, rng) is not None
     assert worst_miss(model, marginals, POLES, ENGINE) is None
     column, own = worst_miss(model, marginals - 0.2 * (np.arange(16) == 5), POLES, ENGINE)
     assert (column, own) == (5, pytest.approx(marginals[5], abs=0.03))
@@ -68,15 +76,16 @@ def test_the_checks_tell_a_miss_from_monte_carlo_error(rng):
 
 @pytest.mark.parametrize(("coupling", "stuck"), [(0.1, False), (1.5, True)])
 def test_chains_are_stuck_only_between_distant_modes(rng, coupling, stuck):
-    X, marginals = two_modes(16), np.full(16, 0.3 if stuck else 0.5)
-    assert are_stuck(inner(leaning_magnet(coupling)), X[:64], marginals, rng) == stuck
+    model, X = inner(leaning_magnet(coupling)), two_modes(16)[:64]
+    assert are_stuck(model, X, snapshots(model, X, 2, ENGINE, rng, 8)) == stuck
 
 
 @pytest.mark.parametrize(("n_temperatures", "mixes"), [(1, False), (6, True)])
 def test_replicas_carry_chains_between_modes(rng, n_temperatures, mixes):
-    replicas, model = Replicas(np.zeros((1, 1, 16)), np.full(16, 0.5), ENGINE), leaning_magnet(1.0)
-    replicas.resize(Sizes(1024, n_temperatures))
-    replicas.step(inner(model), 400, rng, 0)
+    wanted, model = Wanted(*[Sizes(1024, n_temperatures)] * 2), leaning_magnet(1.0)
+    replicas = Replicas(np.zeros((1, 1, 16)), wanted, ENGINE)
+    replicas.aim(np.full(16, 0.5))
+    replicas.advance(inner(model), 400, rng)
     expected = marginals_of(model, 16).mean() if mixes else 0
     assert replicas.states[:, 0, :16].mean() == pytest.approx(expected, abs=0.05)
 
@@ -84,7 +93,7 @@ def test_replicas_carry_chains_between_modes(rng, n_temperatures, mixes):
 def test_late_shares_make_a_plain_mean(rng):
     values, mean = rng.normal(size=100), 0.0
     for step, value in enumerate(values):
-        mean += late_share(step, step + 1, 100) * (value - mean)
+        mean += late_share(step, step + 1, 70) * (value - mean)
     assert mean == pytest.approx(values[70:].mean())
 
 
@@ -94,3 +103,20 @@ def test_impossible_chains_are_refused(bits, kind, name):
     for value, error in (0, ValueError), ("many", ValueError), (10**12, MemoryError):
         with pytest.raises(error, match=name):
             kind(method="sml", **{name: value}).fit(bits)
+
+
+@pytest.mark.parametrize("kind", [BernoulliRBM, Ising])
+@pytest.mark.parametrize("batch_size", [4, 10, 50])
+def test_classic_sml_keeps_its_chains_whatever_the_batches(bits, kind, batch_size):
+    classic = {"method": "sml", "n_chains": 10, "n_temperatures": 1, "batch_size": batch_size}
+    model = kind(random_state=0, **classic, **{"n_components": 4} if kind is BernoulliRBM else {})
+    assert model.fit(bits)._fitted.is_unchecked
+    assert len(getattr(model, "h_samples_", range(10))) == 10
+    assert model.diagnose(bits, random_state=0).marginal_error < 0.08
+
+
+def test_the_steps_do_not_grow_with_the_weights(bits, monkeypatch):
+    steps = []
+    monkeypatch.setattr(IsingLearner, "learn", lambda *_: steps.append(1))
+    Ising(method="sml", n_iter=1, l2=1).fit(bits, sample_weight=np.full(len(bits), 1e6))
+    assert len(steps) == -(-len(bits) // 128)

@@ -10,14 +10,15 @@ from zfree_fast.kernels.bits.tempering import Path
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.potts import conditionals as kernels
 from zfree_fast.kernels.potts.pairs import Move
-from zfree_fast.mcmc.weighted_sample import WeightedSample
+from zfree_fast.mcmc.correction import Check
+from zfree_fast.mcmc.gaps import Summary
 from zfree_fast.potts.conditionals import SiteConditionals
 from zfree_fast.potts.family import PottsFamily
 from zfree_fast.potts.model import PottsModel
-from zfree_fast.potts.modes import excessive_axes, lowered
 from zfree_fast.potts.pair_marginals import pair_marginals, pair_sums
 from zfree_fast.potts.reweighting import identity_weights
 from zfree_fast.potts.sites import Sites
+from zfree_fast.potts.sml import PottsLikelihood
 from zfree_fast.runtime.rows import Rows
 from zfree_fast.runtime.threads import Threads
 
@@ -156,12 +157,12 @@ def check_lowering(rng, device=CPU):
     model, X = fast(slow, np.float32, device), slow.states()
     with Threads(1, device) as engine:
         joint = pair_marginals(model.sites, Rows(X), engine)
-        sample = WeightedSample(model, np.full((1, 18), 1 / 3), 0, engine, rng)
-        axes = excessive_axes(model, sample, joint, 1.0, engine)
-        new = lowered(model, sample, joint, axes)
+        data = Summary(np.full(18, 1 / 3), np.full((1, 18), 1 / 3), 1e4, X)
+        likelihood = PottsLikelihood(model, joint, data, (0, 0), engine)
+        new = likelihood.chain_model(Check(likelihood, rng).corrected(likelihood.origin()))
     couplings, fields = map(device.get, new.sites.unpack(new.pair, np.float64))
     np.testing.assert_array_equal(couplings, couplings.transpose(1, 0, 3, 2))
-    assert len(axes) == 1
     assert softmax(slow.log_p(X))[0] > 0.3
     chances = softmax(reference.Potts(couplings, fields, slow.sizes).log_p(X))
-    np.testing.assert_allclose(chances, 1 / len(X), rtol=0.02)
+    assert chances[0] < 0.1
+    np.testing.assert_allclose(chances @ (X == 0), 1 / 3, atol=0.02)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from zfree_fast.energy.axes import main_axes
 from zfree_fast.kernels.potts import chains, lookups
-from zfree_fast.potts.pair_marginals import main_axes
 
 from ..cases import keys, rngs, sizes
 from ..reference import potts as reference

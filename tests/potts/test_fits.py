@@ -9,13 +9,10 @@ from scipy.stats import chisquare
 from sklearn.exceptions import ConvergenceWarning
 
 from zfree_fast import BernoulliRBM, Ising, Potts, load, plot, read_alignment
-from zfree_fast.mcmc.bases import BaseDistributions
 from zfree_fast.runtime.rows import to_bits
-from zfree_fast.runtime.threads import Threads
 
 from .. import datasets, families
 from ..reference import potts as reference
-from .checks import fast
 
 
 def drawn(rng, truth, count):
@@ -148,22 +145,6 @@ def test_sml_generates_an_rna_family():
     assert pearson > 0.95
     assert 0.85 < slope < 1.1
     assert np.isin(draws, list(alignment)).mean() < 0.01
-
-
-def test_a_single_chain_does_not_set_its_modes_share(rng):
-    slow = reference.random_potts(rng, [4] * 11, 0)
-    slow.couplings[:, :, 0, 0] = 1.5 * (1 - np.eye(11))
-    slow.fields[:, 0] = -6.9  # the row of zeros has 0.4% of the weight
-    with Threads(1) as engine:
-        paths = BaseDistributions(fast(slow, np.float32), np.full((1, 44), 0.25), 512, engine)
-        chains = paths.populate(rng)
-        chains.anneal(64)
-        chains.states[0], chains.log_weights[0] = 0, chains.log_weights.max() + 5
-        before = paths.pool(chains).shares[0]
-        paths.confirm(chains, 64, rng)
-        after = paths.pool(chains).shares @ (chains.states == 0).all(axis=1)
-    assert before > 0.2
-    assert after < before / 2
 
 
 def test_the_plot_of_correlations(rng):

@@ -15,8 +15,8 @@ from ..inputs.tables import Table
 from ..inputs.weights import read_weights
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..mcmc.diagnostics import worst_miss
 from ..mcmc.distribution import Distribution, Stream
+from ..mcmc.gaps import worst_miss
 from ..mcmc.partition import (
     CHAINS,
     Annealing,
@@ -115,7 +115,8 @@ class Density(Estimator[F], ABC, Generic[F, D]):
         X : table of shape (n_samples, n_features), optional
             Annealing starts from these rows' clusters, and is checked by annealing back from the
             rows. The default is the training data's clusters, or else the model's own marginals. A
-            product of experts always starts from the closest Gaussian.
+            product of experts always starts from the closest Gaussian. Later calls of `sample`
+            start from these rows' clusters too.
         n_chains : int, optional
             Independent runs of annealing, by default 256.
         n_temperatures : int or "auto", optional
@@ -142,6 +143,8 @@ class Density(Estimator[F], ABC, Generic[F, D]):
                 table = self._table(fitted, X, distribution.width, needs_names=False)
                 settings = distribution.starting_at(table, settings, engine)
             result = self._log_partition(fitted, distribution, settings, engine)
+        if settings.centres is not None:
+            fitted.given_centres = settings.centres
         return result._replace(value=result.value - distribution.offset)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
@@ -165,7 +168,7 @@ class Density(Estimator[F], ABC, Generic[F, D]):
         fitted, distribution = self._current()
         with self._engine() as engine:
             rng = self._before_drawing(fitted, distribution, n_samples, random_state, engine)
-            return distribution.sample(int(n_samples), rng, engine)
+            return fitted.with_given_centres(distribution).sample(int(n_samples), rng, engine)
 
     def _reading(self) -> Any:
         """Return the argument, if any, that decides how the fitted model reads a table."""
@@ -208,6 +211,7 @@ class Density(Estimator[F], ABC, Generic[F, D]):
             method = getattr(fitted, "method_", None)
             remedy = "method='auto'" if self._has_auto else "method='sml'"
             remedy = "the default n_chains and n_temperatures" if method == "sml" else remedy
+            remedy = "n_iter above 0" if getattr(self, "n_iter", None) == 0 else remedy
             miss = _worst_marginal(distribution, own_labels(fitted.labels), engine)
             fitted.marginals_warning = miss and (
                 "This model's draws miss the training marginals, so they and its likelihoods are "

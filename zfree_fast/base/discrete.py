@@ -1,12 +1,21 @@
 """What a fitted model of bits or categories can do."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from ..inputs.weights import read_weights
 from ..kernels.layout import Array
+from ..kernels.placement import holding
+from ..mcmc.diagnosis import Diagnosis, agreement, bit_covariances, diagnosis
 from ..mcmc.distribution import Distribution
 from ..mcmc.partition import Annealing, check_log_partition, shortfall
+from ..runtime.memory import require_result
+from ..runtime.rows import Rows
 from ..runtime.shards import refuse_dask
+from ..runtime.threads import Threads
 from .arguments import POSITIVE, one_of, whole
 from .density import Density, F
 from .fitted import generator
@@ -99,7 +108,52 @@ class Discrete(Density[F, Distribution]):
         fitted, distribution = self._current()
         with self._engine() as engine:
             rng = self._before_drawing(fitted, distribution, n_samples, random_state, engine)
+            distribution = fitted.with_given_centres(distribution)
             return distribution.at(float(temperature)).sample(int(n_samples), rng, engine)
+
+    def diagnose(
+        self,
+        X: Any,
+        *,
+        sample_weight: ArrayLike | None = None,
+        n_samples: int = 4000,
+        random_state: Any = None,
+    ) -> Diagnosis:
+        """Compare the model's draws with some rows, as a default fit does before it ends.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            Rows as in `fit`, such as the training data. Missing values are drawn from the model.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts. Sequences are also reweighted as in `fit`.
+        n_samples : int, default=4000
+            How many rows to draw. That many leave about 0.03 of noise in the first and last figure.
+        random_state : int, RandomState or Generator, optional
+            A seed, as in `sample`.
+
+        Returns
+        -------
+        marginal_error : float
+            The greatest difference in how often a column is on, or has some category.
+        pair_correlation, pair_slope : float
+            The Pearson correlation and the slope of the draws' covariances against the rows', over
+            all pairs of columns. Both are 1 at best, and NaN if the rows' are all equal.
+        misplaced : float
+            The share of the draws that would have to move, for each of eight clusters of the rows
+            to have its own share.
+        """
+        whole(2).check("n_samples", n_samples)
+        fitted, distribution = self._current()
+        require_result((n_samples, distribution.width), distribution.draw_bytes)
+        seed = fitted.stream(self.random_state) if random_state is None else random_state
+        with self._engine() as engine:
+            rows = self._compared_rows(fitted, distribution, X, sample_weight, engine)
+            data = self._covariances(fitted, rows, engine)
+            sampler = fitted.with_given_centres(distribution).sampler(generator(seed), engine)
+            draws = Rows(sampler(int(n_samples)))
+            pairs = agreement(data, self._covariances(fitted, draws, engine))
+        return diagnosis(distribution.states, rows, draws, pairs)
 
     @in_place_on_gpu
     def gibbs(self, X: Any, n_steps: int = 1) -> Array:
@@ -152,3 +206,22 @@ class Discrete(Density[F, Distribution]):
         stream = partial(fitted.generator if how == "sample" else generator, self.random_state)
         with self._engine() as engine:
             return distribution.impute(X, table, how, stream, engine)
+
+    def _connected_frequencies(self, X: Any, sample_weight: Any, *, reweight: bool) -> Array:
+        """Return the covariances between columns in some rows. Only sequences are reweighted."""
+        fitted, distribution = self._current()
+        with self._engine() as engine:
+            rows = self._compared_rows(fitted, distribution, X, sample_weight, engine)
+            return self._covariances(fitted, rows, engine)
+
+    def _compared_rows(
+        self, fitted: F, distribution: Distribution, X: Any, sample_weight: Any, engine: Threads
+    ) -> Rows:
+        """Return the weighted states that draws should resemble."""
+        refuse_dask(X, "a comparison with draws")
+        table = self._table(fitted, holding(X).get(X), distribution.width, needs_names=False)
+        rows = distribution.states_of(table, engine)
+        return replace(rows, weights=read_weights(sample_weight, len(rows), X))
+
+    def _covariances(self, fitted: F, rows: Rows, engine: Threads) -> Array:
+        return bit_covariances(rows)

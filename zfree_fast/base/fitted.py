@@ -80,6 +80,10 @@ class Fitted:
     def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:
         """Add the parts that a file of format version 1 lacks."""
 
+    @classmethod
+    def upgrade_version_2(cls, parts: Record) -> None:
+        """Move the parts that only a file of format version 2 has."""
+
     @property
     def labels(self) -> Labels:
         """The columns' labels, whatever their type."""
@@ -148,6 +152,8 @@ class FittedDensity(Fitted, ABC, Generic[D]):
     """A model of whole rows, and what is known about it while its parameters stay as they are."""
 
     log_partition: Estimate | None = saved(_ESTIMATE, optional=True)
+    # These are the clusters of the latest rows that `log_partition` was given.
+    given_centres: Array | None = saved(schema.probabilities("gu"), "given_clusters", optional=True)
     # This is true if the method need not have given the model the training data's marginals.
     is_unchecked: bool | None = saved(FLAG, "doubtful", optional=True)
     # This is what a look at such a model's draws found, which is empty if nothing was wrong.
@@ -158,13 +164,17 @@ class FittedDensity(Fitted, ABC, Generic[D]):
     _summed: dict[int, tuple[Any, Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        if self.checksums is None and (self.log_partition or self.is_unchecked):
+        if self.checksums is None and self._knows_something:
             self.checksums = self._current_checksums()
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies would lose their ids, and the alignment that kernels need.
         state: dict[str, Any] = super().__getstate__() | {"_kept": None, "_summed": {}}
-        return state if self.log_partition or self.is_unchecked else state | {"checksums": None}
+        return state if self._knows_something else state | {"checksums": None}
+
+    @property
+    def _knows_something(self) -> bool:
+        return bool(self.log_partition or self.is_unchecked or self.given_centres is not None)
 
     def _current_checksums(self) -> list[Any]:
         known = {} if self.lent else self._summed
@@ -198,7 +208,7 @@ class FittedDensity(Fitted, ABC, Generic[D]):
         """
         now = self._current_checksums()
         if now != self.checksums:
-            self.log_partition = self.is_unchecked = self.marginals_warning = self._kept = None
+            self.forget()
             self.checksums = now
         if device.is_gpu:
             return self.build(reading, device)
@@ -206,15 +216,24 @@ class FittedDensity(Fitted, ABC, Generic[D]):
             self._kept = kept = reading, self.build(reading, device)
         return kept[1]
 
+    def forget(self) -> None:
+        """Drop all that was known about the parameters."""
+        self.log_partition = self.given_centres = self.is_unchecked = None
+        self.marginals_warning = self.checksums = self._kept = None
+
+    def with_given_centres(self, distribution: Any) -> Any:
+        """Return a distribution whose draws also start from the rows given to `log_partition`."""
+        centres = self.given_centres
+        return distribution if centres is None else distribution.also_from(centres)
+
     def check(self) -> None:
         """Raise unless the parameters make a distribution, and forget what no longer holds."""
         self.distribution(self._kept[0] if self._kept else None)
 
     def continued(self) -> Self:
         """Return a copy for `partial_fit` to change, of which nothing is known yet."""
-        return replace(
-            self, log_partition=None, is_unchecked=None, marginals_warning=None, checksums=None
-        )
+        (later := replace(self)).forget()
+        return later
 
     def mark_unchecked(self) -> None:
         """Note that these parameters are from a method that need not match the marginals."""

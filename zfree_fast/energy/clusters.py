@@ -20,12 +20,14 @@ _LEAST_SAMPLE = 64
 _MOST_SAMPLE = 1024
 
 
-def some_rows(rows: Rows, width: int = 0) -> Array:
-    """Return enough rows to cluster, in proportion to their weights, and the same at each call.
+def some_rows(rows: Rows, width: int = 0, times: int = 1) -> Array:
+    """Return so many ``times`` enough rows to cluster, by their weights, the same at each call.
 
     ``width`` is the number of features that each row will be expanded to, if any.
     """
-    most = int(np.clip(_SAMPLE_CELLS // max(width, rows.width), _LEAST_SAMPLE, _MOST_SAMPLE))
+    most = times * int(
+        np.clip(_SAMPLE_CELLS // max(width, rows.width), _LEAST_SAMPLE, _MOST_SAMPLE)
+    )
     count = min(most, max(rows.n_counted, int(min(rows.total_weight, most))))
     jitter = np.random.default_rng(0).uniform(0.001, 0.999, count)
     points = (np.arange(count) + jitter) * (rows.total_weight / count)
@@ -48,6 +50,40 @@ def scores(points: Array, slopes: Array, intercepts: Array) -> Array:
     right, bias = CPU.pad(slopes.T, np.float32), CPU.pad(intercepts, np.float32)
     CPU.products.affine(points, 0, right, bias, out)
     return out[:, : len(slopes)]
+
+
+def overlaps(left: Array, right: Array) -> Array:
+    """Return ``left @ right.T`` in float32."""
+    return scores(CPU.pad(left, np.float32), right, np.zeros(len(right)))
+
+
+def squared_distances(points: Array, centres: Array) -> Array:
+    """Return each point's squared distance from each centre."""
+    own, theirs = (np.einsum("ni,ni->n", each, each) for each in (points, centres))
+    return own[:, None] + theirs - 2 * overlaps(points, centres)
+
+
+class Clusters:
+    """Some centres, gathered in up to ``n_groups`` that lie far apart, and their main axes."""
+
+    def __init__(self, centres: Array, marginals: Array, n_groups: int, n_axes: int) -> None:
+        points = centres - marginals
+        gram = np.einsum("ai,bi->ab", points, points)
+        between = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+        heads = [int(gram.diagonal().argmax())]
+        for _ in range(min(n_groups, len(centres)) - 1):
+            heads.append(int(between[heads].min(axis=0).argmax()))
+        self._groups, self.count = between[heads].argmin(axis=0), len(heads)
+        squares, mixes = (each[..., -n_axes:] for each in np.linalg.eigh(gram))
+        axes = np.einsum("ak,ai->ki", mixes / np.sqrt(abs(squares) + 1e-6), points)
+        self._slopes = np.vstack([centres, axes])
+        self._intercepts = -np.r_[(centres**2).sum(axis=1) / 2, (axes * marginals).sum(axis=1)]
+
+    def statistics(self, points: Array) -> Array:
+        """Return which group each point is in, one-hot, and then its squared place on each axis."""
+        values = scores(CPU.pad(points, np.float32), self._slopes, self._intercepts)
+        nearness, places = np.split(values, [len(self._groups)], axis=1)
+        return np.hstack([np.eye(self.count)[self._groups[nearness.argmax(axis=1)]], places**2])
 
 
 def cluster(rows: Array) -> Array:

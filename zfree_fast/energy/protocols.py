@@ -103,6 +103,9 @@ class DiscreteModel(Blockwise, Protocol):
     def mean_field(self, marginals: Array) -> Array:
         """Return a base of `Path` for each row of marginals. Both arrays are on the host."""
 
+    def seeds(self, most: int) -> Array:
+        """Return up to so many rows of marginals, on the host, near which it may have modes."""
+
     def enumeration(self, engine: Threads, /) -> Enumeration:
         """Return the weights of all the states, which must be few."""
 
@@ -117,9 +120,6 @@ class ChainModel(DiscreteModel, Protocol):
 
         ``states`` is chains by temperatures by padded units: the hidden ones, if there are any.
         """
-
-    def tilted(self, shift: Array) -> Self:
-        """Return the model with a vector added to the visible features' biases."""
 
 
 class BinaryModel(ChainModel, Markov, Protocol):
@@ -139,6 +139,9 @@ class BinaryModel(ChainModel, Markov, Protocol):
 
     def subset_sums(self, subsets: Subsets, block: Array, weights: Array) -> Sums:
         """Return the weighted sum of `subset_losses`, and its gradient."""
+
+    def tilted(self, shift: Array) -> Self:
+        """Return the model with a vector added to the visible biases."""
 
     def frozen(self) -> "BinaryModel":
         """Return a model that a solver's later steps leave alone."""

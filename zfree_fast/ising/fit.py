@@ -12,12 +12,17 @@ from ..inputs.levels import Levels
 from ..inputs.observed import IncompleteRows
 from ..inputs.tables import Table
 from ..kernels.layout import Array
+from ..mcmc.correction import Check
+from ..mcmc.gaps import Summary
+from ..mcmc.settings import Settings
 from ..mcmc.stochastic_em import (
     IMPUTATION_STEPS,
     IMPUTATION_TOL,
     LEAST_IMPUTATION_L2,
     ImputationModel,
 )
+from ..mcmc.tempering import Replicas
+from ..mcmc.trainer import Trainer
 from ..messages import listing, warn
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job
@@ -26,22 +31,18 @@ from ..methods.solve import Problem
 from ..methods.table import objective_for
 from ..objectives.bit_flips import PSEUDOLIKELIHOOD
 from ..optim.full_batch import Descent, Penalty, minimise
-from ..runtime.rows import Rows
+from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 from .family import IsingFamily
 from .graphs import Graph
 from .model import IsingModel
-from .sml import Likelihood
+from .sml import IsingLearner, IsingLikelihood
 
 _AUTO_STEPS = 2000  # A mini-batch fit takes this many steps by default.
 _AUTO_LEARNING_RATE = 0.1  # It is divided by the square root of the graph's mean degree.
 _SML_EPOCH_STEPS = 100
 _SML_EPOCHS = 20
-_SML_MIXING_CHAINS = 512
-_SML_STUCK_CHAINS = 256  # Chains that do not mix are tempered, so each one costs more.
-# SML takes fewer and shorter steps when it only polishes a pseudolikelihood fit.
-_POLISHING_EPOCHS = 4
-_POLISHING_RATE_FACTOR = 0.5
+_POLISHING_EPOCHS = 4  # SML takes fewer when it only polishes a pseudolikelihood fit.
 _FEW_ROWS = 150  # Only so many rows are clustered if the fit itself has no use for the clusters.
 
 
@@ -105,7 +106,12 @@ def _fit(
         part = _Varying(data, rows, family, joint, penalty)
         fit = _descend(part, solver, job)
         if job.matches_moments:
-            fit = _sml(fit, part, sample[:, varying], centres[:, varying], job)
+            summary = Summary(
+                marginals[varying], centres[:, varying], rows.total_weight, sample[:, varying]
+            )
+            fit, found = _sml(fit, part, summary, job)
+            centres = np.vstack([np.tile(marginals, (len(found), 1)), centres])
+            centres[: len(found), varying] = found
         couplings[solved], fields[varying] = map(job.device.get, fit.parameters)
     return fit.with_parameters(IsingSolution(couplings, fields, marginals, centres))
 
@@ -132,33 +138,37 @@ def _learning_rate(family: IsingFamily, factor: float = 1.0) -> float:
 
 
 def _sml(
-    start: Fit[_Parameters], part: _Varying, sample: Array, centres: Array, job: Job
-) -> Fit[_Parameters]:
-    """Run SML on the rows' moments. ``"auto"`` keeps a start that already matches them."""
-    _, rows, family, joint, penalty = part
+    start: Fit[_Parameters], part: _Varying, data: Summary, job: Job
+) -> tuple[Fit[_Parameters], Array]:
+    """Run SML on the rows' moments, and return any new modes too. ``"auto"`` keeps a good start."""
+    family, engine, sample = part.family, job.engine, Rows(data.rows)
     point = family.point(*start.parameters)
-    free = (start.parameters[0] != 0) | (not (job.auto and penalty.l1))
-    likelihood = Likelihood(family, joint, free, centres, rows.total_weight, penalty, job.engine)
+    likelihood = IsingLikelihood(family, part.joint, data, part.penalty, engine)
     rng = job.repeatable_stream() if job.auto else job.stream()
-    states = likelihood.misfits(point, rng) if job.auto else rng.permutation(sample)
-    if states is None:
-        return start
-    wanted = job.chains((_SML_MIXING_CHAINS, _SML_STUCK_CHAINS), rows.width)
-    if job.auto:
-        schedule = job.schedule(_learning_rate(family, _POLISHING_RATE_FACTOR), _POLISHING_EPOCHS)
-    else:
+    check, wanted = Check(likelihood, rng), job.chains(Settings.ising_chains, sample.width)
+    free: Array | int = 1
+    if not job.auto:
+        states = rng.permutation(sample.table)
         schedule = job.schedule(_learning_rate(family), _SML_EPOCHS)
-    n_batches = -(-round(rows.total_weight) // job.batch_size)
-    n_steps = _SML_EPOCH_STEPS if isinstance(job.n_iter, str) else max(1, n_batches)
-    epochs = likelihood.ascend(point, states, wanted, job.n_gibbs_steps, schedule, n_steps, rng)
+    elif draws := check.misfit(point):
+        states, free = draws.drawn(Settings.ising_chains[0], rng), likelihood.free(point)
+        schedule = job.schedule(_learning_rate(family, Settings.polishing_pace), _POLISHING_EPOCHS)
+    else:
+        return start, check.found
+    n_batches = -(-part.data.rows.n_counted // job.batch_size)
+    n_steps = _SML_EPOCH_STEPS if isinstance(job.n_iter, str) else n_batches
+    replicas, total = Replicas(states[:, None], wanted, engine), schedule.n_epochs * n_steps
+    learner = IsingLearner(likelihood, point, replicas, job.n_gibbs_steps, free)
+    rates = (schedule.rates(np.arange(at.start, at.stop) / total) for at in slices(total, n_steps))
+    epochs = Trainer(learner, total).on_moments(rates, schedule.rate, rng)
 
-    def loss(point: Array) -> float:
-        model = family.model(point, np.float32)
-        return float(PSEUDOLIKELIHOOD.losses(model, Rows(sample), job.engine).mean())
+    def loss(_: object) -> float:
+        model = family.model(learner.mean, np.float32)
+        return float(PSEUDOLIKELIHOOD.losses(model, sample, engine).mean())
 
-    point, losses = watch(epochs, point, loss, schedule, replace(job, method="sml", name="SML"))
-    point = likelihood.corrected(point, rng) if losses else point
-    return Fit(family.parameters(point), "sml", "minibatch", losses)
+    losses = watch(epochs, None, loss, schedule, replace(job, method="sml", name="SML"))[1]
+    point = check.corrected(np.where(learner.rule.point == 0, 0, learner.mean))
+    return Fit(family.parameters(point), "sml", "minibatch", losses), check.found
 
 
 def warn_constant(table: Table, columns: Array) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.special import logit
 
+from ..energy.axes import main_axes
 from ..energy.enumeration import BitEnumeration
 from ..energy.precision import largest, working_dtype
 from ..energy.protocols import Backward, Energy, Subsets
@@ -156,6 +157,16 @@ class IsingModel(Energy, ABC):
     def mean_field(self, marginals: Array) -> Array:
         """Return the fields of independent bits with each row's marginals."""
         return logit(marginals)
+
+    def seeds(self, most: int) -> Array:
+        """Return all off, all on, and the signs of the couplings' leading eigenvectors."""
+
+        def times(rows: Array) -> Array:
+            pulls = self.log_odds(self.device.put(rows)) - self.fields[: self.width]
+            return self.device.get(pulls).astype(np.float64)
+
+        axes = np.vstack([np.ones(self.width), main_axes(times, self.width, max(1, most // 16))[1]])
+        return np.vstack([axes > 0, axes < 0]).astype(np.float64)
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step (replicas, temperatures, padded sites) in place. Count the swaps into the model."""

@@ -1,121 +1,92 @@
 """An Ising model's likelihood, which needs only the data's single and pairwise marginals."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-
 import numpy as np
 
-from ..energy.precision import largest
 from ..kernels.layout import Array
-from ..mcmc.bases import picks
-from ..mcmc.correction import matching_shift
-from ..mcmc.diagnostics import Gaps, misfit, sampling_slack
-from ..mcmc.tempering import AdaptiveReplicas, Wanted
-from ..mcmc.weighted_sample import WeightedSample, usual_work
-from ..optim.adaptive import RMSprop
-from ..optim.full_batch import Penalty
-from ..optim.minibatch import Schedule, check_finite, late_share
-from ..runtime.blocking import Gradients, Sums, cut
-from ..runtime.rows import slices
+from ..mcmc.gaps import Gaps, Summary
+from ..mcmc.likelihood import Likelihood
+from ..mcmc.tempering import Replicas
+from ..mcmc.trainer import AdaptiveLearner, Batches
+from ..mcmc.weighted_sample import WeightedSample
+from ..optim.full_batch import Descent, Penalty
+from ..runtime.blocking import Sums, cut
 from ..runtime.threads import Threads
 from .family import IsingFamily
 from .model import IsingModel
 
-_FIELD_ERROR = 0.1  # SML's fields are likely to be out by about this much.
-_STARTS = 1024  # A poor fit hands so many of its draws to SML, to start the chains.
 
-
-@dataclass(frozen=True)
-class Likelihood:
-    """The penalised likelihood of rows of some total ``weight``, at an unscaled family's points.
-
-    ``joint`` holds the edges' pairwise marginals, and ``free`` marks the couplings that may move.
-    Both are on the device. ``centres`` are the marginals of the rows' clusters.
-    """
+class IsingLikelihood(Likelihood):
+    """The likelihood at an unscaled family's points. ``joint`` is the edges' pairwise marginals."""
 
     family: IsingFamily
-    joint: Array
-    free: Array
-    centres: Array
-    weight: float
-    penalty: Penalty
-    engine: Threads
 
-    @property
-    def _marginals(self) -> Array:
-        return self.engine.device.get(self.family.means)
+    def __init__(
+        self, family: IsingFamily, joint: Array, data: Summary, penalty: Penalty, engine: Threads
+    ) -> None:
+        super().__init__(family, data, engine, ridges=(penalty.l2, 0.0))
+        self.data, self._joint, self.penalty = data, joint, penalty
+        by_coupling = np.append(-joint, engine.device.xp.zeros(1))
+        self.by_data = family.pull_back((by_coupling, -family.means))
 
-    def misfits(self, point: Array, rng: np.random.Generator) -> Array | None:
-        """Return some draws if their single or pairwise marginals show a poor fit, or else None."""
-        model, device = self.family.model(point, np.float32), self.engine.device
-        pairs = partial(self._misses_pairs, point)
-        sample = misfit(model, self._marginals, self.centres, self.weight, self.engine, rng, pairs)
-        if sample is None:
-            return None
-        return device.get(sample.states)[rng.permutation(picks(sample.shares, _STARTS, rng))]
+    def free(self, point: Array) -> Array:
+        """Return a mask of the couplings that may move, which an L1 penalty has not removed."""
+        return (point[: len(self._joint)] != 0) | (not self.penalty.l1)
 
-    def ascend(
+    def slope(self, point: Array) -> Array:
+        """Return the gradient of the data's mean energy and of the penalty."""
+        slope, couplings = self.by_data.copy(), point[: len(self._joint)]
+        slope[: len(couplings)] += self.penalty.l2 * couplings
+        slope[: len(couplings)] += self.penalty.l1 * np.sign(couplings)
+        return slope
+
+    def units(self, point: Array, of_weights: float, of_biases: float) -> Array:
+        """Return each coordinate's move, which is none for a coupling that is not `free`."""
+        units = super().units(point, of_weights, of_biases)
+        units[: len(self._joint)] *= self.free(point)
+        return units
+
+    def misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
+        """Return whether a free pair's marginal is further off than the penalty explains."""
+        model, free = self.family.model(point, np.float32), self.free(point)
+        get = self.engine.device.get
+
+        def part(block: Array, weights: Array) -> Sums:
+            return 0.0, model.energy_gradient(block, weights)
+
+        own = -self.family.by_edge(self.engine.mean(part, sample.rows, model.blocking)[1][0])
+        data, own, couplings = (get(each[free]) for each in (self._joint, own, point[: len(own)]))
+        gaps, pull = Gaps.of_rates(data, own), self.penalty.l2 * abs(couplings) + self.penalty.l1
+        return bool(gaps.beyond(sample.size, gaps.slack(self.data.weight) + pull).any())
+
+
+class IsingLearner(AdaptiveLearner):
+    """Steps on the data's moments. Only the couplings that are ``free`` move."""
+
+    def __init__(
         self,
-        point: Array,
-        starts: Array,
-        wanted: Wanted,
+        likelihood: IsingLikelihood,
+        start: Array,
+        replicas: Replicas,
         n_sweeps: int,
-        schedule: Schedule,
-        epoch_steps: int,
-        rng: np.random.Generator,
-    ) -> Iterator[Array]:
-        """Run SML with chains from some states. After each epoch, yield the late steps' mean."""
-        family, device = self.family, self.engine.device
-        total = schedule.n_epochs * epoch_steps
-        steps = RMSprop(point, family.scales, self.penalty, device, self.free)
-        mean = point.copy()
-        data = family.pull_back((np.append(-self.joint, device.xp.zeros(1)), -family.means))
-        replicas = AdaptiveReplicas(starts, self._marginals, wanted, self.engine)
+        free: Array | int,
+    ) -> None:
+        descent = Descent(likelihood.family, start, likelihood.penalty)
+        super().__init__(descent, replicas, n_sweeps, free)
+        self._likelihood = likelihood
+        replicas.aim(likelihood.data.marginals)
 
-        def take(step: int) -> None:
-            model = family.model(steps.point, np.float32)
-            if replicas.is_due():
-                replicas.watch(model, self.centres, rng)
-            chains = replicas.advance(model, n_sweeps, rng)
-            own = family.pull_back(self._sums(model, chains, device.xp.ones(len(chains))))
-            rate = float(schedule.rates(np.array(step / total)))
-            steps.step(len(chains) * data - own, rate, len(chains), len(chains))
-            device.adaptive.blend(mean, steps.point, late_share(step, step + 1, total))
+    def watch(self, batches: Batches, rng: np.random.Generator) -> None:
+        """See whether chains from the data's clusters mix."""
+        self.replicas.watch(self.model(), self._likelihood.data.centres, rng)
 
-        for epoch, numbers in enumerate(slices(total, epoch_steps), 1):
-            with np.errstate(over="ignore", invalid="ignore"):
-                for step in range(numbers.start, numbers.stop):
-                    take(step)
-            check_finite(largest(steps.point), epoch, schedule.rate)
-            yield np.where(steps.point == 0, 0, mean)
-
-    def corrected(self, point: Array, rng: np.random.Generator) -> Array:
-        """Return the point with the same couplings whose draws have the data's marginals."""
-        model, device = self.family.model(point, np.float32), self.engine.device
-        work = usual_work(model, careful=True)
-        shift = matching_shift(
-            model, self._marginals, self.centres, _FIELD_ERROR, work, self.engine, rng
-        )
-        couplings, fields = self.family.parameters(point)
-        return self.family.point(couplings, fields + device.put(shift))
-
-    def _misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
-        """Return whether a free pair's marginal misses the data's by more than can be explained."""
-        model, device = self.family.model(point, np.float32), self.engine.device
-        own = -self.family.by_edge(self._sums(model, sample.states, device.put(sample.shares))[0])
-        by_edge = self.joint, own, self.family.parameters(point)[0]
-        data, own, couplings = (device.get(each[self.free]) for each in by_edge)
-        middle = np.clip((data + own) / 2, 0, 1)
-        variances = middle * (1 - middle)
-        pull = self.penalty.l2 * abs(couplings) + self.penalty.l1
-        slack = sampling_slack(variances, self.weight) + pull
-        return bool(Gaps(data, own, variances).beyond_monte_carlo_error(sample.count, slack).any())
-
-    def _sums(self, model: IsingModel, states: Array, weights: Array) -> Gradients:
-        """Return the gradient of the weighted sum of some states' energies."""
+    def gradient(
+        self, model: IsingModel, chains: Array, batches: Batches, rng: np.random.Generator
+    ) -> tuple[Array, int]:
+        """Return the energy's gradient at the data less that at some chains, summed over those."""
+        ones = model.device.xp.ones(len(chains))
 
         def part(index: slice) -> Sums:
-            return 0.0, model.energy_gradient(states[index], weights[index])
+            return 0.0, model.energy_gradient(chains[index], ones[index])
 
-        return self.engine.sum(part, cut(len(states), model.blocking))[1]
+        sums = self.replicas.engine.sum(part, cut(len(chains), model.blocking))[1]
+        return len(chains) * self._likelihood.by_data - self.family.pull_back(sums), len(chains)

@@ -1,112 +1,192 @@
-"""The visible biases of greatest likelihood, which give a model the data's marginals.
+"""The end of every default fit: compare draws with the data, and correct the model if they differ.
 
-The log-likelihood is concave in them, and a sample of the model shows its shape well beyond the
-present point (Geyer and Thompson, 1992). That sets the shares of distant modes, which a chain's
-own gradient is too slow to find.
+One weighted sample shows the likelihood's shape well beyond the present parameters (Geyer and
+Thompson, 1992). Distant modes differ in very many features, so a short step changes their odds by
+tens of nats and leaves their insides alone. A chain's own gradient is too slow to find those odds.
 """
 
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logsumexp
 
-from ..energy.protocols import ChainModel
+from ..energy.protocols import BinaryModel
 from ..kernels.layout import Array
-from ..optim.lbfgs import dot, lbfgs
+from ..messages import warn
+from ..optim.lbfgs import lbfgs
 from ..optim.vectors import Vectors
+from ..runtime.rows import DeviceRows
 from ..runtime.threads import Threads
-from .weighted_sample import WeightedSample
+from .gaps import Summary, marginal_gaps, shape_gaps
+from .likelihood import BiasLikelihood, Likelihood
+from .settings import Settings
+from .weighted_sample import WeightedSample, effective_size, usual_sweeps, weighted_sample
 
-_MOST_ANNEALINGS = 16
-_MOST_REWEIGHTINGS = 8  # One annealed sample serves up to this many steps.
-_MOST_ITERATIONS = 50  # One step takes up to this many iterations of L-BFGS.
-# After a greater gain in log-likelihood, in nats, a sample may no longer cover the model.
-_TRUSTED_GAIN = 0.1
-_TRUSTED_EXACT_GAIN = 1.0
-# Annealing is repeated past the usual count only after a gain that shows a mode was missing.
-_USUAL_ANNEALINGS = 3
-_LOST_MODE_GAIN = 3.0
-_CONVERGED_GAIN = 0.01
-# If the effective sample size is under 200, anneal again with four times the work.
-_LEAST_ESS = 200
-_WORK_GROWTH = 4
-_MOST_SPREADS = 10  # This caps a step, which is huge if no reweighting can match the marginals.
-_TOL = 2e-3  # L-BFGS stops when each marginal is within this many standard deviations of a bit.
+_LEAN_SIZE = 1 << 20  # With more parameters, L-BFGS keeps no history.
+
+
+class Look(NamedTuple):
+    """A sample of a model, and how it compares with the data beyond Monte Carlo error."""
+
+    sample: WeightedSample
+    data: Summary
+    more_sweeps: int  # A better sample would take so many. It is 0 if none is needed or affordable.
+    misses_moments: bool  # A marginal or a pair is clearly wrong.
+    misses_shape: bool  # So is a cluster's share, or the variance along a main axis.
+    is_telling: bool  # The sample is precise, or the marginals are further off than its own error.
+    fault: str  # This describes any gross difference.
+
+
+class Check:
+    """Looks at a likelihood's models, and steps that correct them.
+
+    The first look takes about ``n_sweeps``, and none takes more than about ``work`` multiplications
+    unless it is the second.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        rng: np.random.Generator,
+        n_sweeps: int | None = None,
+        work: int | None = None,
+    ) -> None:
+        self._likelihood, self._rng = likelihood, rng
+        self._first, self._work = n_sweeps, Settings.most_look_work if work is None else work
+        self._found: list[Array] = []
+
+    @property
+    def found(self) -> Array:
+        """The marginals of the modes that the looks came across, for annealing to start from."""
+        return np.vstack(self._found)
+
+    def misfit(self, point: Array) -> WeightedSample | None:
+        """Return a sample of a quick fit's model, if SML would bring it nearer to the data."""
+        look = self._look(point)
+        while not (look.misses_moments or (look.misses_shape and self._gains(point, look))):
+            if not look.more_sweeps:
+                return None
+            look = self._look(point, look.more_sweeps)
+        return look.sample
+
+    def corrected(self, point: Array) -> Array:
+        """Return the `settled` point, and warn if even its draws are grossly unlike the data."""
+        point, last = self.settled(point)
+        if last.fault and (fault := self._look(point, last.sample.n_sweeps).fault):
+            warn(
+                f"This fit's draws are unlike the data, even after correction: {fault}. Fit with "
+                "more n_iter, or a model that has more freedom, and compare them with diagnose."
+            )
+        return point
+
+    def settled(self, point: Array, *, always: bool = False) -> tuple[Array, Look]:
+        """Look and step until the draws are like the data. Return the last look too.
+
+        Chains that mix at the first look have served SML well, and a rough sample would do harm. So
+        either takes a clear miss to cause a step, unless one is ``always`` wanted.
+        """
+        n_sweeps = None
+        for number in range(Settings.rounds):
+            look, gain = self._look(point, n_sweeps), 0.0
+            is_wanted = always or (look.is_telling and (number or not look.sample.mixes))
+            misses = look.misses_moments or look.misses_shape
+            if misses or (is_wanted and not look.more_sweeps):
+                point, gain = self._step(point, look)
+            is_long = gain > Settings.trusted_gain and (misses or always)
+            if not (is_long or look.more_sweeps):
+                break
+            # While the steps are long, a precise sample would be wasted.
+            n_sweeps = (not (is_long and number) and look.more_sweeps) or look.sample.n_sweeps
+        return point, look
+
+    def _gains(self, point: Array, look: Look) -> bool:
+        """Return whether a model could do better, as one with a graph or a penalty may not."""
+        return self._step(point, look)[1] > Settings.trusted_gain / 8
+
+    def _look(self, point: Array, n_sweeps: int | None = None) -> Look:
+        likelihood = self._likelihood
+        model, data = likelihood.chain_model(point), likelihood.summary(point)
+        first, kind = self._first or usual_sweeps(model), model.states
+        centres, n_sweeps = np.vstack([*self._found, data.centres]), n_sweeps or first
+        sample = weighted_sample(model, centres, data.rows, n_sweeps, likelihood.engine, self._rng)
+        self._found.append(sample.found)
+        size, more = sample.size, 0
+        most = max(Settings.growth * first, self._work // model.row_work)
+        if not sample.mixes and size < Settings.precise_size and 2 * n_sweeps <= most:
+            more = min(Settings.growth * max(n_sweeps, usual_sweeps(model)), most)
+        gaps = marginal_gaps(kind, data.marginals, sample)
+        slack = gaps.slack(data.weight) + likelihood.pull(point)
+        misses = bool(gaps.beyond(size, slack).any()) or likelihood.misses_pairs(point, sample)
+        is_off = ((gaps.model - gaps.data) ** 2).sum() > 2 * gaps.variances.sum() / size
+        is_telling = bool(is_off or 2 * size > Settings.precise_size)
+        look = Look(sample, data, more, misses, False, is_telling, "")
+        if data.rows is None:
+            return look
+        known = data._replace(centres=np.vstack([sample.found, centres]))
+        shares, spreads = shape_gaps(kind, known, sample)
+        if gaps.beyond(size, slack + 2 * Settings.notable_gap).any():
+            look = look._replace(fault=f"a marginal is out by {gaps.largest:.2f}")
+        elif shares.beyond(size, 4 * Settings.share_slack).any():
+            look = look._replace(fault=f"a cluster's share is out by {shares.largest:.2f}")
+        missed = (
+            shares.beyond(size, Settings.share_slack),
+            spreads.beyond(size, Settings.spread_slack),
+        )
+        return look._replace(misses_shape=any(map(np.any, missed)))
+
+    def _step(self, point: Array, look: Look) -> tuple[Array, float]:
+        """Return the likeliest point near this one, and its gain beyond Monte Carlo error."""
+        likelihood, engine, sample = self._likelihood, self._likelihood.engine, look.sample
+        family, size = likelihood.family, min(sample.size, Settings.look_sweeps)
+        states = likelihood.visible(point, engine.device.put(sample.rows.table), self._rng)
+        rows = DeviceRows(states, device=engine.device)
+        logs = np.tile(sample.logs, len(sample.path)) - np.log(len(sample.path))
+        logs += engine.energies(family.model(point, np.float32), rows)
+        errors = Settings.weight_error, likelihood.bias_error
+        ridges = np.minimum(1 / (size * np.square(errors)), Settings.most_ridge) + likelihood.ridges
+        units = likelihood.units(point, *ridges**-0.5)
+        slope = likelihood.slope(point) * units
+
+        def tilted(step: Array) -> Array:
+            return logs - engine.energies(family.model(point + units * step, np.float32), rows)
+
+        def loss_and_gradient(step: Array) -> tuple[float, Array]:
+            model = family.model(point + units * step, np.float32)
+            log_z = logsumexp(weights := logs - engine.energies(model, rows))
+            draws = replace(rows, weights=np.exp(weights - log_z))
+            loss, gradient = likelihood.contrast(model, draws)
+            loss += log_z + float(((slope + step / 2) * step).sum())
+            return loss, (gradient * units + slope + step).astype(step.dtype, copy=False)
+
+        start, kernels = np.zeros_like(point), Vectors(len(point), engine)
+        is_lean = len(point) > _LEAN_SIZE
+        iterates = lbfgs(loss_and_gradient, start, start[:0], 1e-6, kernels, lean=is_lean)
+        first = here = next(iterates)
+        for here in islice(iterates, Settings.iterations):
+            if (here.gradient**2).sum() < Settings.trusted_gain**2:
+                break
+        step, least = here.point, min(Settings.least_size, sample.n_draws / 2)
+        while sample.n_draws < np.inf and effective_size(tilted(step)) < least:
+            step = step / 2
+        # Monte Carlo error alone would show about half of this gain, were the features independent.
+        variances = look.data.marginals * (1 - look.data.marginals)
+        spurious = (
+            variances / (len(rows) * variances + likelihood.bias_error**-2)
+        ).sum() + 8 / size
+        return point + units * step, first.loss - here.loss - float(spurious)
 
 
 def matching_shift(
-    model: ChainModel,
-    marginals: Array,
-    centres: Array,
-    spread: float,
-    work: float,
+    model: BinaryModel,
+    data: Summary,
+    error: float,
+    n_sweeps: int,
     engine: Threads,
     rng: np.random.Generator,
-) -> Array:
-    """Return what to add to the visible biases, which are thought to be out by about ``spread``.
-
-    ``marginals`` are strictly between 0 and 1. An annealing takes about ``work`` multiplications.
-    """
-    shift = np.zeros(len(marginals))
-    for tried in range(_MOST_ANNEALINGS):
-        sample = WeightedSample(model.tilted(shift), centres, work, engine, rng)
-        gained = 0.0
-        for _ in range(_MOST_REWEIGHTINGS):
-            step, gain = _best_step(sample, marginals, spread)
-            step /= max(1, abs(step).max() / (_MOST_SPREADS * spread))
-            shift, gained = shift + step, gained + gain
-            if gain < _CONVERGED_GAIN + _spurious_gain(marginals, spread, sample.size):
-                break
-            sample.tilt(step)
-        trusted = _TRUSTED_EXACT_GAIN if sample.is_exact else _TRUSTED_GAIN
-        if tried + 1 >= _USUAL_ANNEALINGS:
-            trusted = _LOST_MODE_GAIN
-        if 0 < tried < _USUAL_ANNEALINGS - 1 and sample.size < _LEAST_ESS:
-            work *= _WORK_GROWTH
-        elif gained < trusted + _spurious_gain(marginals, spread, sample.size):
-            break
-    return shift
-
-
-def _spurious_gain(marginals: Array, spread: float, size: float) -> float:
-    """Return twice the gain that Monte Carlo error alone would show, were the bits independent."""
-    variances = marginals * (1 - marginals)
-    return float((variances / (size * variances + spread**-2)).sum())
-
-
-def _best_step(sample: WeightedSample, marginals: Array, spread: float) -> tuple[Array, float]:
-    """Return the shift of greatest posterior probability, and the log-likelihood that it gains.
-
-    Conditional means stand in for the chains' bits, and are far less noisy. The variance that this
-    leaves out is put back as that of independent bits.
-    """
-    latest, average = sample.rao_blackwellised_means()
-    shares = sample.shares
-    own, estimates = (np.einsum("n,ni->i", shares, each) for each in (latest, average))
-    low, high = np.minimum(marginals, 1e-6), 1 - np.minimum(1 - marginals, 1e-6)
-    logits = logit(np.clip(estimates, low, high))
-    means = expit(logits)
-    ridge = 1 / (spread**2 * sample.size)
-    left_out = np.einsum("n,ni->i", shares, latest * (1 - latest)) / (own * (1 - own) + 1e-12)
-    scales = (marginals * (1 - marginals) + ridge) ** -0.5
-    points = latest - own.astype(np.float32)
-    logs = np.log(shares + np.finfo(float).tiny)
-
-    def loss_and_slope(point: Array) -> tuple[float, Array]:
-        step = scales * point
-        tilted = logs + np.einsum("ni,i->n", points, step.astype(np.float32))
-        weights = np.exp(tilted - tilted.max())
-        rises = np.logaddexp(0, logits + step) - np.logaddexp(0, logits) - means * step
-        loss = tilted.max() + np.log(weights.sum()) + dot(left_out, rises)
-        loss += dot(estimates - marginals + ridge / 2 * step, step)
-        slope = np.einsum("n,ni->i", (weights / weights.sum()).astype(np.float32), points)
-        slope = slope + left_out * (expit(logits + step) - means) + estimates - marginals
-        return loss, scales * (slope + ridge * step)
-
-    kernels = Vectors(len(marginals), Threads(1))
-    start = np.zeros(len(marginals))
-    iterates = lbfgs(loss_and_slope, start, l1=np.empty(0), noise=1e-6, kernels=kernels)
-    for here in islice(iterates, _MOST_ITERATIONS):
-        if here.residual < _TOL:
-            break
-    return scales * here.point, -here.loss
+) -> tuple[Array, Array]:
+    """Return what to add to visible biases that are out by about ``error``, and the centres."""
+    check = Check(BiasLikelihood(model, data, error, engine), rng, n_sweeps, work=0)
+    shift, _ = check.settled(engine.device.xp.zeros(len(data.marginals)), always=True)
+    return engine.device.get(shift), np.vstack([check.found, data.centres])

@@ -21,9 +21,11 @@ from ..runtime.threads import Threads
 from . import ais
 from .imputation import Imputer
 from .marginalisation import IncompleteScores
+from .modes import survey
 from .partition import Annealing, LogPartition
 from .population import typical_marginals
 from .sampling import TemperedSampler
+from .settings import Settings
 
 Stream = Callable[[], np.random.Generator]  # It is called only if random numbers are needed.
 _COLDEST = 1e30
@@ -82,6 +84,12 @@ class Distribution:
         terms = tuple(each.astype(np.float64) / temperature for each in self.terms)
         return replace(self, terms=terms)
 
+    def also_from(self, centres: Array) -> "Distribution":
+        """Return the distribution whose chains start from some more centres."""
+        if self.centres is not None and self.centres.shape[1] == centres.shape[1]:
+            centres = np.vstack([centres, self.centres])
+        return replace(self, centres=centres)
+
     def energy(self, table: Table, engine: Threads) -> Array:
         """Return each row's -log of the unnormalised probability."""
         if incomplete := self.incomplete_scores(table, engine):
@@ -114,10 +122,14 @@ class Distribution:
         """Return the dtype of the results for some rows."""
         return precision(rows.table) if self.keeps_float32 else np.float64
 
+    def states_of(self, table: Table, engine: Threads) -> Rows:
+        """Return a table's rows as the model's states, with any missing values drawn."""
+        incomplete = self.incomplete_scores(table, engine)
+        return incomplete.drawn() if incomplete else self.coding.encode(table)
+
     def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
         """Return settings that anneal from some rows' clusters, and back from the rows."""
-        incomplete = self.incomplete_scores(table, engine)
-        rows = incomplete.drawn() if incomplete else self.coding.encode(table)
+        rows = self.states_of(table, engine)
         if self.states.are_few:
             return settings
         return settings._replace(centres=self.states.clusters(rows), rows=rows)
@@ -126,9 +138,8 @@ class Distribution:
         """Return the model's own log Z, without the offset."""
         if self.states.are_few:
             return LogPartition(self.exact.enumeration(engine).log_partition(), 0.0, "exact")
-        rng, centres = stream(), settings.centres
-        if centres is None:
-            centres = self._starting_centres(rng, engine)
+        rng = stream()
+        centres = self._starting_centres(settings.centres, rng, engine)
         value, stderr = ais.estimate(
             self.quick, centres, settings.rows, settings.n_chains, settings.n_steps, engine, rng
         )
@@ -138,7 +149,7 @@ class Distribution:
         """Return a function that draws so many states, and keeps any chains between calls."""
         if self.states.are_few:
             return partial(self.exact.enumeration(engine).draw, rng=rng)
-        sampler = TemperedSampler(self.quick, self._starting_centres(rng, engine), engine)
+        sampler = TemperedSampler(self.quick, self._starting_centres(None, rng, engine), engine)
         return partial(sampler.draw, rng=rng)
 
     def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
@@ -166,10 +177,17 @@ class Distribution:
         marginals = partial(self._starting_marginals, rng, engine)
         return Imputer(self.exact, self.quick, marginals, how, engine, rng)
 
-    def _starting_centres(self, rng: np.random.Generator, engine: Threads) -> Array:
-        if self.centres is not None and self.centres.shape[1] == self.states.n_features:
-            return self.centres
-        return self._starting_marginals(rng, engine)[None]
+    def _starting_centres(
+        self, centres: Array | None, rng: np.random.Generator, engine: Threads
+    ) -> Array:
+        """Return some centres, by default the training data's, after any modes far from them."""
+        centres = self.centres if centres is None else centres
+        if centres is None or centres.shape[1] != self.states.n_features:
+            centres = self._starting_marginals(rng, engine)[None]
+        found = survey(
+            self.quick, centres, None, Settings.look_chains[0], engine, rng, Settings.lag
+        ).found
+        return np.vstack([found, centres])
 
     def _starting_marginals(self, rng: np.random.Generator, engine: Threads) -> Array:
         if self.marginals is not None and len(self.marginals) == self.states.n_features:

@@ -14,17 +14,12 @@ from ..runtime.interrupts import steps_in_a_call
 from ..runtime.memory import require_memory
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
-
-RAREST = 0.002  # A base with a marginal nearer to 0 or 1 would seldom try the bit's other value.
-CLEAR_LEAD = 1.0  # A smaller lead in log evidence may be Monte Carlo error.
-_MARGINAL_CHAINS = 128
-_MARGINAL_SWEEPS = 32
-_SEGMENT_STEPS = 16  # Annealing takes this many steps between chances to resample.
+from .settings import Settings
 
 
 def starting_fields(model: DiscreteModel, centres: Array) -> Array:
     """Return a base of `Path` for each row of marginals, and then the uniform base."""
-    bases = model.mean_field(np.clip(centres, RAREST, 1 - RAREST))
+    bases = model.mean_field(np.clip(centres, Settings.rarest, 1 - Settings.rarest))
     return np.vstack([bases, np.zeros(bases.shape[1])])
 
 
@@ -67,7 +62,9 @@ class Population:
         rows, free = clamps or unclamped(model.states)
         self.log_weights = model.states.log_totals(bases, rows, free)[self.groups]
         least = model.chain_group
-        most = int(np.clip(CALL_WORK // model.row_work // _SEGMENT_STEPS, 2 * least - 64, 512))
+        most = int(
+            np.clip(CALL_WORK // model.row_work // Settings.segment_steps, 2 * least - 64, 512)
+        )
         self._blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
         self.run(np.zeros(1))
 
@@ -92,7 +89,7 @@ class Population:
     def anneal(self, n_steps: int) -> None:
         """Cool to the model itself, resampling the groups whose weights grow uneven."""
         betas = np.linspace(0, 1, n_steps + 1)[1:]
-        for steps in slices(n_steps, _SEGMENT_STEPS):
+        for steps in slices(n_steps, Settings.segment_steps):
             self.run(betas[steps])
             self.resample(most_waste=1)
 
@@ -125,16 +122,9 @@ class Population:
             self.states = self.states[self._engine.device.put(parents)]
             self.log_weights = np.where(uneven, evidence, self.log_weights)
 
-    def join(self, other: "Population") -> None:
-        """Add another population's groups, which are unclamped and at the same temperature."""
-        for name in "sizes", "_bases", "states", "_free", "sums", "waste", "log_weights":
-            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
-        self._labels = self.groups = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        self._firsts = np.cumsum(self.sizes) - self.sizes
-
     def keep_the_likelier(self, other: "Population") -> None:
         """Take another annealed population's chains for the groups where it is clearly better."""
-        better = other.log_evidence() - self.log_evidence() > CLEAR_LEAD
+        better = other.log_evidence() - self.log_evidence() > Settings.clear_lead
         taken = self._engine.device.put(better[self.groups])
         self.states = np.where(taken[:, None], other.states, self.states)
         self.log_weights = np.where(better[self.groups], other.log_weights, self.log_weights)
@@ -170,10 +160,10 @@ def completions(
 def typical_marginals(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Array:
     """Return rough marginals for a model whose data are unknown."""
     uniform = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
-    population = Population(model, uniform, np.array([_MARGINAL_CHAINS]), engine, rng)
-    population.run(np.linspace(0, 1, 8 * _MARGINAL_SWEEPS))
+    population = Population(model, uniform, np.array([2 * Settings.probes]), engine, rng)
+    population.run(np.linspace(0, 1, 8 * Settings.thinning))
     if not model.states.has_mean:
         return model.states.marginals(Rows(population.states))
     population.sums.fill(0)
-    population.run(np.ones(_MARGINAL_SWEEPS))
-    return engine.device.get(population.sums.mean(axis=0)) / _MARGINAL_SWEEPS
+    population.run(np.ones(Settings.thinning))
+    return engine.device.get(population.sums.mean(axis=0)) / Settings.thinning

@@ -6,18 +6,10 @@ from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
-from .bases import BaseDistributions, Pool, picks
+from .annealer import Annealer
+from .modes import survey
 from .population import Population
-
-_LEAST_CHAINS = 256
-_MOST_CHAINS = 1 << 14
-_SWEEP_WORK = 1 << 29  # One sweep of all the chains takes up to this many multiplications.
-_STEPS = 768
-_THINNING = 32  # A chain takes this many sweeps before each draw.
-_MOST_BURN_IN = 256  # The copies of a resampled chain get up to this many sweeps to part.
-_MOST_ERROR = 0.25  # A greater error in log Z calls for a long burn-in instead.
-_LONG_SWEEPS = 4096  # A long burn-in takes up to this many sweeps.
-_LONG_WORK = 1 << 38  # It takes up to this many multiplications.
+from .settings import Settings
 
 
 class TemperedSampler:
@@ -44,31 +36,33 @@ class TemperedSampler:
         out = np.empty((n_rows, self._model.width), dtype)
         rounds = slices(n_rows, len(chains.states))
         for index in rounds:
-            chains.run(np.ones(max(_THINNING, self._burn_in // max(8, len(rounds)))))
+            chains.run(np.ones(max(Settings.thinning, self._burn_in // max(8, len(rounds)))))
             states = rng.permutation(self._engine.device.get(chains.states.astype(dtype)))
             out[index] = states[: index.stop - index.start]
         return out
 
     def _cooled(self, n_rows: int, rng: np.random.Generator) -> Population:
-        """Return chains of equal weight. A quick run first finds which bases matter."""
-        size = int(
-            np.clip(min(n_rows, _SWEEP_WORK // self._model.row_work), _LEAST_CHAINS, _MOST_CHAINS)
-        )
-        paths = BaseDistributions(self._model, self._centres, size, self._engine)
-        pools: list[Pool] = []
-        n_moves = int(self._model.states.sizes.max()) - 1  # A column has this many other states.
-        for n_steps in -(-_STEPS // 4), _STEPS:
-            chains = paths.populate(rng, pools[-1].masses if pools else None)
-            chains.anneal(n_steps)
-            if n_moves > 1 and pools:
-                paths.confirm(chains, n_steps, rng, pools[0].masses)
-            pools.append(paths.pool(chains))
-        quick, pool = pools  # The second's own error is too small if it has lost modes.
-        self._burn_in = min(_MOST_BURN_IN, 2 * _THINNING * max(0, n_moves - 1))
-        if max(quick.stderr, abs(pool.value - quick.value)) > _MOST_ERROR:
-            size = min(size, _LEAST_CHAINS * max(1, n_moves))
-            self._burn_in = min(_LONG_SWEEPS, _LONG_WORK // (size * self._model.row_work))
-        kept = Population(self._model, paths.bases[-1:], np.array([size]), self._engine, rng)
-        kept.place(self._engine.device.get(chains.states)[picks(pool.shares, size, rng)])
+        """Return chains of equal weight. A quick run first finds which bases matter.
+
+        A mode far from every base is reached by few of its chains, and so gets a base of its own.
+        """
+        model, engine, (least, most) = self._model, self._engine, Settings.draw_chains
+        size = int(np.clip(min(n_rows, Settings.draw_work // model.row_work), least, most))
+        annealer = Annealer(model, self._centres, size, engine)
+        quick = annealer.run(n_steps := -(-Settings.draw_steps // 4), rng)
+        draws = quick.drawn(least, rng)
+        found = survey(model, self._centres, draws, least // 4, engine, rng, Settings.lag).found
+        if len(found):
+            annealer = Annealer(model, np.vstack([found, self._centres]), size, engine)
+            quick = annealer.run(n_steps, rng)
+        run = annealer.run(Settings.draw_steps, rng, quick)
+        n_moves = int(model.states.sizes.max()) - 1  # A column has this many other states.
+        self._burn_in = Settings.thinning * int(np.clip(2 * (n_moves - 1), 0, 8))
+        # The second run's own error is too small if it has lost modes.
+        if max(quick.pool.stderr, abs(run.pool.value - quick.pool.value)) > Settings.most_stderr:
+            size = min(size, least * max(1, n_moves))
+            self._burn_in = min(Settings.long_sweeps, Settings.long_work // (size * model.row_work))
+        kept = Population(model, annealer.bases[-1:], np.array([size]), engine, rng)
+        kept.place(run.drawn(size, rng))
         kept.run(np.ones(self._burn_in))
         return kept

@@ -1,158 +1,117 @@
-"""A weighted sample of a model, which keeps even its rare modes and can follow a tilt."""
+"""A weighted sample of a model, which keeps even its rare modes."""
 
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from ..energy.enumeration import BitEnumeration
 from ..energy.protocols import BinaryModel, ChainModel
 from ..kernels.layout import Array
-from ..runtime.rows import Rows, slices
+from ..runtime.rows import Rows
 from ..runtime.threads import Threads
-from .bases import BaseDistributions, picks
-from .population import Population
+from .annealer import Annealer, picks
+from .modes import snapshots, survey
+from .settings import Settings
 
-_STATE_WORK = 8  # Enumeration costs this many multiplications for each state and unit.
-_EXACT_ESS = 1e7  # In float32, a list of every state is as precise as this many draws.
-_LEAST_WORK = 1 << 29
-_USUAL_SWEEPS = 1 << 15  # A sample's chains take about this many sweeps in all.
-_CAREFUL_FACTOR = 6  # A careful sample takes this many times the work.
-_EVENNESS = 0.05  # Exact draws make each bit uniform with this chance, to reach rare modes.
-_MOST_SNAPSHOTS = 6  # A chain that keeps no sums is averaged over up to this many states.
-_LEAST_CHAINS = 256
-_MOST_CHAINS = 8192
-_LEAST_STEPS = 24
-_USUAL_STEPS = 96
-_MOST_STEPS = 1024
+SAMPLE_CELLS = 1 << 24  # More chains are run only while their features take no more room.
 
 
-def usual_work(model: ChainModel, *, careful: bool) -> int:
-    """Return the multiplications that a check or a correction may take."""
-    return max(_LEAST_WORK, _USUAL_SWEEPS * model.row_work) * (_CAREFUL_FACTOR if careful else 1)
+class WeightedSample(NamedTuple):
+    """Some chains' states on the host, as times by chains by units, and the chains' log-shares."""
 
+    path: Array
+    logs: Array
+    found: Array  # These are the marginals of any modes that no centre was near.
+    n_draws: float  # This is the effective sample size, if the modes have the right shares.
+    n_sweeps: int  # It was allowed so many.
+    mixes: bool = False
+    log_z_variance: float = 0.0
 
-def _enumerating_work(model: ChainModel) -> float:
-    if not (model.states.are_few and model.states.has_mean):
-        return np.inf
-    narrow, wide = sorted((model.width, model.n_hidden or model.width))
-    return _STATE_WORK * (wide if model.n_hidden else 1) * 2**narrow
-
-
-class FeatureMeans(NamedTuple):
-    """Each feature's probability of being on in each chain, on the host."""
-
-    latest: Array  # in the last sweep, until the chains next run
-    average: Array  # over some sweeps
-
-
-class WeightedSample:
-    """Chains from about ``work`` multiplications, or every state of a tiny model.
-
-    They start at exact draws if that is affordable, and are otherwise annealed. If it is to be
-    ``confirmed``, that is slower, and the modes that it finds are weighed again.
-    """
-
-    def __init__(
-        self,
-        model: ChainModel,
-        centres: Array,
-        work: float,
-        engine: Threads,
-        rng: np.random.Generator,
-        *,
-        confirmed: bool = False,
-    ) -> None:
-        self._model = model
-        self._device = engine.device
-        self._rng = rng
-        self._chains: Population | None = None
-        self._log_z_variance = 0.0
-        states = model.states.listed()
-        self.is_exact = bool(states is not None or _enumerating_work(model) <= work)
-        if states is not None:
-            self._states = states
-            self._logs = -engine.energies(model, Rows(states))
-            self.shares = softmax(self._logs)
-            return
-        usual_steps = _USUAL_STEPS * (4 if confirmed else 1)
-        n_chains = int(
-            np.clip(work / model.row_work / usual_steps // 128 * 128, _LEAST_CHAINS, _MOST_CHAINS)
-        )
-        self._n_steps = int(np.clip(work / model.row_work / n_chains, _LEAST_STEPS, _MOST_STEPS))
-        paths = BaseDistributions(model, centres, n_chains, engine)
-        self._chains = chains = paths.populate(rng)
-        if self.is_exact:
-            exact = BitEnumeration(cast(BinaryModel, model), engine)
-            states, logs = exact.weighted_draws(n_chains, _EVENNESS, rng)
-            chains.place(states)
-            self._groups = paths.log_chances(states).argmax(axis=1)
-        else:
-            chains.anneal(self._n_steps)
-            if confirmed:
-                paths.confirm(chains, self._n_steps, rng)
-            pool = paths.pool(chains)
-            self._groups = chains.groups
-            self._log_z_variance = pool.stderr**2
-            logs = np.log(pool.shares + np.finfo(float).tiny)
-        self._resample(chains, logs)
-
-    @property
-    def count(self) -> float:
-        """The effective sample size, if the modes have the right shares."""
-        return 1 / float((self.shares**2).sum()) if self._chains else _EXACT_ESS
+    @classmethod
+    def of_equals(cls, path: Array, found: Array, n_sweeps: int) -> "WeightedSample":
+        """Return the sample of independent chains that mix."""
+        count = path.shape[1]
+        return cls(path, np.full(count, -np.log(count)), found, count, n_sweeps, mixes=True)
 
     @property
     def size(self) -> float:
-        """The effective sample size, including the variance of log Z."""
-        return 1 / (1 / self.count + self._log_z_variance)
+        """The effective sample size, including the error in the modes' shares."""
+        return min(self.n_draws, 1 / self.log_z_variance) if self.log_z_variance else self.n_draws
 
     @property
-    def states(self) -> Array:
-        """The states, on the device."""
-        return self._chains.states if self._chains else self._device.put(self._states)
+    def rows(self) -> Rows:
+        """All the states, with weights that add up to 1."""
+        shares = np.tile(np.exp(self.logs), len(self.path)) / len(self.path)
+        return Rows(self.path.reshape(-1, self.path.shape[2]), shares)
 
-    def rao_blackwellised_means(self) -> FeatureMeans:
-        """Return each chain's conditional means, from an eighth as many sweeps as annealed it."""
-        if not (chains := self._chains):
-            indicators = self._indicators()
-            return FeatureMeans(latest=indicators, average=indicators)
-        n_sweeps = self._n_steps // 8
-        if not self._model.states.has_mean:  # The chains keep no sums.
-            average = np.zeros((len(self.shares), self._model.states.n_features), np.float32)
-            for sweeps in (snapshots := slices(n_sweeps, -(-n_sweeps // _MOST_SNAPSHOTS))):
-                chains.run(np.ones(sweeps.stop - sweeps.start))
-                average += (latest := self._indicators())
-            return FeatureMeans(latest, average / len(snapshots))
-        chains.sums.fill(0)
-        chains.run(np.ones(n_sweeps - 1))
-        average = self._device.get(chains.sums).copy()
-        chains.sums.fill(0)
-        chains.run(np.ones(1))
-        latest = self._device.get(chains.sums)
-        average += latest
-        average /= n_sweeps
-        return FeatureMeans(latest, average)
+    def drawn(self, count: int, rng: np.random.Generator) -> Array:
+        """Return some states of equal weight, in a random order."""
+        return self.path[-1, rng.permutation(picks(np.exp(self.logs), count, rng))]
 
-    def tilt(self, shift: Array) -> None:
-        """Become a sample of the model with a vector added to its visible biases."""
-        logs = self._logs + np.einsum("ni,i->n", self._indicators(), shift)
-        if self._chains:
-            self._chains.model = self._model = self._model.tilted(shift)
-            self._resample(self._chains, logs)
-        else:
-            self._logs, self.shares = logs, softmax(logs)
 
-    def _indicators(self) -> Array:
-        return self._model.states.indicators(self._device.get(self.states))
+def usual_sweeps(model: ChainModel) -> int:
+    """Return the sweeps that a first look at a model may take."""
+    return max(Settings.look_sweeps, Settings.look_work // model.row_work)
 
-    def _resample(self, chains: Population, logs: Array) -> None:
-        """Resample: half of the chains follow the weights, and half stay with their bases."""
-        shares = softmax(logs) + np.finfo(float).tiny
-        within = shares / np.bincount(self._groups, shares)[self._groups]
-        chances = (shares + within / within.sum()) / 2
-        parents = picks(chances, len(chances), self._rng)
-        chains.states = chains.states[self._device.put(parents)]
-        self._groups = self._groups[parents]
-        self._logs = np.log(shares / chances)[parents]
-        self.shares = softmax(self._logs)
+
+def weighted_sample(
+    model: ChainModel,
+    centres: Array,
+    rows: Array | None,
+    n_sweeps: int,
+    engine: Threads,
+    rng: np.random.Generator,
+) -> WeightedSample:
+    """Draw with about ``n_sweeps`` of work, looking for modes from some ``rows`` too.
+
+    A tiny model's states are listed. Chains that mix are simply run. Otherwise the draws are exact
+    if that is affordable, and annealed if not.
+    """
+    if (states := model.states.listed()) is not None:
+        logs = log_softmax(-engine.energies(model, Rows(states)))
+        return WeightedSample(states[None], logs, centres[:0], np.inf, n_sweeps, mixes=True)
+    count, (least, most) = Settings.snapshots, Settings.look_chains
+    room = max(least, SAMPLE_CELLS // model.states.n_features)
+    # With more work, slower chains count as mixing.
+    lag = max(Settings.lag, Settings.lag * n_sweeps // usual_sweeps(model))
+    n_chains = min(n_sweeps // (count * lag), room, 2 * most)
+    found, mixed = survey(model, centres, rows, max(8, n_chains // 16), engine, rng, lag)
+    if mixed is not None:
+        if n_chains > mixed.shape[1]:
+            starts = np.resize(mixed[-1], (n_chains, model.width))
+            mixed = snapshots(model, starts, count, engine, rng, lag)
+        return WeightedSample.of_equals(mixed, found, n_sweeps)
+    n_chains = int(np.clip(n_sweeps // Settings.look_steps, least, min(room, 8 * most)))
+    annealer = Annealer(model, np.vstack([found, centres]), n_chains, engine)
+    if _enumerating_work(model) <= n_sweeps * model.row_work:
+        exact, n_chains = BitEnumeration(cast(BinaryModel, model), engine), min(room, 2 * most)
+        states, logs = exact.weighted_draws(n_chains, Settings.evenness, rng)
+        groups, shares, variance = annealer.log_chances(states).argmax(axis=1), softmax(logs), 0.0
+    else:
+        n_steps = int(np.clip(n_sweeps // n_chains, count * Settings.lag, Settings.draw_steps))
+        trial = annealer.run(max(Settings.segments, n_steps // 6), rng)
+        chains, pool, *_ = annealer.run(n_steps, rng, trial)
+        states = engine.device.get(chains.states)
+        groups, shares, variance = chains.groups, pool.shares, pool.stderr**2
+    # Half of the chains follow the weights, and half stay with their bases, however rare.
+    shares = shares + np.finfo(float).tiny
+    within = shares / np.bincount(groups, shares)[groups]
+    chances = (shares + within / within.sum()) / 2
+    parents = picks(chances, min(n_chains, most), rng)
+    logs = log_softmax(np.log(shares / chances)[parents])
+    path = snapshots(model, states[parents], count, engine, rng, Settings.lag)
+    return WeightedSample(path, logs, found, effective_size(logs), n_sweeps, False, variance)
+
+
+def effective_size(logs: Array) -> float:
+    """Return how many independent draws some with these log-weights are worth."""
+    return float(1 / (softmax(logs) ** 2).sum())
+
+
+def _enumerating_work(model: ChainModel) -> float:
+    """Return about the multiplications that summing over every state takes."""
+    if not (model.states.are_few and model.states.has_mean):
+        return np.inf
+    narrow, wide = sorted((model.width, model.n_hidden or model.width))
+    return 8 * (wide if model.n_hidden else 1) * 2**narrow

@@ -62,9 +62,14 @@ class Job:
         return self.method == "sml" and not is_classic(self.n_chains, self.n_temperatures)
 
     @property
+    def classic_chains(self) -> int:
+        """The chains of classic SML, or 0 for any other method."""
+        return int(self.n_chains) if self.method == "sml" and not self.is_tempered else 0
+
+    @property
     def matches_moments(self) -> bool:
         """Whether the fit makes sure that its draws have the data's rates."""
-        return self.auto or self.is_tempered
+        return (self.auto or self.is_tempered) and self.n_iter != 0
 
     def schedule(self, rate: float, n_epochs: int) -> Schedule:
         """Return a falling learning rate, given what ``"auto"`` is to mean."""

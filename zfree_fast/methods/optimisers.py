@@ -11,7 +11,7 @@ from ..kernels.device import Device
 from ..kernels.layout import Array, padded
 from ..objectives.nce import FixedNce, Nce, Side, WithOffset
 from ..objectives.row_loss import RowLoss
-from ..optim.adaptive import AdaptiveSteps, AveragedSteps
+from ..optim.adaptive import AdaptiveSteps
 from ..optim.full_batch import Descent, minimise
 from ..optim.minibatch import BatchObjective, Schedule, Steps, run_epochs
 from ..runtime.blocking import Sums
@@ -63,6 +63,12 @@ def by_fixed_nce(
     return fit._replace(parameters=point, log_partition=log_z)
 
 
+def batch_schedule(rows: Rows, usual: tuple[float, int], job: Job) -> tuple[int, Schedule]:
+    """Return the batch size and the schedule. ``"auto"`` means the ``usual`` rate and steps."""
+    (rate, n_steps), size = usual, min(job.batch_size, rows.n_counted)
+    return size, job.schedule(rate, n_epochs=max(5, -(-n_steps * size // rows.n_counted)))
+
+
 def by_rmsprop(
     objective: BatchObjective,
     data: Any,
@@ -70,15 +76,10 @@ def by_rmsprop(
     descent: Descent,
     usual: tuple[float, int],
     job: Job,
-    *,
-    averaged: bool = False,
 ) -> Fit[Array]:
-    """Take mini-batch steps. ``"auto"`` means the ``usual`` learning rate and number of steps."""
-    rate, n_steps = usual
-    size = min(job.batch_size, rows.n_counted)
-    schedule = job.schedule(rate, n_epochs=max(5, -(-n_steps * size // rows.n_counted)))
-    plain = AdaptiveSteps(objective, descent, size, job.engine)
-    steps = AveragedSteps(plain, schedule.count_steps(rows, size) or 0) if averaged else plain
+    """Take mini-batch steps, on the `batch_schedule`."""
+    size, schedule = batch_schedule(rows, usual, job)
+    steps = AdaptiveSteps(objective, descent, size, job.engine)
     return by_epochs(objective, data, rows, steps, schedule, job).with_parameters(steps.point)
 
 
@@ -90,6 +91,8 @@ def by_epochs(
     size = f"{count:,} draws of noise a step"
     advice = "Lower n_negatives or batch_size."
     job.require_memory(16 * count * padded(rows.width), size, advice)
+    if job.classic_chains:
+        job.chains((0, 0), rows.width)
     rng = job.stream()
     values = rows.take(rows.shuffled(rng, int(np.clip(len(rows) // 100, 100, 1000))))
     shown, sample = data.monitor(objective, values, rng)

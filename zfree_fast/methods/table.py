@@ -66,7 +66,9 @@ METHODS = {
     ),
     "sml": Method(
         Part.GRADIENT | Part.CHAINS,
-        lambda data, job: Contrastive(job.n_gibbs_steps, persistent=True, dtype=data.dtype),
+        lambda data, job: Contrastive(
+            job.n_gibbs_steps, persistent=True, dtype=data.dtype, n_chains=job.classic_chains
+        ),
         ("moments", "minibatch"),
     ),
     "self_contrastive": Method(

@@ -15,6 +15,7 @@ from ..ising.graphs import CompleteGraph
 from ..ising.model import IsingModel, from_matrix
 from ..kernels.layout import Array
 from ..mcmc.correction import matching_shift
+from ..mcmc.gaps import Summary
 from ..mcmc.stochastic_em import by_gibbs, completed
 from ..messages import warn
 from ..runtime.rows import Rows, slices
@@ -101,10 +102,8 @@ def refitted_fields(
     elif linked.any():
         model = from_matrix(sparse.csr_array(among), fields[linked], dtype=np.float32)
         n_rows = np.clip(rows.total_weight, _FEWEST_REFIT_ROWS, _MOST_REFIT_ROWS)
-        work = _REFIT_SWEEPS * model.row_work * n_rows
-        fields[linked] += matching_shift(
-            model, marginals[linked], centres[:, linked], _FIELD_ERROR, work, engine, stream()
-        )
+        data, n_sweeps = Summary(marginals[linked], centres[:, linked]), _REFIT_SWEEPS * int(n_rows)
+        fields[linked] += matching_shift(model, data, _FIELD_ERROR, n_sweeps, engine, stream())[0]
     return fields, centres
 
 

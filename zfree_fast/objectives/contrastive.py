@@ -13,28 +13,31 @@ from ..runtime.threads import Threads
 
 @dataclass
 class Contrastive:
-    """The energy's gradient at the data, less its gradient at as many Gibbs chains.
+    """The energy's gradient at the data, less its gradient at some Gibbs chains.
 
-    CD starts the chains at each batch. SML starts them at the first, which is the largest, and
-    keeps them.
+    CD starts a chain at each row of a batch. SML starts ``n_chains`` at the first, and keeps them.
     """
 
     n_gibbs_steps: int
     persistent: bool
     chains: Array | None = None
     dtype: DTypeLike = bool  # of the chains
+    n_chains: int = 0
     pace = 1.0
 
     def batch_gradient(self, model: Markov, batch: Array, key: int, engine: Threads) -> Gradients:
         """Advance the chains, and return the gradient summed over a mini-batch."""
+        xp, size = engine.device.xp, len(batch)
         if self.chains is None or not self.persistent:
-            self.chains = batch.astype(self.dtype, order="C")
+            self.chains = batch[xp.arange(self.n_chains or size) % size].astype(self.dtype)
         chains = self.chains
 
         def part(index: slice) -> Sums:
-            chains[index] = model.gibbs(chains[index], key, self.n_gibbs_steps, index.start)
-            ones = engine.device.xp.ones(index.stop - index.start)
-            signs = np.concatenate([ones, -ones])
-            return 0.0, model.energy_gradient(np.concatenate([batch[index], chains[index]]), signs)
+            own, rows = chains[index], batch[index]
+            if len(own):
+                own[:] = model.gibbs(own, key, self.n_gibbs_steps, index.start)
+            signs = xp.ones(len(rows) + len(own))
+            signs[len(rows) :] = -size / len(chains)
+            return 0.0, model.energy_gradient(np.concatenate([rows, own]), signs)
 
-        return engine.sum(part, cut(len(batch), model.blocking))[1]
+        return engine.sum(part, cut(max(size, len(chains)), model.blocking))[1]

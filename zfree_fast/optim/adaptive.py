@@ -6,12 +6,11 @@ from ..energy.precision import largest
 from ..energy.protocols import Energy
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..runtime.rows import Rows, slices
+from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .full_batch import Descent, Penalty
-from .minibatch import BatchObjective, late_share
+from .minibatch import BatchObjective
 
-_AVERAGING_STEPS = 8  # The average is updated once in this many steps.
 _WINDOW = 200  # The mean square gradient remembers about this many steps.
 _PINNING_L1 = 1e20  # No gradient overcomes this penalty.
 
@@ -68,22 +67,3 @@ class AdaptiveSteps:
     def model(self) -> Energy:
         """Return the current model."""
         return self._family.model(self.point, np.float32)
-
-
-class AveragedSteps:
-    """`Steps` that keep the running mean ``point`` of the late ones, out of a ``total``."""
-
-    def __init__(self, steps: AdaptiveSteps, total: int) -> None:
-        self._steps = steps
-        self._done, self._total = 0, total
-        self.point, self.batch_size = steps.point.copy(), steps.batch_size
-        self.largest, self.model = steps.largest, steps.model
-
-    def epoch(self, rows: Rows, order: Array, rates: Array, key: int) -> None:
-        """Take a step for each batch of the rows in ``order``."""
-        for part in slices(len(rates), _AVERAGING_STEPS):
-            visits = order[part.start * self.batch_size : part.stop * self.batch_size]
-            self._steps.epoch(rows, visits, rates[part], key + part.start)
-            start, self._done = self._done, self._done + len(rates[part])
-            share = late_share(start, self._done, self._total)
-            self.point += share * (self._steps.point - self.point)

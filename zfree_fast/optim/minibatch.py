@@ -88,6 +88,6 @@ def run_epochs(
         yield steps
 
 
-def late_share(start: int, stop: int, total: int, late: float = AVERAGED) -> float:
-    """Return some steps' weight in a running mean of the ``late`` ones, or 1 before those."""
-    return (stop - start) / max(stop - start, stop - (1 - late) * total)
+def late_share(start: int, stop: int, first: float) -> float:
+    """Return some steps' weight in the running mean of those after the ``first``, or 1 before."""
+    return (stop - start) / max(stop - start, stop - first)

@@ -1,4 +1,4 @@
-"""How well a Potts model's draws keep the data's correlations."""
+"""How well a discrete model's draws keep the data's correlations."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from ..mcmc.diagnosis import agreement
 from .canvas import attribute, axes_or_new
 
 _DEFAULT_DRAWS = 10_000
@@ -23,13 +24,13 @@ def correlations(
 ) -> Axes:
     """Draw the connected two-site frequencies of a model's draws against those of the data.
 
-    A point is a state of one column with a state of another. The title gives the Pearson
-    correlation and the slope, over all of them. A model that generates well has both near 1.
+    A point is a pair of bits, or a state of one column with a state of another. The title gives the
+    Pearson correlation and the slope over all of them, which are near 1 in a good model.
 
     Parameters
     ----------
     model : fitted estimator
-        A `Potts`.
+        An `Ising`, `IsingLasso`, `Potts` or `BernoulliRBM`.
     X : table, list of str or Alignment
         The data, which are reweighted as in ``fit``.
     draws : table or list of str, optional
@@ -39,13 +40,12 @@ def correlations(
     ax : Axes, optional
         Where to draw.
     """
-    connected = attribute(model, "connected_frequencies")
-    data = connected(X, sample_weight=sample_weight)
+    attribute(model, "diagnose")
+    data = model._connected_frequencies(X, sample_weight, reweight=True)
     if not data.size or not np.ptp(data):
         raise ValueError("X has no correlations to compare with. It needs two columns that vary.")
-    drawn = connected(model.sample(_DEFAULT_DRAWS) if draws is None else draws, reweight=False)
-    (variance, covariance), (_, drawn_variance) = np.cov(data, drawn)
-    pearson = covariance / np.sqrt(variance * drawn_variance) if drawn_variance else 0.0
+    draws = model.sample(_DEFAULT_DRAWS) if draws is None else draws
+    drawn = model._connected_frequencies(draws, None, reweight=False)
     # Half of the points shown are the largest. The rest are an even subsample, mostly near zero.
     half = _MOST_POINTS // 2
     sizes = np.maximum(abs(data), abs(drawn))
@@ -54,6 +54,6 @@ def correlations(
     ax = axes_or_new(ax)
     ax.axline((0, 0), slope=1, color="0.6", linewidth=0.6)
     ax.scatter(data[shown], drawn[shown], s=6, alpha=0.5, linewidths=0, rasterized=True)
-    ax.set_title(f"Pearson {pearson:.3f}, slope {covariance / variance:.2f}")
+    ax.set_title("Pearson {:.3f}, slope {:.2f}".format(*agreement(data, drawn)))
     ax.set(xlabel="connected frequency in the data", ylabel="in the draws", aspect="equal")
     return ax

@@ -123,7 +123,7 @@ class Potts(Discrete[FittedPotts]):
     n_temperatures : int or "auto", default="auto"
         SML's temperatures for parallel tempering. ``"auto"`` is 1, and then 6 if the chains stop
         mixing in a model of up to 64 columns and 512 states in all. If this is 1 and ``n_chains``
-        is ``batch_size``, SML is the classic algorithm on mini-batches.
+        is a number, SML is the classic algorithm on mini-batches.
     device : {"cpu", "cuda"}, default="cpu"
         Where to reweight, fit, score and draw.
     n_threads : int, optional
@@ -383,8 +383,33 @@ class Potts(Discrete[FittedPotts]):
         else:
             with self._engine() as engine:
                 rows = self._weighed(fitted, X, sample_weight, reweight, engine)
-                sites = Sites(fitted.sizes, engine.device)
-                parts = list(connected(sites, pair_marginals(sites, rows, engine)))
+                return self._covariances(fitted, rows, engine)
+        return np.concatenate([part.ravel() for part in parts])
+
+    def _connected_frequencies(self, X: Any, sample_weight: Any, *, reweight: bool) -> Array:
+        return self.connected_frequencies(X, sample_weight=sample_weight, reweight=reweight)
+
+    def _compared_rows(
+        self,
+        fitted: FittedPotts,
+        distribution: Distribution,
+        X: Any,
+        sample_weight: Any,
+        engine: Threads,
+    ) -> Rows:
+        if fitted.alphabet_ is None:
+            return super()._compared_rows(fitted, distribution, X, sample_weight, engine)
+        rows = self._weighed(fitted, X, sample_weight, True, engine)
+        if fitted.coding(self.gaps).ignores_gaps:
+            filled = super()._compared_rows(
+                fitted, distribution, self.impute(X, "sample"), None, engine
+            )
+            return replace(filled, weights=rows.weights)
+        return rows
+
+    def _covariances(self, fitted: FittedPotts, rows: Rows, engine: Threads) -> Array:
+        sites = Sites(fitted.sizes, engine.device)
+        parts = connected(sites, pair_marginals(sites, rows, engine))
         return np.concatenate([part.ravel() for part in parts])
 
     def _mutation_effects(

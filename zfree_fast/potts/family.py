@@ -51,7 +51,7 @@ class PottsFamily:
         varies = sites.sizes[sites.owners] > 1
         variances = np.where(varies, self._marginals * (1 - self._marginals), 1)
         variances *= np.minimum(sites.sums(smoothed), 1)  # a site may often be absent
-        self._field_scales = (_UNEXPLAINED * variances + penalties[1]) ** -0.5
+        self.field_scales = (_UNEXPLAINED * variances + penalties[1]) ** -0.5
         tiles = device.put(np.column_stack(np.triu_indices(sites.side // LANES)))
         self._corners = LANES * device.read_only(tiles, np.int64)
 
@@ -73,7 +73,7 @@ class PottsFamily:
 
     def start(self) -> Array:
         """Return the point of independent sites."""
-        fields = self._sites.zero_sum(np.log(self._marginals)) / self._field_scales
+        fields = self._sites.zero_sum(np.log(self._marginals)) / self.field_scales
         point = self._sites.device.xp.zeros(point_size(self._sites), self.scales.dtype)
         point[len(self.scales) :] = self._sites.device.put(fields)
         return point
@@ -97,7 +97,7 @@ class PottsFamily:
             pulls[rows] = np.einsum("ij,j->i", matrix[rows], means)
 
         self._run([partial(pull, rows) for rows in self._tasks(sites.side, sites.side)])
-        fields = self._field_scales * device.get(point[len(self.scales) :])
+        fields = self.field_scales * device.get(point[len(self.scales) :])
         fields = self._sites.zero_sum(fields - device.get(pulls[: sites.n_features]))
         return PottsModel(sites, matrix, device.pad(fields, dtype))
 
@@ -112,7 +112,7 @@ class PottsFamily:
         self._by_tiles(
             lambda at, scales, part: device.potts.tie(at, scales, pair, means, part), out
         )
-        out[len(self.scales) :] = device.put(self._field_scales * slopes)
+        out[len(self.scales) :] = device.put(self.field_scales * slopes)
         return out
 
     def _tasks(self, count: int, cells_each: int) -> list[slice]:

@@ -9,7 +9,10 @@ import numpy as np
 from ..inputs.observed import IncompleteRows
 from ..kernels.layout import Array
 from ..kernels.potts.conditionals import ABSENT
+from ..mcmc.correction import Check
+from ..mcmc.gaps import Summary
 from ..mcmc.population import completions
+from ..mcmc.settings import Settings
 from ..mcmc.stochastic_em import (
     IMPUTATION_STEPS,
     IMPUTATION_TOL,
@@ -17,6 +20,8 @@ from ..mcmc.stochastic_em import (
     ImputationModel,
     filled,
 )
+from ..mcmc.tempering import Replicas
+from ..mcmc.trainer import Trainer
 from ..methods.feedback import check_minibatch
 from ..methods.job import Fit, Job
 from ..methods.optimisers import by_epochs
@@ -27,29 +32,27 @@ from ..runtime.progress import progress
 from ..runtime.rows import Rows
 from .conditionals import SiteLosses
 from .model import PottsModel
-from .modes import outlying_centres
 from .pair_marginals import conditional_marginals, pair_marginals
 from .pseudolikelihood import CodedData, chosen_l2, descend, pseudolikelihood_bytes
 from .sites import Sites
-from .sml import Likelihood, Pace, is_small
+from .sml import PottsLearner, PottsLikelihood
 from .steps import BatchSteps, PairSteps
 
 # An alignment's default l2 is one of these times the number of other columns. Likelihood wants
 # less, but with much less a model learns small subfamilies by heart, and no chain can leave them.
 _L2_OF_PSEUDOLIKELIHOOD = 0.4
 _L2_OF_LIKELIHOOD = 0.06
-_MIXING_CHAINS = 1024
-_STUCK_CHAINS = 256
 _SML_SWEEPS = 12
 _LEARNING_RATE = 1.0
 _BATCH_STEPS = 500
 # A batch smaller than this is noisier, and takes shorter steps.
 _FULL_BATCH = 512
 _START_ROWS = 8192
+_MOST_TEMPERED_FEATURES = 512  # With more, a few temperatures lie too far apart to help.
 _MONITORED_ROWS = 256
 _GAP_FILLING_SWEEPS = 16
-# SML's float32 matrices are the couplings, their mean, two sets of marginals, and room to draw.
-_CHAIN_MATRICES = 6
+# The correction's float32 matrices are two models, two sets of marginals, and sixteen halves.
+_CHAIN_MATRICES = 12
 
 
 class Ridges(NamedTuple):
@@ -167,19 +170,21 @@ def _by_chains(
     couplings, fields = (each.astype(np.float32, copy=False) for each in start.model.pair)
     model = PottsModel(sites, couplings, fields)
     joint = pair_marginals(sites, rows, engine)
-    likelihood = Likelihood(joint, data.marginals, centres, rows.total_weight, penalties, engine)
     rng = job.repeatable_stream() if job.auto else job.stream()
-    if job.auto and likelihood.matches_moments(model, rng):
-        return start
+    sample = rows.take(rows.shuffled(rng, _START_ROWS))
+    summary = Summary(data.marginals, centres, rows.total_weight, sample)
+    if job.auto:
+        likelihood = PottsLikelihood(model, joint, summary, penalties, engine)
+        if not (check := Check(likelihood, rng)).misfit(likelihood.origin()):
+            return start._replace(centres=np.vstack([check.found, centres]))
     steps = PairSteps(model, joint, penalties, engine)
     if solver == "minibatch":
         return _Fitted(_by_batches(data, steps, job), steps.averaged(), centres)
-    sample = rows.take(rows.shuffled(rng, _START_ROWS))
-    fit = _by_moments(sample, steps, likelihood, rng, job)
-    model = steps.averaged()
-    if not is_small(sites):
-        centres = np.vstack([centres, outlying_centres(model, sample, centres, engine, rng)])
-    return _Fitted(fit, replace(likelihood, centres=centres).corrected(model, rng), centres)
+    fit = _by_moments(steps, joint, summary, min(rows.total_weight, len(rows)), rng, job)
+    likelihood = PottsLikelihood(steps.averaged(), joint, summary, penalties, engine)
+    del steps  # Its running mean is as large as the model.
+    point = (check := Check(likelihood, rng)).corrected(likelihood.origin())
+    return _Fitted(fit, likelihood.chain_model(point), np.vstack([check.found, centres]))
 
 
 def _sweeps(job: Job, usual: int) -> int:
@@ -198,13 +203,16 @@ def _by_batches(data: CodedData, steps: PairSteps, job: Job) -> Fit[None]:
 
 
 def _by_moments(
-    sample: Array, steps: PairSteps, likelihood: Likelihood, rng: np.random.Generator, job: Job
+    steps: PairSteps, joint: Array, data: Summary, n_rows: float, rng: np.random.Generator, job: Job
 ) -> Fit[None]:
-    wanted = job.chains((_MIXING_CHAINS, _STUCK_CHAINS), sample.shape[1])
-    if isinstance(job.n_temperatures, str) and not is_small(steps.model().sites):
+    sites, sample = steps.model().sites, Rows(data.rows).table
+    wanted = job.chains(Settings.potts_chains, len(sites))
+    if isinstance(job.n_temperatures, str) and sites.n_features > _MOST_TEMPERED_FEATURES:
         wanted = wanted._replace(stuck=wanted.mixing)
+    replicas = Replicas(sample[:, None], wanted, job.engine, sites)
+    learner = PottsLearner(steps, joint, data, replicas, _sweeps(job, _SML_SWEEPS))
+    trainer, rate = Trainer(learner, np.inf), job.schedule(_LEARNING_RATE, 0).rate
     n_epochs = None if isinstance(job.n_iter, str) else job.n_iter
-    pace = Pace(job.schedule(_LEARNING_RATE, 0).rate, _sweeps(job, _SML_SWEEPS), n_epochs)
 
     def loss() -> float:
         rows = Rows(sample[:_MONITORED_ROWS])
@@ -214,10 +222,10 @@ def _by_moments(
     before = np.inf if isinstance(job.learning_rate, str) else loss()
     losses = []
     with progress(job.verbose, "SML", n_epochs, "epoch", "unexplained") as report:
-        for gap in likelihood.ascend(steps, sample, wanted, pace, rng):
+        for _ in trainer.on_moments(learner.schedule(trainer, rate, n_epochs, n_rows), rate, rng):
             losses.append(loss())
-            report(round(gap, 3))
-    check_minibatch(before, losses[-1], pace.rate)
+            report(round(learner.unexplained[-1], 3))
+    check_minibatch(before, losses[-1], rate)
     return Fit(None, "sml", "minibatch", losses)
 
 

@@ -90,11 +90,6 @@ class PottsModel:
         out = self.sites.new_matrix(self.dtype)
         return (pair_sums(self.sites, block, -weights, Threads(1, self.device), out, less=None),)
 
-    def tilted(self, shift: Array) -> "PottsModel":
-        """Return the model with a vector added to the fields."""
-        fields = self.fields + self.device.pad(shift, self.dtype)
-        return PottsModel(self.sites, self.couplings, fields)
-
     def site_losses(self, block: Array) -> Array:
         """Return each row's sum of -log p(a site's state | the rest)."""
         return row_scores(self.sites, self.pair, block)[0]
@@ -125,6 +120,11 @@ class PottsModel:
             couplings, fields = (np.clip(x, -_HUGE, _HUGE).astype(np.float32) for x in pair)
             pair = couplings, fields
         return self.device.potts_chains.arrange(pair, *self.sites.layout)
+
+    def seeds(self, most: int) -> Array:
+        """Return the rows that have one code throughout, such as all gaps."""
+        sizes = self.sites.sizes
+        return self.sites.indicators(np.arange(min(most, sizes.max()))[:, None] % sizes)
 
     def enumeration(self, _engine: Threads, /) -> PottsEnumeration:
         """Return the weights of all the states, which must be few."""

@@ -1,6 +1,6 @@
-"""The pairwise marginals of a Potts model's features, and the main axes of their correlation."""
+"""The pairwise marginals of a Potts model's features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -16,7 +16,6 @@ from .sites import Sites
 _FLOAT32_ROWS = 4096
 _FLOAT64_FEATURES = 4096
 _TASK_CELLS = 1 << 17
-_POWER_ITERATIONS = 6
 
 
 def site_tasks(sites: Sites, n_rows: int) -> list[tuple[int, int]]:
@@ -105,20 +104,3 @@ def times(rows: Array, matrix: Array, device: Device) -> Array:
     if len(rows):
         device.products.affine(left, 0, matrix, device.zeros_like(left)[0], out)
     return device.get(out).astype(np.float64)
-
-
-def main_axes(apply: Callable[[Array], Array], size: int, count: int) -> tuple[Array, Array]:
-    """Return about the greatest eigenvalues of a symmetric matrix, and their unit vectors as rows.
-
-    ``apply`` multiplies some rows by it. This is subspace iteration, with the same start each time.
-    """
-    images = np.random.default_rng(0).normal(size=(min(count, size), size))
-    for _ in range(_POWER_ITERATIONS):
-        squares, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", images, images))
-        kept = squares > 1e-9 * squares.max()
-        axes = np.einsum("ak,ai->ki", mixes[:, kept] / squares[kept] ** 0.5, images)
-        if not len(axes):
-            return np.zeros(0), axes
-        images = apply(axes)
-    values, mixes = np.linalg.eigh(np.einsum("ai,bi->ab", axes, images))
-    return values[::-1], np.einsum("ak,ai->ki", mixes[:, ::-1], axes)

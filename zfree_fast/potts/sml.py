@@ -1,182 +1,161 @@
 """A Potts model's likelihood, which needs only the data's marginals, single and pairwise."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.layout import Array
-from ..mcmc.correction import matching_shift
-from ..mcmc.diagnostics import Gaps, misfit, misses_twice, sampling_slack
-from ..mcmc.tempering import AdaptiveReplicas, Wanted
-from ..mcmc.weighted_sample import WeightedSample, usual_work
-from ..optim.minibatch import check_finite, late_share
-from ..runtime.rows import slices
+from ..mcmc.gaps import Gaps, Summary
+from ..mcmc.likelihood import Likelihood
+from ..mcmc.settings import Settings
+from ..mcmc.tempering import Replicas
+from ..mcmc.trainer import Batches, Learner, Trainer
+from ..mcmc.weighted_sample import WeightedSample
+from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
+from .family import PottsFamily
 from .model import PottsModel
-from .modes import excessive_axes, lowered
-from .pair_marginals import connected, pair_sums
-from .sites import Sites
+from .pair_marginals import connected, pair_marginals, pair_sums
 from .steps import PairSteps
 
-_EPOCH_STEPS = 25
-# The learning rate holds while an epoch explains this much more of the data's correlations.
-_MIN_GAIN = 0.004
-_MAX_HELD_EPOCHS = 40
-# It then falls for long enough to make this many draws for each row, so that the Monte Carlo error
-# is less than the data's sampling error.
-_DRAWS_PER_ROW = 16
-_MIN_FALLING_EPOCHS = 6
-_MAX_FALLING_EPOCHS = 160
-_AVERAGED_SHARE = 0.8
-# A chain starts again from a row after this many sweeps, on average.
-_CHAIN_LIFETIME = 1024
-# With a smaller share of swaps accepted, the temperatures are too far apart to help.
-_MIN_SWAPS = 0.02
-_SMALL_SITES = 64
-_SMALL_FEATURES = 512
-_MAX_ANNEALINGS = 4
-_ANNEALING_SWEEPS = 1 << 19
-_MAX_ANNEALING_WORK = 1 << 38
-# SML's fields are likely to be out by about this much.
-_FIELD_ERROR = 0.1
-_EPSILON = 1e-6
 
+class PottsLikelihood(Likelihood):
+    """The likelihood near a ``base`` model. A point is a change to it, and so starts at zero.
 
-def is_small(sites: Sites) -> bool:
-    """Return whether a few temperatures can carry chains between a model's modes."""
-    return len(sites) <= _SMALL_SITES and sites.n_features <= _SMALL_FEATURES
-
-
-class Pace(NamedTuple):
-    """SML's first learning rate, its sweeps in a step, and its epochs, or None to adapt them."""
-
-    rate: float
-    n_sweeps: int
-    n_epochs: int | None
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """The penalised likelihood of rows of some total ``weight``.
-
-    ``joint`` is their `pair_marginals`, and ``centres`` are the marginals of their clusters.
+    ``joint`` is the data's `pair_marginals`, and ``penalties`` are those of the couplings and of
+    the fields, for each unit of weight.
     """
 
-    joint: Array
-    marginals: Array
-    centres: Array
-    weight: float
-    penalties: tuple[float, float]  # for each unit of weight: the couplings', and the fields'
-    engine: Threads
+    family: PottsFamily
 
-    def matches_moments(self, model: PottsModel, rng: np.random.Generator) -> bool:
-        """Return whether a model's draws have the data's marginals, single and pairwise."""
-        pairs = partial(self._misses_pairs, model)
-        return not misfit(model, self.marginals, self.centres, self.weight, self.engine, rng, pairs)
-
-    def ascend(
+    def __init__(
         self,
-        steps: PairSteps,
-        starts: Array,
-        wanted: Wanted,
-        pace: Pace,
-        rng: np.random.Generator,
-    ) -> Iterator[float]:
-        """Run SML from some rows. After each epoch, yield the share of correlations still missed.
+        base: PottsModel,
+        joint: Array,
+        data: Summary,
+        penalties: tuple[float, float],
+        engine: Threads,
+    ) -> None:
+        family = PottsFamily(base.sites, data.marginals, 1, (1, 1), np.float32, engine.run)
+        scales = engine.device.put(family.field_scales)
+        super().__init__(family, data, engine, ridges=penalties, bias_scales=scales)
+        self.data, self._base, self._joint = data, base, joint
 
-        The learning rate holds while the fit improves, or for half of a set number of epochs. Then
-        it falls to zero, and the steps are averaged.
+    def origin(self) -> Array:
+        """Return the point of the base."""
+        return np.zeros_like(self.family.start())
 
-        Chains keep starting again from the rows. A small subfamily that they had all left would
-        otherwise deepen unseen, until it held nearly all of the model's weight.
-        """
-        rate, n_sweeps, n_epochs = pace
-        device, model = self.engine.device, steps.model()
-        replicas = AdaptiveReplicas(starts, self.marginals, wanted, self.engine, model.states)
-        sums = model.sites.new_matrix(np.float32)
-        to_explain = self._squared_covariances(model.sites)
+    def chain_model(self, point: Array) -> PottsModel:
+        """Return the base, changed by a point."""
+        if not point.any():
+            return self._base
+        change = self.family.model(point, np.float32)
+        for own, base in zip(change.pair, self._base.pair, strict=True):
+            own += base
+        return change
 
-        def epoch(number: int, rates: Array, shares: Array) -> float:
-            squares = swaps = 0.0
-            for own_rate, share in zip(rates, shares, strict=True):
-                model = steps.model()
-                if replicas.is_due():
-                    replicas.watch(model, self.centres, rng)
-                replicas.renew(starts, n_sweeps / _CHAIN_LIFETIME, rng)
-                chains = replicas.advance(model, n_sweeps, rng)
-                weights = device.xp.full(len(chains), 1 / len(chains))
-                pair_sums(model.sites, chains, weights, self.engine, sums, less=self.joint)
-                squares += steps.step(sums, own_rate, share)
-                swaps += replicas.swaps
-            check_finite(steps.largest(), number + 1, rate)
-            if swaps < _MIN_SWAPS * len(rates):
-                replicas.resize(wanted.mixing)
-            return squares / len(rates) / to_explain
+    def slope(self, point: Array) -> Array:
+        """Return the gradient of the data's mean energy and of the penalty."""
+        model, (l2, l2_fields) = self.chain_model(point), self.ridges
+        by_field = l2_fields * model.fields[: len(self._joint)] - self._joint.diagonal()
+        return self._pulled_back(l2 * model.couplings - self._joint, by_field)
 
-        held, gaps = np.full(_EPOCH_STEPS, rate), list[float]()
-        for number in range(_MAX_HELD_EPOCHS if n_epochs is None else n_epochs // 2):
-            gaps.append(epoch(number, held, 0 * held))
-            yield gaps[-1]
-            if n_epochs is None and len(gaps) > 2 and gaps[-3] - gaps[-1] < 2 * _MIN_GAIN:
-                break
-        draws = _EPOCH_STEPS * replicas.sizes.chains
-        needed = max(len(gaps), _DRAWS_PER_ROW * self.weight / draws)
-        count = int(np.clip(needed, _MIN_FALLING_EPOCHS, _MAX_FALLING_EPOCHS))
-        total = _EPOCH_STEPS * (count if n_epochs is None else n_epochs - len(gaps))
-        rates = rate * np.linspace(1, 0, total, endpoint=False)
-        shares = np.array([late_share(k, k + 1, total, _AVERAGED_SHARE) for k in range(total)])
-        for number, index in enumerate(slices(total, _EPOCH_STEPS), len(gaps)):
-            yield epoch(number, rates[index], shares[index])
+    def pull(self, point: Array) -> Array:
+        """Return how far the fields' penalty keeps each marginal from the data's."""
+        fields = self.engine.device.get(self._base.fields)[: len(self.data.marginals)]
+        return np.append(self.ridges[1] * abs(fields), 0)
 
-    def corrected(self, model: PottsModel, rng: np.random.Generator) -> PottsModel:
-        """Return the model after steps that give its modes their shares, judged by annealing.
+    def contrast(self, model: PottsModel, draws: Rows) -> tuple[float, Array]:  # type: ignore[override]
+        """Return the gradient of minus some draws' mean energy."""
+        joint = pair_marginals(model.sites, draws, self.engine)
+        return 0.0, self._pulled_back(joint, joint.diagonal())
 
-        In a large model annealing is noisier than SML, so the fields move only after a clear miss.
-        """
-        if not is_small(model.sites):
-            model = self._without_excess(model, rng)
-            if not misses_twice(model, self.marginals, self.centres, self.engine, rng):
-                return model
-        pull = self.penalties[1] * self.engine.device.get(model.fields)[: len(self.marginals)]
-        marginals = np.clip(self.marginals - pull, _EPSILON, 1 - _EPSILON)
-        work = usual_work(model, careful=True)
-        shift = matching_shift(model, marginals, self.centres, _FIELD_ERROR, work, self.engine, rng)
-        return model.tilted(model.sites.zero_sum(shift))
-
-    def _without_excess(self, model: PottsModel, rng: np.random.Generator) -> PottsModel:
-        """Return the model with its overweight modes lowered."""
-        norm = self._squared_covariances(model.sites) ** 0.5
-        work = min(_ANNEALING_SWEEPS * model.row_work, _MAX_ANNEALING_WORK)
-        for _ in range(_MAX_ANNEALINGS):
-            sample = WeightedSample(model, self.centres, work, self.engine, rng, confirmed=True)
-            sample.rao_blackwellised_means()  # Its sweeps separate the copies of a resampled chain.
-            axes = excessive_axes(model, sample, self.joint, norm, self.engine)
-            if not len(axes):
-                break
-            model = lowered(model, sample, self.joint, axes)
-        return model
-
-    def _squared_covariances(self, sites: Sites) -> float:
-        """Return the sum of the squares of the data's covariances between sites, both ways."""
-        return 2 * sum(float((part**2).sum()) for part in connected(sites, self.joint)) + _EPSILON
-
-    def _misses_pairs(self, model: PottsModel, sample: WeightedSample) -> bool:
+    def misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
         """Return whether a pair's marginal misses the data's by more than the penalty's pull."""
-        device, count = self.engine.device, len(self.marginals)
-        shares, out = device.put(sample.shares), model.sites.new_matrix(np.float32)
-        joint = pair_sums(model.sites, sample.states, shares, self.engine, out, less=None)
-        owners = model.sites.owners
-        matrices = self.joint, joint, model.couplings
+        sites, get = self._base.sites, self.engine.device.get
+        count, owners = sites.n_features, sites.owners
+        matrices = self._joint, pair_marginals(sites, sample.rows, self.engine), self._base.pair[0]
         for index in slices(count, 256):
-            apart = owners[index, None] != owners
-            data, own, couplings = (device.get(x[index, :count])[apart] for x in matrices)
-            middle = np.clip((data + own) / 2, 0, 1)
-            variances = middle * (1 - middle)
-            slack = sampling_slack(variances, self.weight) + self.penalties[0] * abs(couplings)
-            gaps = Gaps(data, own, variances)
-            if gaps.beyond_monte_carlo_error(sample.count, slack, out_of=count**2 // 2).any():
+            apart = owners[index, None] < owners
+            data, own, couplings = (get(each[index, :count])[apart] for each in matrices)
+            gaps = Gaps.of_rates(data, own)
+            slack = gaps.slack(self.data.weight) + self.ridges[0] * abs(couplings)
+            if gaps.beyond(sample.size, slack, out_of=count**2 // 2).any():
                 return True
         return False
+
+    def _pulled_back(self, by_pair: Array, by_field: Array) -> Array:
+        """Return a gradient in the family's coordinates. Its matrix holds each pair twice."""
+        matrix = by_pair if by_pair.flags.c_contiguous else by_pair.copy()
+        return self.family.pull_back((matrix, 2 * by_field)) / 2
+
+
+class PottsLearner(Learner):
+    """`PairSteps` on the data's moments, with chains that keep starting again from some ``rows``.
+
+    A small subfamily that the chains had all left would otherwise deepen unseen, until it held
+    nearly all of the model's weight.
+    """
+
+    def __init__(
+        self,
+        rule: PairSteps,
+        joint: Array,
+        data: Summary,
+        replicas: Replicas,
+        n_sweeps: int,
+    ) -> None:
+        super().__init__(replicas)
+        self._rule, self._joint, self._data, self._n_sweeps = rule, joint, data, n_sweeps
+        sites = rule.model().sites
+        self._sums = sites.new_matrix(np.float32)
+        self._to_explain = 2 * sum(float((x**2).sum()) for x in connected(sites, joint)) + 1e-6
+        self.unexplained: list[float] = []  # Each step missed this share of the correlations.
+        replicas.aim(data.marginals)
+
+    def watch(self, batches: Batches, rng: np.random.Generator) -> None:
+        """See whether chains from the data's clusters mix. Drop temperatures that are no help."""
+        self.replicas.watch(self.model(), self._data.centres, rng)
+        if self.replicas.swaps < Settings.rare_swaps:
+            self.replicas.resize(self.replicas.wanted.mixing)
+
+    def learn(self, batches: Batches, share: float) -> None:
+        """Take a step, and give its result a share in the running mean."""
+        model, replicas, rng = self.model(), self.replicas, np.random.default_rng(batches.key)
+        (count, n_temperatures), device, rows = replicas.sizes, model.device, self._data.rows
+        renewed = np.flatnonzero(rng.random(count) < self._n_sweeps / Settings.chain_lifetime)
+        if rows is not None and n_temperatures == 1 and len(renewed):
+            starts = rng.choice(rows, len(renewed)).astype(np.float32)
+            replicas.states[device.put(renewed), 0, : model.width] = device.put(starts)
+        chains = replicas.advance(model, self._n_sweeps, rng)[:, : model.width]
+        weights = device.xp.full(count, 1 / count)
+        pair_sums(model.sites, chains, weights, replicas.engine, self._sums, less=self._joint)
+        squares = self._rule.step(self._sums, batches.rates[0], share)
+        self.unexplained.append(squares / self._to_explain)
+
+    def largest(self) -> float:
+        """Return the greatest magnitude among the fields."""
+        return self._rule.largest()
+
+    def model(self) -> PottsModel:
+        """Return the latest model, which the next step overwrites."""
+        return self._rule.model()
+
+    def schedule(
+        self, trainer: "Trainer[PottsLearner]", rate: float, n_epochs: int | None, n_rows: float
+    ) -> Iterator[Array]:
+        """Yield each epoch's learning rates, which hold and then fall to zero.
+
+        They hold for half of ``n_epochs``, or else while the fit improves. They then fall for long
+        enough that the Monte Carlo error is less than the sampling error of so many rows.
+        """
+        size, gaps, (least, most) = Settings.potts_epoch_steps, [], Settings.potts_falling_epochs
+        for _ in range(most // 4 if n_epochs is None else n_epochs // 2):
+            yield np.full(size, rate)
+            gaps.append(np.mean(self.unexplained[-size:]))
+            if n_epochs is None and len(gaps) > 2 and gaps[-3] - gaps[-1] < Settings.least_gain:
+                break
+        needed = max(len(gaps), Settings.draws_per_row * n_rows / size / self.replicas.sizes.chains)
+        count = int(np.clip(needed, least, most)) if n_epochs is None else n_epochs - len(gaps)
+        trainer.averages_from = trainer.done + count * size / 5
+        yield from rate * np.linspace(1, 0, count * size, endpoint=False).reshape(count, size)

@@ -10,15 +10,16 @@ from functools import partial
 
 import numpy as np
 
+from ..energy.axes import main_axes
 from ..energy.precision import largest
 from ..kernels.layout import Array
 from ..kernels.potts.pairs import Move
-from ..optim.minibatch import BatchObjective, late_share
+from ..optim.minibatch import AVERAGED, BatchObjective, late_share
 from ..runtime.blocking import Gradients, Sums
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads
 from .model import PottsModel
-from .pair_marginals import main_axes, site_tasks, times
+from .pair_marginals import site_tasks, times
 
 # This is added to each feature's variance, since a single chain can make a rare one's gradient.
 _VARIANCE_FLOOR = 0.02
@@ -155,6 +156,6 @@ class BatchSteps:
             model = self.model()
             sums: Gradients = self._objective.batch_gradient(model, batch, key + step, self._engine)
             np.divide(sums[0], self.batch_size, out=sums[0])
-            share = late_share(self._done, self._done + 1, self._total)
+            share = late_share(self._done, self._done + 1, (1 - AVERAGED) * self._total)
             self._rule.step(sums[0], rates[step], share)
             self._done += 1

@@ -68,8 +68,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
         that is more.
     n_temperatures : int or "auto", default="auto"
         SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
-        SML averages its late steps and then matches the data's marginals, unless ``n_chains`` is
-        ``batch_size`` and this is 1, which is the classic algorithm.
+        SML averages its late steps, and then compares its draws with the data and corrects them,
+        unless ``n_chains`` is a number and this is 1, which is the classic algorithm.
     center : bool, default=True
         Whether mini-batch steps are taken with both layers centred on their means. It changes the
         path and not the model: the attributes are always the plain parameters.
@@ -112,7 +112,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
     intercept_hidden_ : ndarray of shape (n_components,)
         The hidden biases.
     h_samples_ : ndarray of shape (batch_size, n_components)
-        The hidden states of some of SML's or CD's chains; zeros under the other methods.
+        The hidden states of some of SML's or CD's chains; zeros under the other methods. Classic
+        SML keeps all of its ``n_chains``.
     nce_log_partition_ : float
         The log Z that NCE learned, after that method only.
     loss_curve_ : list of float

@@ -26,7 +26,7 @@ class RBMFamily:
         scales = np.repeat((_HIDDEN_VARIANCE * curvature + l2) ** -0.5, n_hidden)
         hidden_scales = np.full(n_hidden, _HIDDEN_VARIANCE**-0.5)
         self._all_scales = device.put(np.concatenate([scales, curvature**-0.5, hidden_scales]))
-        self.scales = self._all_scales[: len(scales)]
+        self.scales, self.bias_scales = np.split(self._all_scales, [len(scales)])
 
     def point(self, weights: Array, visible: Array, hidden: Array) -> Array:
         """Return the point with these visible-by-hidden weights and biases."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from ..energy.clusters import cluster, some_rows
 from ..inputs.observed import IncompleteRows
@@ -16,8 +16,12 @@ from ..inputs.tables import Table
 from ..kernels.layout import Array, padded
 from ..kernels.rbm.centring import Offsets
 from ..kernels.rbm.layers import Layers
-from ..mcmc.correction import matching_shift
+from ..mcmc.correction import Check, matching_shift
+from ..mcmc.gaps import Summary
+from ..mcmc.settings import Settings
 from ..mcmc.stochastic_em import ImputationModel
+from ..mcmc.trainer import Trainer
+from ..mcmc.weighted_sample import usual_sweeps
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job
 from ..methods.optimisers import by_epochs, by_lbfgs
@@ -28,32 +32,22 @@ from ..objectives.self_contrastive import SelfContrast
 from ..optim.full_batch import Descent, Penalty
 from ..optim.minibatch import Schedule, run_epochs
 from ..runtime.rows import Rows
-from .damping import Spread
+from .distant_clusters import Spread, steadying_shift
 from .family import RBMFamily
 from .model import RBM, cut_layers, fill_layers, pad_layers
-from .online import Seen, followed, is_due, steadying_shift
-from .sml import Progress, TemperedSteps, wanted_chains
-from .spurious_modes import ModeSearch
+from .online import Seen, followed, is_due
+from .sml import Progress, RBMLearner, RBMLikelihood, wanted_chains
 from .steps import FusedSteps, GradientSteps
 
 FUSED = "sml", "cd"  # These methods run in one kernel, and take grey values.
 _HELD = 0.5  # SML holds its learning rate for this share of the steps, since it averages them.
-_BIAS_ERROR = 0.1  # SML's visible biases are likely to be out by about this much.
-_LEAST_CORRECTION_WORK = 1 << 32  # A whole fit's correction may take so many multiplications.
+_HIDDEN_BIAS = -2.0  # Centring keeps the hidden units near their first mean, and sparse ones suit.
+_WEIGHT_SCALE = 2.0  # This multiple of Glorot's scale breaks their symmetry soon.
 _LBFGS_WORK = 1 << 27  # "auto" is L-BFGS while rows x visible x hidden is at most this.
-
-# Fewer steps than this leave blends of distant clusters, so an epoch may be several passes.
-_STEPS_FOR_CLUSTERS = 2000
 _USUAL_EPOCHS = 10
-_MOST_PASSES = 10
-
 _LOSS_INTERVAL = 10  # A loss costs as much as two steps, so a stream takes one in so many.
 
-# A stream is corrected so many times for each e-fold growth in the rows seen.
-_REVIEWS = 4
-_REVIEWS_WHILE_TEMPERING = 64  # One mode's share can then run away.
-
-_Steps = GradientSteps | FusedSteps | TemperedSteps
+_Steps = GradientSteps | FusedSteps | Trainer[RBMLearner]
 
 
 @dataclass
@@ -91,7 +85,8 @@ class RBMFit:
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
             schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes)
             fit = self._descend(self._data(table, rows, subsets), size, schedule, job)
-            self._correct(n_epochs * passes * rows.n_counted, _LEAST_CORRECTION_WORK, job)
+            if job.matches_moments:
+                self._correct(rows, n_epochs * passes * rows.n_counted, job)
             return fit
 
         def affords_lbfgs(job: Job) -> bool:
@@ -105,15 +100,13 @@ class RBMFit:
 
     def begin(self, rows: Rows, count: int, job: Job) -> None:
         """Start from nearly independent bits at the marginals of rows that count as so many."""
-        means, hidden = rows.means(), np.zeros(self.n_hidden)
-        self.seen = Seen(rows.total_weight, count, means, hidden + 0.5)
+        means, hidden = rows.means(), np.full(self.n_hidden, _HIDDEN_BIAS)
+        self.seen = Seen(rows.total_weight, count, means, expit(hidden))
         self.centres = cluster(some_rows(rows))
         weights = job.stream().standard_normal((rows.width, len(hidden)), np.float32)
-        weights *= (
-            2 / sum(weights.shape)
-        ) ** 0.5  # Glorot's scale breaks symmetry sooner than 0.01.
-        visible = logit(self.seen.marginals()) - weights.sum(axis=1) / 2
-        self.layers = weights, visible, -np.einsum("i,ij->j", means, weights)
+        weights *= _WEIGHT_SCALE * (2 / sum(weights.shape)) ** 0.5
+        visible = logit(self.seen.marginals()) - weights.sum(axis=1) * expit(_HIDDEN_BIAS)
+        self.layers = weights, visible, hidden - np.einsum("i,ij->j", means, weights)
 
     def restore(
         self, layers: Layers, seen: Seen | None, centres: Any, progress: Progress | None
@@ -144,20 +137,23 @@ class RBMFit:
         needs_loss |= job.method not in FUSED or count // interval > earlier // interval
         data = self._data(table, rows, read_subsets(table, job))
         schedule = Schedule(float(job.learning_rate), 1, falling=False)
+        was_stuck = bool(self.progress and self.progress.stuck)
         fit = self._descend(data, size, schedule, job, needs_loss=needs_loss)
         tempering = bool(self.progress and self.progress.is_tempering)
         if tempering:
             assert self._steps
             before = RBM(pad_layers(*start, np.float32, device), self.n_hidden, device)
             self._shift(steadying_shift(before, self._steps.model(), self._own_spread()))
-        frequency = _REVIEWS_WHILE_TEMPERING if tempering else _REVIEWS
-        if is_due(earlier / size, count / size, frequency):
+        frequency = Settings.reviews[tempering]
+        is_stuck = bool(self.progress and self.progress.stuck)
+        if is_stuck and (not was_stuck or is_due(earlier / size, count / size, frequency)):
             model, rng = self.model(job), np.random.default_rng(count)
-            self.centres = followed(self.centres, rows, model, rng)
-            # Extra work buys an exact correction, or one that finds the modes. Others need none.
-            repays = model.states.are_few or bool(self.progress and self.progress.stuck)
-            least_work = _LEAST_CORRECTION_WORK >> 2 if repays else 0
-            self._correct(max(rows.n_counted, count / frequency), least_work, job)
+            known = Summary(self.seen.marginals(), followed(self.centres, rows, model, rng))
+            n_sweeps = max(rows.n_counted, count // frequency) + usual_sweeps(model) // 2
+            shift, self.centres = matching_shift(
+                model, known, Settings.bias_error, n_sweeps, job.engine, job.stream()
+            )
+            self._shift(shift)
         return fit
 
     def _own_spread(self) -> Spread:
@@ -169,8 +165,9 @@ class RBMFit:
     def _passes(self, n_batches: float, job: Job) -> int:
         """Return the passes in an epoch. Distant clusters need many steps; loose ones overfit."""
         if job.is_tempered and self._own_spread().around(self.seen.marginals()).are_islands:
+            # A fit that was asked to be short stays so.
             steps = n_batches * max(int(job.n_iter), _USUAL_EPOCHS)
-            return min(math.ceil(_STEPS_FOR_CLUSTERS / steps), _MOST_PASSES)
+            return min(math.ceil(Settings.steps_for_clusters / steps), _USUAL_EPOCHS)
         return 1
 
     def _data(self, table: Table, rows: Rows, subsets: list[Array] | None) -> BinaryData:
@@ -204,32 +201,32 @@ class RBMFit:
         layers = pad_layers(*self.layers, np.float32, device)
         offsets = Offsets(np.zeros_like(layers[1]), np.zeros_like(layers[2]))
         shared = layers, units, offsets, self.centred, self._penalty(job), batch_size, job.engine
-        chains = device.zeros(job.batch_size, units, np.float32)
+        n_chains = job.classic_chains or job.batch_size
+        chains = device.zeros(n_chains, units, np.float32)
         if not isinstance(objective, Contrastive):
             return GradientSteps(*shared, objective, chains)
-        fused = FusedSteps(*shared, objective, chains, paired=not job.is_tempered)
+        paired = not job.is_tempered and n_chains == job.batch_size
+        fused = FusedSteps(*shared, objective, chains, paired)
         if not job.is_tempered:
             return fused
         self.progress = self.progress or Progress.start(fused.model(), data.rows, job.stream())
-        return TemperedSteps(fused, self.progress, data.marginals, wanted_chains(job), total)
+        return Trainer(
+            RBMLearner(fused, self.progress, wanted_chains(job)), total, self.progress.steps
+        )
 
     def _resume_steps(self, steps: _Steps, data: BinaryData, job: Job) -> None:
         """Give some steps the parameters, which a user may have changed, and the data's means."""
         means = self.seen.visible_means, self.seen.hidden_means
-        if isinstance(steps, TemperedSteps):
+        if isinstance(steps, Trainer):
             assert self.progress
-            fill_layers(steps.mean, self.layers, job.device)
-            steps.lead_by(self.progress.lead)
-            steps.fused.resume(means, self._penalty(job), job.engine)
-            spread, search = self._own_spread().around(data.marginals), None
-            if spread.are_distant:
-                kept = self.progress.search_chains
-                search = ModeSearch(data.rows, self.centres, data.marginals, job.engine, kept)
-            steps.resume(data.marginals, spread, search)
+            fill_layers(steps.learner.mean, self.layers, job.device)
+            steps.learner.lead_by(self.progress.lead)
+            steps.learner.fused.resume(means, self._penalty(job), job.engine)
+            steps.learner.resume(data.marginals, self._own_spread().around(data.marginals))
             return
         fill_layers(steps.layers, self.layers, job.device)
         steps.resume(means, self._penalty(job), job.engine)
-        kept = self.chains[: job.batch_size]
+        kept = self.chains[: len(steps.chains)]
         steps.chains[: len(kept), : self.n_hidden] = job.device.put(kept)
 
     def _descend(
@@ -262,32 +259,36 @@ class RBMFit:
     def _take_results(self, steps: _Steps, rows: Rows, schedule: Schedule, job: Job) -> None:
         """Copy the parameters, the chains and the hidden means out of some steps."""
         units, device = self.n_hidden, job.device
-        if isinstance(steps, TemperedSteps):
-            self.progress = steps.progress()
-            layers, offsets, ends = steps.mean, steps.fused.offsets, self.progress.hidden[:, 0]
+        if isinstance(steps, Trainer):
+            learner = steps.learner
+            self.progress = learner.progress(steps.done, is_stream=not schedule.falling)
+            layers, offsets, ends = learner.mean, learner.fused.offsets, self.progress.hidden[:, 0]
             if schedule.falling and self.progress.is_trapped:
-                layers = steps.fine_tuned(rows, schedule.rate, job.stream()).layers
+                n_rows = steps.done * steps.batch_size
+                layers = learner.fine_tuned(rows, n_rows, schedule.rate, job.stream()).layers
         else:
             self.progress = None
             layers, offsets, ends = steps.layers, steps.offsets, device.get(steps.chains)[:, :units]
         self._keep(cut_layers(layers, units, device))
-        self.chains = ends.take(np.arange(job.batch_size), axis=0, mode="wrap").astype(self.dtype)
+        kept = np.arange(job.classic_chains or job.batch_size)
+        self.chains = ends.take(kept, axis=0, mode="wrap").astype(self.dtype)
         if self.centred:
             tracked = device.get(offsets.hidden)[:units].astype(np.float64)
             self.seen = self.seen._replace(hidden_means=tracked)
 
-    def _correct(self, n_rows: float, least_work: int, job: Job) -> None:
-        """Give an SML fit the data's marginals, with about the work of a pass over ``n_rows``."""
-        if self.progress:
-            model, marginals = self.model(job), self.seen.marginals()
-            work = n_rows * model.row_work + least_work
-            is_clear = model.states.are_few or self._own_spread().around(marginals).are_islands
-            if self.progress.is_trapped and not is_clear:  # Annealing tells little then.
-                work /= 4
-            shift = matching_shift(
-                model, marginals, self.centres, _BIAS_ERROR, work, job.engine, job.stream()
-            )
-            self._shift(shift)
+    def _correct(self, rows: Rows, n_visits: int, job: Job) -> None:
+        """Give a fit's draws the look of some rows. A first look costs little beside training."""
+        data = Summary.of(self.seen.marginals(), self.centres, rows, some_rows(rows))
+        likelihood = RBMLikelihood(self.n_hidden, data, rows, self._penalty(job), job.engine)
+        family, device = likelihood.family, job.device
+        n_sweeps = min(n_visits // 4 + 1, Settings.look_sweeps)
+        check, start = (
+            Check(likelihood, job.stream(), n_sweeps),
+            family.point(*map(device.put, self.layers)),
+        )
+        if (point := check.corrected(start)) is not start:
+            self._keep(map(device.get, family.parameters(point)))
+        self.centres = np.vstack([check.found, self.centres])
 
     def _shift(self, shift: Array) -> None:
         weights, visible, hidden = self.layers
@@ -299,7 +300,7 @@ def require_rbm_room(width: int, n_hidden: int, job: Job) -> None:
     """Refuse a fit that would run out of memory."""
     rows, advice, copies = job.batch_size, "Lower n_components or batch_size.", 24
     size = f"{width:,} columns, {n_hidden:,} hidden units and batches of {rows:,}"
-    if job.is_tempered:
+    if job.method == "sml":
         chains = math.prod(wanted_chains(job).stuck)
         size, rows, copies = f"{size}, with {chains:,} chains", rows + chains, 32
         advice = "Lower n_components, batch_size, n_chains or n_temperatures."

@@ -17,6 +17,7 @@ from ..mcmc.distribution import Distribution
 from ..methods.job import Fit, Job
 from ..saving import schema
 from ..saving.schema import COUNT, FLAG, WEIGHT, bits, or_none, probabilities, reals, record, saved
+from ..saving.values import Record
 from .fit import RBMFit
 from .model import RBM
 from .online import Seen
@@ -39,7 +40,6 @@ _PROGRESS = record(
     swaps=schema.plain(lambda value: isinstance(value, float) and 0 <= value <= 1, "in [0, 1]"),
     hidden=bits("ltm"),
     lead=or_none(_LAYERS),
-    scouts=or_none(bits("sd")),
 )
 
 
@@ -87,11 +87,17 @@ class FittedRBM(FittedDensity[Distribution], Solved):
             curve = curve.earlier
         return curve + latest[::-1]
 
+    @classmethod
+    def upgrade_version_2(cls, parts: Record) -> None:
+        """Take the states where a stream searched for modes as starts for its draws."""
+        if (scouts := (parts.get("progress") or {}).pop("scouts", None)) is not None:
+            parts["given_clusters"] = np.asarray(scouts, float)
+
     def continued(self) -> Self:
         """Return a copy for `partial_fit` to change, without the losses."""
         later = type(self).__new__(type(self))
-        vars(later).update(vars(self), loss_curve_=None, trainer=None, arguments=(), _kept=None)
-        later.log_partition = later.is_unchecked = later.marginals_warning = later.checksums = None
+        vars(later).update(vars(self), loss_curve_=None, trainer=None, arguments=())
+        later.forget()
         later._summed = {}
         return later
 

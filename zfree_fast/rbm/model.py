@@ -234,6 +234,13 @@ class RBM(Energy):
         hidden = self.device.get(self._fields(marginals)[1])[:, : self.n_hidden]
         return np.hstack([logit(marginals), hidden])
 
+    def seeds(self, most: int) -> Array:
+        """Return all off, all on, and what the strongest hidden units each favour and oppose."""
+        weights = self.device.get(self.weights)[:, : self.n_hidden]
+        strongest = np.argsort(-np.einsum("ij,ij->j", weights, weights))[: most // 2 - 1]
+        axes = np.vstack([np.ones(self.width), weights[:, strongest].T])
+        return (1 + np.sign(np.vstack([axes, -axes]))) / 2
+
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step (replicas, temperatures, hidden units) in place. Count the swaps into the model."""
         device, hidden = self.device, states.reshape(-1, states.shape[2])

@@ -1,6 +1,6 @@
 """What an RBM remembers of the rows that it has seen, none of which it keeps.
 
-At ever longer intervals, a stream has a review, which updates its clusters and corrects its biases.
+Once its chains are stuck, a stream has reviews, which update its clusters and correct its biases.
 """
 
 import math
@@ -11,13 +11,11 @@ import numpy as np
 from ..energy.clusters import cluster, some_rows
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
+from ..mcmc.settings import Settings
 from ..runtime.rows import Rows
-from .damping import Spread
 from .model import RBM
 
 _FIRST_GAP = 16  # The first reviews are so many steps apart.
-_SAME_MODE_DISTANCE = 0.25  # Two clusters within this squared distance count as one mode.
-_REVIEW_CHAINS = 192  # So many chains start at the earlier clusters, and as many at the new rows.
 
 
 class Seen(NamedTuple):
@@ -53,18 +51,8 @@ def is_due(before: float, after: float, frequency: int) -> bool:
 
 def followed(centres: Array, rows: Rows, model: RBM, rng: np.random.Generator) -> Array:
     """Return the clusters of some new rows, and of where the model takes them and the old ones."""
-    new, shape = some_rows(rows), (_REVIEW_CHAINS, rows.width)
+    new, shape = some_rows(rows), (3 * Settings.probes, rows.width)
     marginals = np.vstack([np.resize(centres, shape), np.resize(new, shape)])
     starts = model.device.put(rng.random(marginals.shape) < marginals)
     moved = model.gibbs(starts, new_key(rng), n_steps=2, first=0)
     return cluster(np.vstack([model.device.get(moved), new]))
-
-
-def steadying_shift(before: RBM, after: RBM, spread: Spread) -> Array:
-    """Return what to add to the later model's visible biases, so that the clusters keep their odds.
-
-    Those odds swing by many nats from step to step, and only a review can tell what they should be.
-    """
-    centres, count = after.device.put(spread.centres), len(spread.centres)
-    rises = after.device.get(after.energy(centres) - before.energy(centres))
-    return spread.slope(rises - rises.mean(), ridge=_SAME_MODE_DISTANCE / count)

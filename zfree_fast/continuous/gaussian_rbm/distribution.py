@@ -1,6 +1,7 @@
 """A Gaussian RBM's density, draws and chains."""
 
 import math
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ class GaussianRBMDistribution(RealDistribution):
         overlaps = weights * scale**2 @ weights.T
         own, pairs = overlaps.diagonal(), np.triu(overlaps, 1)
         return from_matrix(pairs + pairs.T, self._offsets + own / 2, device, dtype)
+
+    def also_from(self, centres: Array) -> "GaussianRBMDistribution":
+        """Return the distribution whose hidden chains start from some more centres."""
+        (other := copy(self)).hidden = self.hidden.also_from(centres)
+        return other
 
     def starting_at(self, table: Table, settings: Annealing, engine: Threads) -> Annealing:
         """Return settings that anneal from the clusters of the hidden units on some rows."""

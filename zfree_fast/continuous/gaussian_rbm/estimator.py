@@ -24,6 +24,7 @@ from ..density import Continuous, FittedContinuous
 from ..fit import PROJECTION_BYTES
 from .distribution import GaussianRBMDistribution
 from .fit import GaussianRBMFit, l2_for
+from .sml import hidden_summary
 
 
 @dataclass(eq=False, repr=False)
@@ -108,7 +109,7 @@ class GaussianRBM(
     n_temperatures : int or "auto", default="auto"
         SML's temperatures for parallel tempering. ``"auto"`` is 1 while the chains mix, and then 6.
         SML averages its late steps and then matches the hidden units' marginals, unless
-        ``n_chains`` is ``batch_size`` and this is 1, which is the classic algorithm.
+        ``n_chains`` is a number and this is 1, which is the classic algorithm.
     solver : {"auto", "lbfgs", "minibatch"}, default="auto"
         ``"auto"`` is L-BFGS for a method with a loss while rows x features x components is at most
         2 ** 30, about a billion. Noisy copies and NCE's draws count as rows.
@@ -256,7 +257,7 @@ class GaussianRBM(
             density = fitted.build(None, engine.device)
             fitted.record(data.in_own_units(fit, rbm.family, density, engine))
             inner = rbm.family.model(fit.parameters, np.float64)
-            fitted.marginals, fitted.centres = rbm.hidden_marginals(inner, engine)
+            fitted.marginals, fitted.centres, *_ = hidden_summary(inner, data.inner, engine)
             if not job.matches_moments:
                 fitted.mark_unchecked()
         return self

@@ -50,12 +50,6 @@ class GaussianRBMFamily:
         hidden = fields - components @ frame.outward(centre)
         return components, visible, hidden, frame.scales / np.sqrt(precisions)
 
-    def tilted(self, point: Array, shift: Array) -> Array:
-        """Return the point with a vector added to the hidden biases."""
-        point = point.copy()
-        point[len(self.scales) :][: self.n_hidden] += shift
-        return point
-
     def model(self, point: Array, dtype: DTypeLike) -> ProjectionModel:
         """Return the model at a point, and keep the point for `pull_back`."""
         self._at = weights, fields, centre, precisions = self.parameters(point)

@@ -3,7 +3,8 @@
 On one path, a mode that forms late is found by few chains or by none. A path from that mode's own
 marginals keeps it throughout, and the one from the uniform finds modes where there are no data.
 The paths are combined by multiple importance sampling with the power heuristic (Veach and Guibas,
-1995). Any power leaves the estimate of Z unbiased, so several are tried.
+1995). A power of 1 favours a state's nearest base, and 0 treats all the bases alike. Any power
+leaves the estimate of Z unbiased, so several are tried.
 """
 
 from functools import reduce
@@ -13,19 +14,9 @@ import numpy as np
 
 from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
-from ..runtime.rows import Rows
 from ..runtime.threads import Threads
-from .population import CLEAR_LEAD, Population, starting_fields
-
-_LEAST_CHAINS = 6  # Each cluster gets at least this many chains.
-_UNIFORM_SHARE = 1 / 8  # About this share of the chains, or more, start from the uniform.
-_CLUSTERED_DRAWS = 1024  # `confirm` clusters this many draws to look for new modes.
-_CONFIRMING_CHAINS = 64  # Each new mode gets this many chains.
-_NOTABLE_MASS = 0.02  # A mode or a base with less probability is not worth confirming.
-_MOST_GROWTH = 2.0  # A base whose mass has grown by a greater factor is run again.
-_NEW_MODE_NATS = 0.7  # A new mode's base fits it better than any old one by this much a column.
-_LOW_POWER = 0.1  # A power of 1 favours a state's nearest base, and 0 treats all the bases alike.
-_CLOSE_UNITS = 48  # Up to this many units, the bases overlap enough for 1 to be the safest power.
+from .population import Population, starting_fields
+from .settings import Settings
 
 
 class Pool(NamedTuple):
@@ -46,9 +37,25 @@ class Pool(NamedTuple):
         """
         lead = self.value - other.value
         error = 2 * (self.stderr + other.stderr)
-        margin = min(CLEAR_LEAD, 2 * error) if self.power > other.power else CLEAR_LEAD
+        margin = (
+            min(Settings.clear_lead, 2 * error) if self.power > other.power else Settings.clear_lead
+        )
         found = self.power > 0 and lead > error + margin
         return found or (abs(lead) < error and 2 * self.stderr < other.stderr)
+
+
+class Run(NamedTuple):
+    """Annealed chains, and what they showed about their path."""
+
+    chains: Population
+    pool: Pool
+    betas: Array
+    roughness: Array  # With n steps, a segment adds roughness ** 2 / n to a log-weight's variance.
+
+    def drawn(self, count: int, rng: np.random.Generator) -> Array:
+        """Return some states of equal weight, on the host."""
+        states = self.chains.model.device.get(self.chains.states)
+        return states[picks(self.pool.shares, count, rng)]
 
 
 def picks(shares: Array, count: int, rng: np.random.Generator) -> Array:
@@ -57,7 +64,7 @@ def picks(shares: Array, count: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(np.cumsum(shares), points)
 
 
-class BaseDistributions:
+class Annealer:
     """The paths to a model from the uniform, and from the first ``centres`` that get chains."""
 
     def __init__(
@@ -66,48 +73,47 @@ class BaseDistributions:
         self.model = model
         self.n_chains = n_chains
         self._engine = engine
-        self.bases = starting_fields(model, centres[: max(1, n_chains // _LEAST_CHAINS - 1)])
+        self.bases = starting_fields(
+            model, centres[: max(1, n_chains // Settings.chains_per_base - 1)]
+        )
 
     def populate(self, rng: np.random.Generator, masses: Array | None = None) -> Population:
         """Return chains at the bases. If the bases' masses are known, half follow them."""
         shares = np.ones(len(self.bases))
-        shares[-1] = max(1, _UNIFORM_SHARE * len(shares))
+        shares[-1] = max(1, Settings.uniform_share * len(shares))
         shares /= shares.sum()
         shares = shares if masses is None else (shares + masses) / 2
         ends = np.rint(np.cumsum(shares) * (self.n_chains - len(shares))).astype(int)
         return Population(self.model, self.bases, np.diff(ends, prepend=0) + 1, self._engine, rng)
 
-    def confirm(
+    def run(
         self,
-        chains: Population,
         n_steps: int,
         rng: np.random.Generator,
-        earlier: Array | None = None,
-    ) -> None:
-        """Add bases, and annealed chains, wherever Monte Carlo error may have inflated a mode.
-
-        A mode far from every base is reached by few chains, so its marginals become a new base.
-        A base with far more than its ``earlier`` mass is run again, with more chains.
-        """
+        last: Run | None = None,
+        *,
+        resamples: bool = True,
+    ) -> Run:
+        """Anneal once, placing the chains and the temperatures by what the ``last`` run showed."""
+        chains = self.populate(rng, last.pool.masses if last else None)
+        roughness = last.roughness if last else np.ones(Settings.segments)
+        # Steps in proportion to roughness give the least variance; some are spread evenly.
+        shares = np.cumsum(np.r_[0, roughness + roughness.mean() / 4 + 1e-12])
+        ends = np.linspace(0, 1, Settings.segments + 1)
+        betas = np.interp(np.linspace(0, shares[-1], n_steps + 1)[1:], shares, ends)
+        parts = np.split(betas, np.searchsorted(betas, ends[1:-1], "right"))
+        variances = np.zeros((len(parts), len(chains.sizes)))
+        for part, own in zip(parts, variances, strict=True):
+            before = chains.log_weights.copy()
+            chains.run(part)
+            rises = chains.log_weights - before
+            rises -= (np.bincount(chains.groups, rises) / chains.sizes)[chains.groups]
+            own += np.bincount(chains.groups, rises**2) / chains.sizes
+            if resamples and len(part):
+                chains.resample(most_waste=1)
         pool = self.pool(chains)
-        states = self.model.states
-        draws = self._engine.device.get(chains.states)[picks(pool.shares, _CLUSTERED_DRAWS, rng)]
-        found = starting_fields(self.model, states.clusters(Rows(draws)))[:-1]
-        own = states.log_chances(found, draws)
-        labels = own.argmax(axis=1)
-        rises = own.max(axis=1) - self.log_chances(draws).max(axis=1)
-        counts, gains = (np.bincount(labels, each, len(found)) for each in (None, rises))
-        is_far = gains > _NEW_MODE_NATS * self.model.width * counts
-        found = found[is_far & (counts > _NOTABLE_MASS * _CLUSTERED_DRAWS)]
-        limits = np.inf if earlier is None else np.maximum(_NOTABLE_MASS, _MOST_GROWTH * earlier)
-        grown = pool.masses > limits
-        sizes = np.r_[np.full(len(found), _CONFIRMING_CHAINS), 3 * chains.sizes[grown]]
-        if len(sizes):
-            bases = np.vstack([found, self.bases[grown]])
-            more = Population(self.model, bases, sizes, self._engine, rng)
-            more.anneal(n_steps)
-            chains.join(more)
-            self.bases = np.vstack([self.bases, bases])
+        by_part = (variances * pool.masses).sum(axis=1)
+        return Run(chains, pool, betas, np.sqrt(by_part * list(map(len, parts))))
 
     def reverse_ais(self, rows: Array, betas: Array, rng: np.random.Generator) -> Array:
         """Return the log Z that each row implies, on the way back to its nearest base."""
@@ -127,9 +133,9 @@ class BaseDistributions:
         chances -= chances.max(axis=0)
         own = chances[chains.groups, np.arange(len(chains.groups))]
         sizes = chains.sizes
-        safest = float(np.clip(_CLOSE_UNITS / self.bases.shape[1], _LOW_POWER, 1))
+        safest = float(np.clip(Settings.close_units / self.bases.shape[1], Settings.low_power, 1))
         pools = []
-        for power in dict.fromkeys([safest, 1.0, _LOW_POWER, 0.0]):
+        for power in dict.fromkeys([safest, 1.0, Settings.low_power, 0.0]):
             mixture = np.einsum("k,kn->n", sizes.astype(chances.dtype), np.exp(power * chances))
             logs = chains.log_weights + power * own - np.log(mixture)
             shares = np.exp(logs - logs.max())

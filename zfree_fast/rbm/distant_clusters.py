@@ -1,4 +1,4 @@
-"""Shorter steps for an RBM along the directions in which very many columns vary together.
+"""What an RBM needs if hundreds of columns vary together, so that its clusters lie far apart.
 
 A plain step changes the log-odds of two clusters by about the learning rate times their squared
 distance. From some hundred bits apart, that throws the chains out of one cluster or both, faster
@@ -10,10 +10,9 @@ import numpy as np
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.rbm.layers import Layers
+from ..mcmc.settings import Settings
+from .model import RBM
 
-_STIFF_VARIANCE = 6.0  # Damping starts once the clusters' variance along some axis is greater.
-# An axis is damped to this variance over the number of hidden units, since each adds to a step.
-_VARIANCE_BUDGET = 500
 _BIAS_UNITS = 16  # The visible biases add as much to a step as so many hidden units do.
 
 
@@ -27,14 +26,14 @@ class Spread:
         # Each column of the mixes gives an axis as a combination of the points.
         self.variances, self._mixes = np.linalg.eigh(gram)
         # Distant clusters lie hundreds of bits apart, and islands also hold most of the variance.
-        self.are_distant = bool(self.variances.max() > _STIFF_VARIANCE)
+        self.are_distant = bool(self.variances.max() > Settings.stiff_variance)
         total = (marginals * (1 - marginals)).sum()
         self.are_islands = self.are_distant and bool(2 * gram.trace() > total)
 
     def around(self, marginals: Array) -> "Spread":
         """Move from the centres' own mean to some marginals, unless they could not be distant."""
         most = self.variances[-1] + ((marginals - self._marginals) ** 2).sum()
-        return Spread(self.centres, marginals) if most > _STIFF_VARIANCE else self
+        return Spread(self.centres, marginals) if most > Settings.stiff_variance else self
 
     def slope(self, values: Array, ridge: float) -> Array:
         """Return the ridge regression of a value for each cluster on its centre."""
@@ -53,7 +52,7 @@ class Damper:
     def __init__(
         self, spread: Spread, marginals: Array, layers: Layers, n_hidden: int, device: Device
     ) -> None:
-        target = _VARIANCE_BUDGET / (n_hidden + _BIAS_UNITS)
+        target = Settings.variance_budget / (n_hidden + _BIAS_UNITS)
         self.is_needed = spread.are_distant and bool(spread.variances[-1] > target)
         self._layers, self._device = layers, device
         if self.is_needed:
@@ -83,3 +82,14 @@ class Damper:
         out = self._device.empty(len(self._axes), len(hidden), np.float32)
         self._device.products.affine(self._axes, 0, weights, np.zeros_like(hidden), out)
         return out, (self._axes * visible).sum(axis=1, keepdims=True)
+
+
+def steadying_shift(before: RBM, after: RBM, spread: Spread) -> Array:
+    """Return what to add to the later model's visible biases, so that the clusters keep their odds.
+
+    Those odds swing by many nats from step to step, and only a review can tell what they should be.
+    """
+    centres, count = after.device.put(spread.centres), len(spread.centres)
+    rises = after.device.get(after.energy(centres) - before.energy(centres))
+    # The ridge takes two clusters within half a bit of each other for one mode.
+    return spread.slope(rises - rises.mean(), ridge=0.25 / count)
