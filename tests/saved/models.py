@@ -70,7 +70,9 @@ def gaussian_mrf():
 
 
 def gaussian_rbm():
-    return zf.GaussianRBM(2, random_state=0).fit(reals()), reals()
+    model = zf.GaussianRBM(2, random_state=0).fit(reals())
+    model.log_partition(reals())
+    return model, reals()
 
 
 def product_of_experts():

@@ -80,7 +80,8 @@ def test_the_files_of_every_version_open_whole(file, path):
     assert_includes(plain(model), expected["model"])
     model.save(path)  # what no public attribute shows must come out as it went in
     with np.load(file) as then, np.load(path) as now:
-        assert_includes(*(json.loads(each["header"].item())["model"] for each in (now, then)))
+        headers = (each["header"].item().replace(b', "scouts": null', b"") for each in (now, then))
+        assert_includes(*(json.loads(each)["model"] for each in headers))
         for entry in set(then) - {"header"}:
             np.testing.assert_array_equal(now[entry], then[entry], strict=True)
     results = outputs(model, example(file.stem)[1])
@@ -91,7 +92,7 @@ def test_the_files_of_every_version_open_whole(file, path):
 def test_the_kept_files_and_the_manual_cover_the_format():
     public = [getattr(zf, name) for name in zf.__all__]
     names = {cls.__name__ for cls in public if isinstance(cls, type) and issubclass(cls, Estimator)}
-    files = list(FOLDER.glob(f"v{archive.VERSION}*/*.npz"))
+    files = list(FOLDER.glob(f"v{archive.VERSION}/*.npz"))
     assert {file.stem for file in files} == names == set(storing.CLASSES)
     text = "".join(file.read_bytes().decode("latin-1") for file in files)
     types = {*values._BUILDERS, *values._SPELLED}
@@ -134,12 +135,26 @@ def test_partial_fit_continues_bit_for_bit(reloaded, bits, method, seed):
         assert plain(resumed) == plain(model.partial_fit(part))
 
 
-def test_a_stream_of_distant_clusters_keeps_its_search_for_modes(reloaded, rng):
-    X = (rng.random((200, 1)) < 0.5) ^ (rng.random((200, 100)) < 0.02)
+def test_a_stream_of_distant_clusters_continues(reloaded, rng):
+    X = (rng.random((1000, 1)) < 0.5) ^ (rng.random((1000, 100)) < 0.02)
     model = zf.BernoulliRBM(5, random_state=0).partial_fit(X)
     resumed = reloaded(model)
-    assert resumed._fitted.progress.search_chains.shape == (16, 100)
+    assert resumed._fitted.progress.stuck
     assert plain(resumed.partial_fit(X)) == plain(model.partial_fit(X))
+
+
+def test_the_search_chains_of_version_2_become_starts_for_draws(path):
+    model = zf.BernoulliRBM(3, random_state=0).partial_fit(np.eye(4))
+    model.save(path)
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(arrays["header"].item()) | {"version": 2}
+    scouts = {"type": "array", "entry": "scouts"}
+    header["model"]["fitted"]["progress"]["scouts"] = scouts
+    arrays |= {"header": np.bytes_(json.dumps(header)), "scouts": np.eye(2, 4, dtype=bool)}
+    with open(path, "wb") as file:
+        np.savez(file, **arrays)
+    np.testing.assert_array_equal(zf.load(path)._fitted.given_centres, np.eye(2, 4))
 
 
 @pytest.mark.parametrize("kind", [np.random.RandomState, np.random.Generator])

@@ -14,7 +14,7 @@ from .files import FilePath, replacing
 FORMAT = "zfree_fast"
 # Raise this for anything that an earlier release would not read whole, and go on reading every
 # earlier version: tests/saved/ has files of each.
-VERSION = 2
+VERSION = 3
 KINDS = "biufSUmM"  # of dtype: booleans, numbers, text and times
 
 

@@ -74,6 +74,8 @@ def _build(saved: Saved, version: int) -> Any:
             rule.check(name, getattr(model, name))
     if version == 1:
         model._fitted_type.upgrade_version_1(parts, saved.arguments)
+    if version <= 2:
+        model._fitted_type.upgrade_version_2(parts)
     if OUTPUT in parts and hasattr(model, "set_output"):
         model.set_output(transform=TEXT.read(OUTPUT, parts.pop(OUTPUT), {}))
     model._fitted = read_parts(model._fitted_type, parts)
