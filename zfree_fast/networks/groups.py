@@ -7,9 +7,11 @@ by those odds keeps each group's marginals. This is the conditional permutation 
 Wang, Barber and Samworth (2020).
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.base import clone
@@ -39,35 +41,48 @@ def pooled(model: Any, X: Any, Y: Any, n_first: int) -> Pool:
     both, fitted = joined(X, Y), model._fitted_type()
     if isinstance(model, Discrete):
         observed, rows = read_bits(model, fitted, both, None, 0.0)
-        values, kinds = 1.0 * rows.take(slice(None)), [CATEGORICAL] * rows.width
+        features = sparse.vstack([sparse.csr_array(rows.take(each)) for each in rows.chunks()])
     else:
         observed = model._observed(fitted, both)
         kinds = find_kinds(X, observed.table, getattr(model, "kinds", REAL))
         values = read_mixed(both, observed.table, kinds, model.missing_values).values
-    if observed.missing is not None:
-        values[observed.missing] = np.nan
-    is_first, counted = np.arange(len(values)) < n_first, observed.weights(None) > 0
-    features = [np.ones(len(values))]
-    for cells, kind in zip(values.T, kinds, strict=True):
-        known = ~np.isnan(cells)
-        if kind == REAL:
-            scale = cells[known].std()
-            for own in known & is_first, known & ~is_first:
-                cells[own] = scale * _standardised(cells[own])
-        elif kind == CATEGORICAL:
-            features += [cells == code for code in np.unique(cells[known])[1:]]
-        else:
-            features.append(np.zeros(len(cells)))
-            features[-1][known] = _standardised(cells[known])
-        # A group with more missing values would get a sparser network for that reason alone.
-        features += [] if known[counted].all() else [~known]
-    log_odds = np.full(len(values), -np.inf)
-    log_odds[counted] = _log_odds(np.transpose(features)[counted], is_first[counted])
-    if not isinstance(model, Discrete):
-        both = Table(values, observed.table.names)
+        if observed.missing is not None:
+            values[observed.missing] = np.nan
+        _align_reals(values, kinds, n_first)
+        features, both = _features(values, kinds), Table(values, observed.table.names)
         model = clone(model).set_params(missing_values=None)
         model = model.set_params(kinds=kinds) if hasattr(model, "kinds") else model
+    counted = observed.weights(None) > 0
+    # A group with more missing values would get a sparser network for that reason alone.
+    holes = [] if observed.missing is None else [sparse.csr_array(observed.missing)]
+    ones = sparse.csr_array(np.ones((len(counted), 1)))
+    design = sparse.hstack([ones, features, *holes], "csr", float)[counted]
+    log_odds = np.full(len(counted), -np.inf)
+    log_odds[counted] = _log_odds(design, np.flatnonzero(counted) < n_first)
     return Pool(model, both, log_odds)
+
+
+def _align_reals(values: Array, kinds: Sequence[str], n_first: int) -> None:
+    """Give each real column the same mean and spread in both groups, in place."""
+    for cells, kind in zip(values.T, kinds, strict=True):
+        if kind == REAL:
+            scale = np.nanstd(cells)
+            for own in cells[:n_first], cells[n_first:]:
+                known = ~np.isnan(own)
+                own[known] = scale * _standardised(own[known])
+
+
+def _features(values: Array, kinds: Sequence[str]) -> Any:
+    """Return the statistics that go with the other columns' fields, and zeros for missing cells."""
+    features = []
+    for cells, kind in zip(values.T, kinds, strict=True):
+        known = ~np.isnan(cells)
+        if kind == CATEGORICAL:
+            features += [cells == code for code in np.unique(cells[known])[1:]]
+        elif kind != REAL:
+            features.append(np.zeros(len(cells)))
+            features[-1][known] = _standardised(cells[known])
+    return sparse.csr_array(np.reshape(features, (-1, len(values))).T)
 
 
 def _standardised(cells: Array) -> Array:
@@ -75,7 +90,7 @@ def _standardised(cells: Array) -> Array:
     return 0 * cells if is_constant else (cells - cells.mean()) / cells.std()
 
 
-def _log_odds(features: Array, is_first: Array) -> Array:
+def _log_odds(features: Any, is_first: Array) -> Array:
     """Return the logistic regression of the rows' groups on some features."""
 
     def loss(slopes: Array) -> tuple[float, Array]:
