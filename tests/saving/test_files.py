@@ -150,7 +150,7 @@ def test_no_array_of_a_wrong_shape_or_value_gets_through(path, name):
     fitted = [key for key in arrays if not key.startswith(("graph.", "noise_std."))]
     fitted = [key for key in fitted if arrays[key].size]
     free = {("sequence_weights_", 0), ("h_samples_", 0), ("seen.chains", 0), ("coef_", 0)}
-    free |= {("training_clusters", 0), ("noise.training_clusters", 0)}
+    free |= {("training_clusters", 0), ("noise.training_clusters", 0), ("given_clusters", 0)}
     free |= {("progress.hidden", 0), ("progress.hidden", 1)}
     for key in fitted:
         array = arrays[key]

@@ -64,7 +64,7 @@ class Fitted:
     n_features_in_: int = saved(WIDTH)
     feature_names_in_: Array | None = saved(schema.labels("d"), optional=True)
     column_labels: Labels = saved(Kind(_read_column_labels), "column_numbers", optional=True)
-    ranges: Array | None = saved(schema.reals("td"), "training_ranges", of_training=True)
+    ranges: Array | None = saved(schema.reals("2d"), "training_ranges", of_training=True)
     n_iter_: int | None = saved(COUNT, optional=True)
     random_state_: RandomStream | None = saved(_STREAM, optional=True)
     # These attributes' arrays have been in a user's hands. Copies share the set, as they do arrays.
@@ -152,8 +152,9 @@ class FittedDensity(Fitted, ABC, Generic[D]):
     """A model of whole rows, and what is known about it while its parameters stay as they are."""
 
     log_partition: Estimate | None = saved(_ESTIMATE, optional=True)
-    # These are the clusters of the latest rows that `log_partition` was given.
-    given_centres: Array | None = saved(schema.probabilities("gu"), "given_clusters", optional=True)
+    # These are the clusters of the latest rows that `log_partition` was given. A model with
+    # modes saves them, since only it knows their width.
+    given_centres: Array | None = None
     # This is true if the method need not have given the model the training data's marginals.
     is_unchecked: bool | None = saved(FLAG, "doubtful", optional=True)
     # This is what a look at such a model's draws found, which is empty if nothing was wrong.

@@ -40,6 +40,7 @@ class FittedPairwise(FittedDensity[Distribution]):
     coding_: str = saved(plain(lambda value: value in ("binary", "spin"), "'binary' or 'spin'"))
     marginals: Array | None = saved(probabilities("d"), "training_rates", of_training=True)
     centres: Array | None = saved(probabilities("kd"), "training_clusters", of_training=True)
+    given_centres: Array | None = saved(probabilities("gd"), "given_clusters", optional=True)
 
     def set_levels(self, levels: Levels) -> None:
         """Record the data's two values, which decide the coding."""

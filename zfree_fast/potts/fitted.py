@@ -45,6 +45,7 @@ class FittedPotts(FittedDensity[Distribution], Solved):
     sequence_weights_: Array | None = saved(reals("n"), optional=True)
     marginals: Array | None = saved(probabilities("s"), "training_rates", of_training=True)
     centres: Array | None = saved(probabilities("ks"), "training_clusters", of_training=True)
+    given_centres: Array | None = saved(probabilities("gs"), "given_clusters", optional=True)
 
     @classmethod
     def upgrade_version_1(cls, parts: Record, arguments: dict[str, Any]) -> None:

@@ -70,6 +70,7 @@ class FittedRBM(FittedDensity[Distribution], Solved):
     seen: Seen | None = saved(_SEEN, of_training=True)
     progress: Progress | None = saved(_PROGRESS, of_training=True, nullable=True)
     centres: Array | None = saved(probabilities("kd"), "training_clusters", of_training=True)
+    given_centres: Array | None = saved(probabilities("gd"), "given_clusters", optional=True)
     trainer: Trainer | None = field(default=None, init=False)
     _curve: _Curve | None = field(default=None, init=False)
 

@@ -2,7 +2,8 @@
 
 A fitted model is a dataclass. Each field that is made by `saved` is a part of the file, and its
 `Kind` checks the part on the way in and on the way out. An array's kind has a letter for each
-dimension, and the first part that uses a letter fixes its size for the later ones.
+dimension, and the first part that uses a letter fixes its size for the later ones. A digit is a
+size in itself.
 """
 
 from collections.abc import Callable, Iterator
@@ -101,6 +102,7 @@ def check_shape(name: str, shape: tuple[int, ...], letters: str, sizes: Sizes) -
     """Raise unless a shape agrees with the sizes so far, and add any new letters to them."""
     if len(shape) != len(letters):
         raise ValueError(f"{name} must have {len(letters)} dimension(s), but its shape is {shape}.")
+    sizes |= {letter: int(letter) for letter in letters if letter.isdigit()}
     if shape != (wanted := tuple(map(sizes.setdefault, letters, shape))):
         raise ValueError(f"{name} has shape {shape}, but the rest of the model needs {wanted}.")
     if not all(sizes[letter] or letter in _MAY_BE_ZERO for letter in letters):

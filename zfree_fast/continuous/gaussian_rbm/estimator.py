@@ -37,6 +37,7 @@ class FittedGaussianRBM(FittedContinuous[GaussianRBMDistribution]):
     scale_: Array = saved(reals("d", 0))
     marginals: Array | None = saved(probabilities("m"), "training_rates", of_training=True)
     centres: Array | None = saved(probabilities("km"), "training_clusters", of_training=True)
+    given_centres: Array | None = saved(probabilities("gm"), "given_clusters", optional=True)
 
     def parameters(self) -> tuple[Array, ...]:
         """Return the values that fix the distribution."""
