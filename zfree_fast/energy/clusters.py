@@ -75,14 +75,28 @@ class Clusters:
             heads.append(int(between[heads].min(axis=0).argmax()))
         self._groups, self.count = between[heads].argmin(axis=0), len(heads)
         squares, mixes = (each[..., -n_axes:] for each in np.linalg.eigh(gram))
-        axes = np.einsum("ak,ai->ki", mixes / np.sqrt(abs(squares) + 1e-6), points)
+        self._mixes, self._offsets = mixes / np.sqrt(abs(squares) + 1e-6), gram.diagonal()
+        axes = np.einsum("ak,ai->ki", self._mixes, points)
+        self._marginals = marginals
         self._slopes = np.vstack([centres, axes])
         self._intercepts = -np.r_[(centres**2).sum(axis=1) / 2, (axes * marginals).sum(axis=1)]
 
-    def statistics(self, points: Array) -> Array:
-        """Return which group each point is in, one-hot, and then its squared place on each axis."""
+    def statistics(self, points: Array, *, are_own: bool = False) -> Array:
+        """Return which group each point is in, one-hot, and then its squared place on each axis.
+
+        The centres' own points are each left out of their centre. Otherwise a few wide rows would
+        seem to have clusters that no fresh row falls in.
+        """
         values = scores(CPU.pad(points, np.float32), self._slopes, self._intercepts)
         nearness, places = np.split(values, [len(self._groups)], axis=1)
+        if are_own:
+            labels, norms = nearness.argmax(axis=1), np.einsum("ni,ni->n", points, points)
+            own, pulls = (np.arange(len(points)), labels), 1 / np.bincount(labels)[labels]
+            distances = norms - 2 * nearness[own]
+            nearness[own] -= ((1 + pulls) ** 2 - 1) * distances / 2
+            from_mean = squared_distances(points, self._marginals[None])[:, 0]
+            moves = pulls * (self._offsets[labels] - from_mean - distances) / 2
+            places += self._mixes[labels] * moves[:, None]
         return np.hstack([np.eye(self.count)[self._groups[nearness.argmax(axis=1)]], places**2])
 
 

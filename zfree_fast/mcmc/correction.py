@@ -138,10 +138,10 @@ class Check:
 
     def _step(self, point: Array, look: Look) -> tuple[Array, float]:
         """Return the likeliest point near this one, and its gain beyond Monte Carlo error."""
-        likelihood, engine, sample = self._likelihood, self._likelihood.engine, look.sample
+        likelihood, engine = self._likelihood, self._likelihood.engine
+        sample = likelihood.draws(point, look.sample, self._rng)
         family, size = likelihood.family, min(sample.size, Settings.look_sweeps)
-        states = likelihood.visible(point, engine.device.put(sample.rows.table), self._rng)
-        rows = DeviceRows(states, device=engine.device)
+        rows = DeviceRows(engine.device.put(sample.rows.table), device=engine.device)
         logs = np.tile(sample.logs, len(sample.path)) - np.log(len(sample.path))
         logs += engine.energies(family.model(point, np.float32), rows)
         errors = Settings.weight_error, likelihood.bias_error

@@ -48,7 +48,8 @@ def diagnosis(kind: States, rows: Rows, draws: Rows, pairs: tuple[float, float])
 
     def shares(own: Rows) -> Array:
         points = kind.indicators(some_rows(own, kind.n_features, times=8))
-        return clusters.statistics(rng.random(points.shape) < points)[:, :-1].mean(axis=0)
+        bits = (rng.random(points.shape) < points).astype(np.float32)
+        return clusters.statistics(bits, are_own=own is rows)[:, :-1].mean(axis=0)
 
     error = abs(kind.marginals(draws) - marginals).max()
     return Diagnosis(float(error), *pairs, float(abs(shares(draws) - shares(rows)).sum() / 2))

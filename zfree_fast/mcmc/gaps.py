@@ -42,9 +42,12 @@ class Gaps(NamedTuple):
         cls, data: Array, statistics: Callable[[Array], Array], sample: WeightedSample
     ) -> "Gaps":
         """Return the gaps in some statistics, which a function gives for a block of states."""
-        values, shares = sum(map(statistics, sample.path)) / len(sample.path), np.exp(sample.logs)
-        means = np.einsum("n,ni->i", shares, values)
-        squares = np.einsum("n,ni,ni->i", shares, values, values)
+        means, squares = np.zeros((2, len(data)))
+        for chains in Rows(sample.path[0]).chunks():
+            values = sum(map(statistics, sample.path[:, chains])) / len(sample.path)
+            shares = np.exp(sample.logs[chains])
+            means += np.einsum("n,ni->i", shares, values)
+            squares += np.einsum("n,ni,ni->i", shares, values, values)
         return cls(data, means, np.maximum(squares - means**2, 0))
 
     @classmethod
@@ -90,7 +93,7 @@ def shape_gaps(kind: States, data: Summary, sample: WeightedSample) -> tuple[Gap
     """
     assert data.rows is not None
     clusters = Clusters(data.centres, data.marginals, Settings.n_clusters, Settings.n_axes)
-    own = clusters.statistics(kind.indicators(data.rows)).mean(axis=0)
+    own = clusters.statistics(kind.indicators(data.rows), are_own=True).mean(axis=0)
     gaps = Gaps.of(own, lambda block: clusters.statistics(kind.indicators(block)), sample)
     shares, spreads = zip(*(np.split(each, [clusters.count]) for each in gaps), strict=True)
     units = 1 + spreads[0]  # An axis with less variance than one bit's says nothing of the modes.

@@ -54,9 +54,11 @@ class Likelihood:
         assert self._data
         return self._data
 
-    def visible(self, point: Array, states: Array, rng: np.random.Generator) -> Array:
-        """Return rows for the family's model, given states of `chain_model`."""
-        return states
+    def draws(
+        self, point: Array, sample: WeightedSample, rng: np.random.Generator
+    ) -> WeightedSample:
+        """Return a sample of the family's model, given one of `chain_model`."""
+        return sample
 
     def slope(self, point: Array) -> Array:
         """Return the gradient of the linear term."""

@@ -45,6 +45,11 @@ class WeightedSample(NamedTuple):
         shares = np.tile(np.exp(self.logs), len(self.path)) / len(self.path)
         return Rows(self.path.reshape(-1, self.path.shape[2]), shares)
 
+    def resampled(self, count: int, rng: np.random.Generator) -> "WeightedSample":
+        """Return so many chains, of which half follow the shares and half are spread evenly."""
+        parents, logs = _parents(np.exp(self.logs), np.arange(len(self.logs)), count, rng)
+        return self._replace(path=self.path[:, parents], logs=logs, n_draws=effective_size(logs))
+
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
         """Return some states of equal weight, in a random order."""
         return self.path[-1, rng.permutation(picks(np.exp(self.logs), count, rng))]
@@ -94,14 +99,20 @@ def weighted_sample(
         chains, pool, *_ = annealer.run(n_steps, rng, trial)
         states = engine.device.get(chains.states)
         groups, shares, variance = chains.groups, pool.shares, pool.stderr**2
-    # Half of the chains follow the weights, and half stay with their bases, however rare.
+    parents, logs = _parents(shares, groups, min(n_chains, most), rng)
+    path = snapshots(model, states[parents], count, engine, rng, Settings.lag)
+    return WeightedSample(path, logs, found, effective_size(logs), n_sweeps, False, variance)
+
+
+def _parents(
+    shares: Array, groups: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return some chains and their log-shares. Half stay with their groups, however rare."""
     shares = shares + np.finfo(float).tiny
     within = shares / np.bincount(groups, shares)[groups]
     chances = (shares + within / within.sum()) / 2
-    parents = picks(chances, min(n_chains, most), rng)
-    logs = log_softmax(np.log(shares / chances)[parents])
-    path = snapshots(model, states[parents], count, engine, rng, Settings.lag)
-    return WeightedSample(path, logs, found, effective_size(logs), n_sweeps, False, variance)
+    parents = picks(chances, count, rng)
+    return parents, log_softmax(np.log(shares / chances)[parents])
 
 
 def effective_size(logs: Array) -> float:

@@ -45,9 +45,15 @@ class GaussianRBMLikelihood(Likelihood):
         assert self.rows
         return hidden_summary(self.family.model(point, np.float32), self.rows, self.engine)
 
-    def visible(self, point: Array, states: Array, rng: np.random.Generator) -> Array:
-        """Return a visible row for each hidden state."""
-        return draw_visible(self.family.model(point, np.float32), states, rng)
+    def draws(
+        self, point: Array, sample: WeightedSample, rng: np.random.Generator
+    ) -> WeightedSample:
+        """Return a visible row for each hidden state. Listed states need many rows each."""
+        if sample.n_draws == np.inf:
+            sample = sample.resampled(2 * Settings.look_chains[1], rng)
+        model, device = self.family.model(point, np.float32), self.engine.device
+        rows = device.get(draw_visible(model, device.put(sample.rows.table), rng))
+        return sample._replace(path=rows.reshape(len(sample.path), -1, model.width))
 
     def misses_pairs(self, point: Array, sample: WeightedSample) -> bool:
         """Return whether draws miss a column's mean or spread, as they do with a rare, far mode."""
