@@ -1,5 +1,7 @@
 """The comparison of draws with the data, and the modes that only a search can find."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -7,7 +9,9 @@ from scipy.special import expit
 
 import zfree_fast as zf
 from zfree_fast import plot
+from zfree_fast.energy.states import Bits
 from zfree_fast.mcmc.annealer import Annealer
+from zfree_fast.mcmc.modes import remember_starts
 from zfree_fast.mcmc.settings import Settings
 
 from ..cases import two_modes
@@ -122,3 +126,17 @@ def test_diagnose_takes_missing_values_and_sequences(rng, bits):
     family = ["".join(row) for row in rng.choice(list("ACGU-"), (300, 6))]
     for gaps in "ignore", zf.Potts().gaps:
         assert zf.Potts(gaps=gaps).fit(family).diagnose(family, random_state=0)[0] < 0.08
+
+
+def test_one_slow_column_is_noticed_among_many_that_mix(rng):
+    model = SimpleNamespace(states=Bits(60))
+    path = (rng.random((3, 2000, 60)) < 0.5).astype(np.uint8)
+    assert not remember_starts(model, path)
+    path[-1, :, 7] = path[0, :, 7]
+    assert remember_starts(model, path)
+
+
+def test_a_few_wide_rows_have_no_clusters_that_fresh_rows_lack(rng):
+    X = rng.random((60, 600)) < 0.5
+    model = zf.Ising.from_parameters(np.zeros((600, 600)), np.zeros(600))
+    assert model.diagnose(X, random_state=0).misplaced < 0.3

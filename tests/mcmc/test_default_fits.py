@@ -89,12 +89,14 @@ def test_a_stream_needs_no_schedule(chunk, seed):
 
 
 @pytest.mark.parametrize("method", ["auto", "sml"])
-@pytest.mark.parametrize(("gap", "units"), [(9, 16), (20, 16), (12, 30)])
-def test_far_apart_real_modes_get_their_shares(gap, units, method):
+@pytest.mark.parametrize(
+    ("gap", "units", "seed"), [(9, 16, 0), (20, 16, 0), (12, 30, 0), (12, 30, 6)]
+)
+def test_far_apart_real_modes_get_their_shares(gap, units, seed, method):
     rng = np.random.default_rng(gap)
     far = rng.random(3000) < 0.25
     X = rng.normal(size=(3000, 2)) + np.outer(far, [0, gap])
-    model = zf.GaussianRBM(units, method=method, random_state=0).fit(X)
+    model = zf.GaussianRBM(units, method=method, random_state=seed).fit(X)
     assert (model.sample(6000)[:, 1] > gap / 2).mean() == pytest.approx(far.mean(), abs=0.04)
 
 

@@ -198,8 +198,9 @@ def test_partial_fit_learns(clusters, method):
 
 @either_solver
 def test_a_large_model_serves_as_noise(rng, solver):
-    X = (rng.random((600, 30)) < 0.3) ^ (rng.random((600, 1)) < 0.5)
-    noise = BernoulliRBM(30, n_iter=30, random_state=0).fit(X)
+    # Noise that had been fitted to the same rows would flatter them, and bias the estimate.
+    X, others = (rng.random((2, 2000, 30)) < 0.3) ^ (rng.random((2, 2000, 1)) < 0.5)
+    noise = BernoulliRBM(30, random_state=0).fit(others)
     model = BernoulliRBM(2, method="nce", noise=noise, solver=solver, random_state=0).fit(X)
     assert_normalised(model, 0.1)
 

@@ -1,8 +1,10 @@
 """The parts of an RBM's default SML."""
 
 import numpy as np
+import pytest
 
 from zfree_fast import BernoulliRBM
+from zfree_fast.energy.clusters import greatest_variance
 from zfree_fast.kernels.device import CPU
 from zfree_fast.rbm.distant_clusters import Damper, Spread
 from zfree_fast.rbm.model import pad_layers
@@ -28,3 +30,16 @@ def test_an_rbm_tempers_only_once_its_chains_stick(rng):
     tables = rng.random((2000, 20)) < 0.3, two_modes(20)
     fits = (BernoulliRBM(8, n_iter=2, random_state=0).fit(X) for X in tables)
     assert [fit._fitted.progress.hidden.shape for fit in fits] == [(16, 1, 8), (24, 6, 8)]
+
+
+def test_the_greatest_variance_is_the_top_eigenvalue():
+    X = two_modes(20)
+    expected = np.linalg.eigvalsh(np.cov(X.T, bias=True))[-1]
+    assert greatest_variance(X) == pytest.approx(expected, rel=1e-3)
+    assert greatest_variance(np.ones((5, 3))) == 0
+
+
+def test_rare_columns_are_learnt_at_the_default_rate(rng):
+    topics = (rng.random((3000, 10)) < 0.04).repeat(4, axis=1)
+    X = topics & (rng.random(topics.shape) < 0.7) | (rng.random(topics.shape) < 0.005)
+    assert BernoulliRBM(16, random_state=0).fit(X).diagnose(X, random_state=0).pair_slope > 0.8

@@ -13,6 +13,7 @@ _SEEDING_ROUNDS = 4
 _MOST_SEEDS = 8  # Each round of k-means++ adds up to this many seeds.
 _LLOYD_STEPS = 3
 _MOST_SPLITS = 8
+_POWER_STEPS = 8
 _SPLIT_RATIO = 0.8  # A new seed wins a row if it cuts its squared distance to less than this share.
 _LEAST_ROWS = 5  # A smaller cluster says little about a mode, and much about one row.
 _SAMPLE_CELLS = 1 << 22  # The rows to cluster hold about this many cells, within the limits below.
@@ -44,6 +45,17 @@ def typical_rows(rows: Rows, centres: Array, count: int, rng: np.random.Generato
     return some[order[((np.arange(count) + 0.5) * len(some) / count).astype(np.intp)]]
 
 
+def greatest_variance(rows: Array) -> float:
+    """Return about the variance along some rows' main axis, by power iteration."""
+    points = rows.astype(np.float32) - rows.mean(axis=0, dtype=np.float32)
+    places, variance = np.random.default_rng(0).standard_normal(len(rows), np.float32), 0.0
+    for _ in range(_POWER_STEPS):
+        axis = np.einsum("n,ni->i", places, points)
+        places = np.einsum("ni,i->n", points, axis / (np.linalg.norm(axis) or 1))
+        variance = float((places**2).mean())
+    return variance
+
+
 def scores(points: Array, slopes: Array, intercepts: Array) -> Array:
     """Return ``points @ slopes.T + intercepts`` for padded float32 points, without BLAS."""
     out = CPU.empty(len(points), len(slopes), np.float32)
@@ -71,8 +83,9 @@ class Clusters:
         gram = np.einsum("ai,bi->ab", points, points)
         between = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
         heads = [int(gram.diagonal().argmax())]
-        for _ in range(min(n_groups, len(centres)) - 1):
-            heads.append(int(between[heads].min(axis=0).argmax()))
+        # Centres that are less than one bit apart belong together.
+        while len(heads) < n_groups and (gaps := between[heads].min(axis=0)).max() >= 1:
+            heads.append(int(gaps.argmax()))
         self._groups, self.count = between[heads].argmin(axis=0), len(heads)
         squares, mixes = (each[..., -n_axes:] for each in np.linalg.eigh(gram))
         self._mixes, self._offsets = mixes / np.sqrt(abs(squares) + 1e-6), gram.diagonal()

@@ -64,6 +64,19 @@ def are_stuck(model: DiscreteModel, starts: Array, later: Array) -> bool:
     return bool((first * second).sum() > Settings.stuck_correlation * norms)
 
 
+def remember_starts(model: DiscreteModel, path: Array) -> bool:
+    """Return whether some feature is clearly alike in the first and the last of some `snapshots`.
+
+    Chains that start near the data then flatter the model, however well the other features mix.
+    """
+    sums = np.zeros((3, model.states.n_features))
+    for chains in Rows(path[0]).chunks():
+        first, last = (model.states.indicators(path[time, chains]) for time in (0, -1))
+        sums += first.sum(axis=0), last.sum(axis=0), np.einsum("ni,ni->i", first, last)
+    before, after, both = sums / path.shape[1]
+    return bool((both - before * after).max() > Settings.slow_covariance + path.shape[1] ** -0.5)
+
+
 def survey(
     model: DiscreteModel,
     centres: Array,

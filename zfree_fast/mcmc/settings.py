@@ -10,6 +10,8 @@ class Settings:
     lag = 8
     stuck_correlation = 0.5
     watch_steps = 64
+    # A sample's chains are stuck too if any one feature's first and last states covary so much.
+    slow_covariance = 0.02
 
     # Stuck chains get so many temperatures. Their help is judged by the share of swaps that are
     # accepted, in whose moving average the latest exchange has this weight.
@@ -25,6 +27,11 @@ class Settings:
     potts_chains = 1024, 256
     rbm_chains = 16, 24
     gaussian_rbm_chains = 256, 128
+
+    # If the rows' greatest variance along any axis is less than this, an RBM's steps are longer in
+    # proportion, by up to so many times.
+    usual_variance = 3.0
+    most_pace = 4.0
 
     # A fit that follows a quick one takes this share of the usual learning rate.
     polishing_pace = 0.5

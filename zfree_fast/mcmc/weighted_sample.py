@@ -11,7 +11,7 @@ from ..kernels.layout import Array
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .annealer import Annealer, picks
-from .modes import snapshots, survey
+from .modes import remember_starts, snapshots, survey
 from .settings import Settings
 
 SAMPLE_CELLS = 1 << 24  # More chains are run only while their features take no more room.
@@ -86,7 +86,8 @@ def weighted_sample(
         if n_chains > mixed.shape[1]:
             starts = np.resize(mixed[-1], (n_chains, model.width))
             mixed = snapshots(model, starts, count, engine, rng, lag)
-        return WeightedSample.of_equals(mixed, found, n_sweeps)
+        if not remember_starts(model, mixed):
+            return WeightedSample.of_equals(mixed, found, n_sweeps)
     n_chains = int(np.clip(n_sweeps // Settings.look_steps, least, min(room, 8 * most)))
     annealer = Annealer(model, np.vstack([found, centres]), n_chains, engine)
     if _enumerating_work(model) <= n_sweeps * model.row_work:

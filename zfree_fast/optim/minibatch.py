@@ -51,6 +51,7 @@ class Schedule:
     falling: bool
     held: float = 0.0  # the fraction of the run before it starts to fall
     passes: int = 1  # over the rows, in each epoch
+    pace: float = 1.0  # This multiplies the rate that the user gave, which messages quote.
 
     def count_steps(self, rows: Rows, batch_size: int) -> int | None:
         """Return the steps in a whole fit, or None for one call of a stream."""
@@ -60,8 +61,8 @@ class Schedule:
     def rates(self, progress: Array) -> Array:
         """Return the learning rate at each fraction of the run."""
         if not self.falling:
-            return np.full(progress.shape, float(self.rate))
-        return float(self.rate) * np.minimum(1, (1 - progress) / (1 - self.held))
+            return np.full(progress.shape, self.pace * self.rate)
+        return self.pace * self.rate * np.minimum(1, (1 - progress) / (1 - self.held))
 
 
 def check_finite(largest: float, epoch: int, rate: float) -> None:

@@ -49,7 +49,8 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
     n_components : int, default=256
         Hidden units.
     learning_rate : float, default=0.1
-        The mini-batch step, which `fit` lowers to zero by its end.
+        The mini-batch step, which `fit` lowers to zero by its end. Its default SML takes up to four
+        times as much if the columns are rare or only weakly related.
     batch_size : int, default=10
         Rows in a mini-batch.
     n_iter : int, default=10

@@ -36,7 +36,7 @@ from .distant_clusters import Spread, steadying_shift
 from .family import RBMFamily
 from .model import RBM, cut_layers, fill_layers, pad_layers
 from .online import Seen, followed, is_due
-from .sml import Progress, RBMLearner, RBMLikelihood, wanted_chains
+from .sml import Progress, RBMLearner, RBMLikelihood, pace, wanted_chains
 from .steps import FusedSteps, GradientSteps
 
 FUSED = "sml", "cd"  # These methods run in one kernel, and take grey values.
@@ -83,7 +83,8 @@ class RBMFit:
             self.begin(rows, rows.n_counted, job)
             n_epochs, size = int(job.n_iter), min(job.batch_size, rows.n_counted)
             held, passes = _HELD * job.is_tempered, self._passes(rows.n_counted / size, job)
-            schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes)
+            factor = pace(rows) if job.is_tempered else 1.0
+            schedule = Schedule(float(job.learning_rate), n_epochs, True, held, passes, factor)
             fit = self._descend(self._data(table, rows, subsets), size, schedule, job)
             if job.matches_moments:
                 self._correct(rows, n_epochs * passes * rows.n_counted, job)
@@ -265,7 +266,8 @@ class RBMFit:
             layers, offsets, ends = learner.mean, learner.fused.offsets, self.progress.hidden[:, 0]
             if schedule.falling and self.progress.is_trapped:
                 n_rows = steps.done * steps.batch_size
-                layers = learner.fine_tuned(rows, n_rows, schedule.rate, job.stream()).layers
+                rate = schedule.pace * schedule.rate
+                layers = learner.fine_tuned(rows, n_rows, rate, job.stream()).layers
         else:
             self.progress = None
             layers, offsets, ends = steps.layers, steps.offsets, device.get(steps.chains)[:, :units]

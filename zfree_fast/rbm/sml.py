@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..energy.clusters import typical_rows
+from ..energy.clusters import greatest_variance, some_rows, typical_rows
 from ..kernels.layout import Array
 from ..kernels.maths.philox import new_key
 from ..kernels.rbm.layers import Layers
@@ -64,6 +64,16 @@ def wanted_chains(job: Job) -> Wanted:
     """Return the numbers of chains and temperatures that an RBM's arguments ask for."""
     mixing, stuck = (max(job.batch_size, each) for each in Settings.rbm_chains)
     return Wanted.read(job.n_chains, job.n_temperatures, (mixing, stuck))
+
+
+def pace(rows: Rows) -> float:
+    """Return the factor for the learning rate of a whole fit.
+
+    A weight's gradient is in proportion to the rows' covariances. So if the columns are rare or
+    only weakly related, plain steps leave the hidden units near their start.
+    """
+    least = Settings.usual_variance / Settings.most_pace
+    return max(1, Settings.usual_variance / max(least, greatest_variance(some_rows(rows))))
 
 
 class RBMLikelihood(Likelihood):
