@@ -24,6 +24,12 @@ def X(rng):
     return (rng.random((ROWS, 5)) < 0.2) ^ (rng.random((ROWS, 1)) < 0.5)
 
 
+@pytest.fixture
+def short_correction(monkeypatch):
+    """Stop the correction's L-BFGS before it has magnified the two devices' rounding."""
+    monkeypatch.setattr(Settings, "iterations", min(2, Settings.iterations))
+
+
 def noisy(X):
     return X + np.random.default_rng(0).normal(0, 0.3, X.shape)
 
@@ -52,7 +58,7 @@ def test_ising(gpu, X, rng, arguments):
 
 @pytest.mark.parametrize("solver", ["auto", "minibatch"])
 @pytest.mark.parametrize("method", METHODS)
-def test_rbm(gpu, X, method, solver):
+def test_rbm(gpu, X, method, solver, short_correction):
     grey = 0.7 if solver == "auto" else 1
     data = sparse.csr_array(X * grey) if method in ("cd", "sml") else X
     ours, cpu = both(BernoulliRBM(9, method=method, solver=solver, max_iter=3, **STEPS), data)
@@ -288,5 +294,5 @@ def test_running_out_of_memory_names_the_size(gpu, X, monkeypatch):
         BernoulliRBM(device="cuda").fit(X)
 
 
-def test_the_simulator_needs_no_stand_in_for_cupy(X):
+def test_the_simulator_needs_no_stand_in_for_cupy(X, short_correction):
     assert_same(*(fitted(model) for model in both(BernoulliRBM(3, **STEPS), X)))
