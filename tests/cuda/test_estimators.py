@@ -170,9 +170,10 @@ def test_an_rbm_from_parameters_can_go_on(gpu, X):
     ids=str,
 )
 def test_log_bilinear(gpu, rng, arguments):
-    rows = 40 if arrays.SIMULATED else 3000  # two groups, and then a short batch
+    rows = 80 if arrays.SIMULATED else 3000  # two groups, and then a short batch
     X, y = rng.integers(-1, 5, (rows, 2)), rng.integers(6, size=rows)
-    settings = {"n_negatives": 5, "n_iter": 1, "batch_size": rows * 7 // 8, "random_state": 0}
+    settings = {"n_negatives": 5, "n_iter": 1, "batch_size": rows * 7 // 16, "random_state": 0}
+    settings["validation_fraction"] = 0.5
     ours, cpu = both(LogBilinear(5, **settings | arguments), X, y, sample_weight=np.full(rows, 11))
     assert ours.validation_loss_curve_
     for name in attributes(cpu).keys() - {"random_state_"}:

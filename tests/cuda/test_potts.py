@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from zfree_fast import Potts, losses
 from zfree_fast.kernels.cuda.arrays import SIMULATED
 from zfree_fast.kernels.cuda.potts import conditionals as potts
+from zfree_fast.mcmc.settings import Settings
 
 from ..cases import keys, rngs
 from ..potts.checks import (
@@ -80,7 +81,9 @@ def test_chains_fit_as_on_the_cpu(gpu, rng, method, monkeypatch):
     np.testing.assert_allclose(ours.log_likelihood(X), theirs.log_likelihood(X), atol=0.02)
 
 
-def test_a_mode_is_lowered_as_on_the_cpu(gpu, rng):
+def test_a_mode_is_lowered_as_on_the_cpu(gpu, rng, monkeypatch):
+    for name in "iterations", "rounds":  # The simulator's one step would not be enough.
+        monkeypatch.setattr(Settings, name, max(6, getattr(Settings, name)))
     check_lowering(rng, gpu)
 
 
