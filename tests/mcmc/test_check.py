@@ -140,3 +140,14 @@ def test_a_few_wide_rows_have_no_clusters_that_fresh_rows_lack(rng):
     X = rng.random((60, 600)) < 0.5
     model = zf.Ising.from_parameters(np.zeros((600, 600)), np.zeros(600))
     assert model.diagnose(X, random_state=0).misplaced < 0.3
+
+
+def test_each_of_very_many_narrow_modes_is_found(rng):
+    patterns = rng.random((60, 200)) < 0.5
+    weights = np.where(patterns, 5.0, -5.0)
+    # Each unit holds as much mass near its pattern as the fair coins have in all.
+    hidden = -(np.logaddexp(0, weights) - np.log(2)).sum(axis=1)
+    model = zf.BernoulliRBM.from_parameters(weights, np.zeros(200), hidden, random_state=0)
+    near = (model.sample(1500)[:, None] == patterns).mean(axis=2) > 0.9
+    assert near.any(axis=0).all()
+    assert near.mean(axis=0).max() < 0.05

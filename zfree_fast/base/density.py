@@ -18,7 +18,6 @@ from ..kernels.layout import Array
 from ..mcmc.distribution import Distribution, Stream
 from ..mcmc.gaps import worst_miss
 from ..mcmc.partition import (
-    CHAINS,
     Annealing,
     Estimate,
     LogPartition,
@@ -118,7 +117,7 @@ class Density(Estimator[F], ABC, Generic[F, D]):
             product of experts always starts from the closest Gaussian. Later calls of `sample`
             start from these rows' clusters too.
         n_chains : int, optional
-            Independent runs of annealing, by default 256.
+            Independent runs of annealing, by default 256, or more for a model with very many modes.
         n_temperatures : int or "auto", optional
             Steps in each run. The default, ``"auto"``, aims at a standard error of 0.02, within a
             limit on work.
@@ -136,7 +135,7 @@ class Density(Estimator[F], ABC, Generic[F, D]):
         RULES["n_temperatures"].or_else(None).check("n_temperatures", n_temperatures)
         n_steps = None if isinstance(n_temperatures, str | None) else int(n_temperatures)
         asked = any(each is not None for each in (X, n_chains, n_temperatures))
-        settings = Annealing(int(n_chains or CHAINS), n_steps, binding=asked)
+        settings = Annealing(n_chains and int(n_chains), n_steps, binding=asked)
         fitted, distribution = self._current()
         with self._engine() as engine:
             if X is not None:

@@ -64,6 +64,12 @@ def picks(shares: Array, count: int, rng: np.random.Generator) -> Array:
     return np.searchsorted(np.cumsum(shares), points)
 
 
+def chains_for(centres: Array, usual: int) -> int:
+    """Return the ``usual`` number of chains, or more if some centres would otherwise get none."""
+    needed = Settings.chains_per_base * (len(centres) + 1)
+    return int(np.clip(needed, usual, Settings.growth * usual))
+
+
 class Annealer:
     """The paths to a model from the uniform, and from the first ``centres`` that get chains."""
 

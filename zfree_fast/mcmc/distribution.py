@@ -19,10 +19,11 @@ from ..kernels.maths.philox import new_key
 from ..runtime.rows import OnCard, Rows
 from ..runtime.threads import Threads
 from . import ais
+from .annealer import chains_for
 from .imputation import Imputer
 from .marginalisation import IncompleteScores
 from .modes import survey
-from .partition import Annealing, LogPartition
+from .partition import CHAINS, Annealing, LogPartition
 from .population import typical_marginals
 from .sampling import TemperedSampler
 from .settings import Settings
@@ -140,8 +141,9 @@ class Distribution:
             return LogPartition(self.exact.enumeration(engine).log_partition(), 0.0, "exact")
         rng = stream()
         centres = self._starting_centres(settings.centres, rng, engine)
+        n_chains = settings.n_chains or chains_for(centres, CHAINS)
         value, stderr = ais.estimate(
-            self.quick, centres, settings.rows, settings.n_chains, settings.n_steps, engine, rng
+            self.quick, centres, settings.rows, n_chains, settings.n_steps, engine, rng
         )
         return LogPartition(value, stderr, "ais")
 

@@ -25,7 +25,7 @@ class LogPartition(NamedTuple):
 class Annealing(NamedTuple):
     """How to estimate log Z, where that is needed."""
 
-    n_chains: int = CHAINS
+    n_chains: int | None = None
     n_steps: int | None = None
     centres: Array | None = None  # These are the marginals of the base distributions.
     rows: Rows | None = None  # Reverse AIS starts from these.

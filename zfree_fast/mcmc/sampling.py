@@ -6,7 +6,7 @@ from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
-from .annealer import Annealer
+from .annealer import Annealer, chains_for
 from .modes import survey
 from .population import Population
 from .settings import Settings
@@ -48,12 +48,13 @@ class TemperedSampler:
         """
         model, engine, (least, most) = self._model, self._engine, Settings.draw_chains
         size = int(np.clip(min(n_rows, Settings.draw_work // model.row_work), least, most))
-        annealer = Annealer(model, self._centres, size, engine)
+        annealer = Annealer(model, self._centres, chains_for(self._centres, size), engine)
         quick = annealer.run(n_steps := -(-Settings.draw_steps // 4), rng)
         draws = quick.drawn(least, rng)
         found = survey(model, self._centres, draws, least // 4, engine, rng, Settings.lag).found
         if len(found):
-            annealer = Annealer(model, np.vstack([found, self._centres]), size, engine)
+            centres = np.vstack([found, self._centres])
+            annealer = Annealer(model, centres, chains_for(centres, size), engine)
             quick = annealer.run(n_steps, rng)
         run = annealer.run(Settings.draw_steps, rng, quick)
         n_moves = int(model.states.sizes.max()) - 1  # A column has this many other states.

@@ -71,7 +71,7 @@ class Settings:
     # A search for modes, and a sample, keep so many states of each chain, a lag apart.
     snapshots = 4
     # A search adds up to so many modes, and none that is so many nats lighter than is usual.
-    new_modes = 8
+    new_modes = 128
     light_nats = 10.0
 
     # A base with a marginal nearer to 0 or 1 would seldom try the unit's other value.

@@ -10,7 +10,7 @@ from ..energy.protocols import BinaryModel, ChainModel
 from ..kernels.layout import Array
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
-from .annealer import Annealer, picks
+from .annealer import Annealer, chains_for, picks
 from .modes import remember_starts, snapshots, survey
 from .settings import Settings
 
@@ -88,8 +88,9 @@ def weighted_sample(
             mixed = snapshots(model, starts, count, engine, rng, lag)
         if not remember_starts(model, mixed):
             return WeightedSample.of_equals(mixed, found, n_sweeps)
+    centres = np.vstack([found, centres])
     n_chains = int(np.clip(n_sweeps // Settings.look_steps, least, min(room, 8 * most)))
-    annealer = Annealer(model, np.vstack([found, centres]), n_chains, engine)
+    annealer = Annealer(model, centres, n_chains := chains_for(centres, n_chains), engine)
     if _enumerating_work(model) <= n_sweeps * model.row_work:
         exact, n_chains = BitEnumeration(cast(BinaryModel, model), engine), min(room, 2 * most)
         states, logs = exact.weighted_draws(n_chains, Settings.evenness, rng)
