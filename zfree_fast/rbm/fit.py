@@ -21,7 +21,6 @@ from ..mcmc.gaps import Summary
 from ..mcmc.settings import Settings
 from ..mcmc.stochastic_em import ImputationModel
 from ..mcmc.trainer import Trainer
-from ..mcmc.weighted_sample import usual_sweeps
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job
 from ..methods.optimisers import by_epochs, by_lbfgs
@@ -148,14 +147,18 @@ class RBMFit:
         frequency = Settings.reviews[tempering]
         is_stuck = bool(self.progress and self.progress.stuck)
         if is_stuck and (not was_stuck or is_due(earlier / size, count / size, frequency)):
-            model, rng = self.model(job), np.random.default_rng(count)
-            known = Summary(self.seen.marginals(), followed(self.centres, rows, model, rng))
-            n_sweeps = max(rows.n_counted, count // frequency) + usual_sweeps(model) // 2
-            shift, self.centres = matching_shift(
-                model, known, Settings.bias_error, n_sweeps, job.engine, job.stream()
-            )
-            self._shift(shift)
+            self._review(rows, max(rows.n_counted, count // frequency), job)
         return fit
+
+    def _review(self, rows: Rows, n_sweeps: int, job: Job) -> None:
+        """Follow a stream's clusters and correct its biases, in a little over so many sweeps."""
+        model, rng = self.model(job), np.random.default_rng(self.seen.n_rows)
+        known = Summary(self.seen.marginals(), followed(self.centres, rows, model, rng))
+        n_sweeps += Settings.look_work // 4 // model.row_work
+        shift, self.centres = matching_shift(
+            model, known, Settings.bias_error, n_sweeps, job.engine, job.stream(), is_final=False
+        )
+        self._shift(shift)
 
     def _own_spread(self) -> Spread:
         """Return the clusters' axes around their own mean, which last until the next review."""
