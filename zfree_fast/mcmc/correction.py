@@ -94,7 +94,7 @@ class Check:
             misses = look.misses_moments or look.misses_shape
             if misses or (is_wanted and not look.more_sweeps):
                 point, gain = self._step(point, look)
-            is_long = gain > Settings.trusted_gain and (misses or always)
+            is_long = gain > Settings.trusted_gain
             if not (is_long or look.more_sweeps):
                 break
             # While the steps are long, a precise sample would be wasted.
@@ -183,7 +183,9 @@ class Check:
         spurious = (
             variances / (len(rows) * variances + likelihood.bias_error**-2)
         ).sum() + 8 / size
-        return point + units * step, first.loss - here.loss - float(spurious)
+        gain = first.loss - here.loss - float(spurious)
+        is_noise = gain < 0 and size < Settings.least_size
+        return (point if is_noise else point + units * step), gain
 
 
 def matching_shift(

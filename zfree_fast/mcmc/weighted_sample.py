@@ -89,7 +89,9 @@ def weighted_sample(
         if not remember_starts(model, mixed):
             return WeightedSample.of_equals(mixed, found, n_sweeps)
     centres = np.vstack([found, centres])
-    n_chains = int(np.clip(n_sweeps // Settings.look_steps, least, min(room, 8 * most)))
+    # More work goes equally to more chains and to slower cooling.
+    usual_steps = Settings.look_steps * max(1, n_sweeps / usual_sweeps(model)) ** 0.5
+    n_chains = int(np.clip(n_sweeps / usual_steps, least, min(room, 8 * most)))
     annealer = Annealer(model, centres, n_chains := chains_for(centres, n_chains), engine)
     if _enumerating_work(model) <= n_sweeps * model.row_work:
         exact, n_chains = BitEnumeration(cast(BinaryModel, model), engine), min(room, 2 * most)
