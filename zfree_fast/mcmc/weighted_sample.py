@@ -89,8 +89,11 @@ def weighted_sample(
         if not remember_starts(model, mixed):
             return WeightedSample.of_equals(mixed, found, n_sweeps)
     centres = np.vstack([found, centres])
-    # More work goes equally to more chains and to slower cooling.
-    usual_steps = Settings.look_steps * max(1, n_sweeps / usual_sweeps(model)) ** 0.5
+    # More work goes equally to more chains and to slower cooling. Columns with many states have
+    # rare pairs, and so need it all in chains.
+    are_bits = model.states.sizes.max() <= 2
+    slowing = max(1, n_sweeps / usual_sweeps(model)) ** 0.5 if are_bits else 1
+    usual_steps = Settings.look_steps * slowing
     n_chains = int(np.clip(n_sweeps / usual_steps, least, min(room, 8 * most)))
     annealer = Annealer(model, centres, n_chains := chains_for(centres, n_chains), engine)
     if _enumerating_work(model) <= n_sweeps * model.row_work:
