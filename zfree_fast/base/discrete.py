@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from ..inputs.weights import read_weights
 from ..kernels.layout import Array
 from ..kernels.placement import holding
-from ..mcmc.conditioning import Conditioning, as_table, conditional_draws
+from ..mcmc.conditioning import as_table, conditional_draws
 from ..mcmc.diagnosis import Diagnosis, agreement, bit_covariances, diagnosis
 from ..mcmc.distribution import Distribution
 from ..mcmc.partition import Annealing, check_log_partition, shortfall
@@ -122,8 +122,7 @@ class Discrete(Density[F, Distribution]):
                 return distribution.sample(int(n_samples), rng, engine)
             row = as_table(given, fitted.labels, distribution.width)
             table = self._table(fitted, row, distribution.width, needs_names=False)
-            condition = cast(Conditioning, fitted)
-            return conditional_draws(distribution, condition, table, int(n_samples), rng, engine)
+            return conditional_draws(distribution, table, int(n_samples), rng, engine)
 
     def diagnose(
         self,

@@ -1,6 +1,6 @@
 """What a `CategoricalRBM` holds once it is fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ from ..inputs.parameters import read_arrays
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.rbm.layers import Layers
-from ..mcmc.conditioning import Held
 from ..mcmc.distribution import Distribution
 from ..potts.columns import FittedColumns
 from ..rbm.fitted import FittedRBM, progress_kind, seen_kind
@@ -74,10 +73,3 @@ class FittedCategorical(FittedRBM, FittedColumns):
             centres=self.centres,
             quick_gibbs=True,
         )
-
-    def conditional(self, distribution: Distribution, held: Held) -> Distribution:
-        """Return the distribution of the free columns."""
-        (weights, biases, hidden), kept = distribution.terms, held.free_features
-        visible = VisibleColumns(self.sizes[held.free], len(hidden))
-        terms = weights[kept], biases[kept], hidden + held.values @ weights
-        return replace(distribution, build=visible.from_host, terms=terms, states=visible.columns)

@@ -103,6 +103,12 @@ class CategoricalModel(Energy):
         states[:] = hidden.reshape(states.shape)
         return swaps
 
+    def given(self, row: Array, free: Array) -> "CategoricalModel":
+        """Return the model of a row's ``free`` columns, given its others."""
+        bits = self._one_hot.given(self.states.indicators(row[None])[0], free[self.states.owners])
+        columns = Columns(self.states.sizes[free], self.n_hidden)
+        return CategoricalModel(columns, bits.layers, self.n_hidden, self.device)
+
     def mean_field(self, marginals: Array) -> Array:
         """Return the fields of independent columns with each row's marginals, then hidden ones."""
         bases = self._one_hot.mean_field(marginals)

@@ -85,6 +85,7 @@ class DiscreteModel(Blockwise, Protocol):
     row_work: int
     device: Device
     dtype: np.dtype[Any]
+    n_hidden: int  # bits that the energy has summed out
     chain_group: int  # the fewest chains that make good use of a call
 
     @property
@@ -99,6 +100,9 @@ class DiscreteModel(Blockwise, Protocol):
 
     def temper(self, block: Array, free: Array, path: Path) -> Chains:
         """Return chains that took a path from these rows, with only ``free`` columns drawn."""
+
+    def given(self, row: Array, free: Array) -> "DiscreteModel":
+        """Return the model of a row's ``free`` columns, given its others. Both are on the host."""
 
     def mean_field(self, marginals: Array) -> Array:
         """Return a base of `Path` for each row of marginals. Both arrays are on the host."""
@@ -126,8 +130,6 @@ class Completing(Protocol):
 
 class ChainModel(DiscreteModel, Protocol):
     """A model of bits or categories, with all that SML and its checks ask of one."""
-
-    n_hidden: int  # bits that the energy has summed out
 
     def exchange(self, states: Array, temperatures: Temperatures) -> Array:
         """Step replicas in place, and return how often each chain's coldest pair has swapped.

@@ -1,6 +1,6 @@
 """A fitted pairwise model of bits, which is what `Ising` and `IsingLasso` hold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from ..inputs.codings import BitCoding
 from ..inputs.levels import Levels, by_column, check_levels, is_spin
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..mcmc.conditioning import Held
 from ..mcmc.distribution import Distribution
 from ..saving.schema import NUMBER, Kind, Sizes, check_shape, plain, probabilities, reals, saved
 from .model import from_matrix
@@ -69,12 +68,6 @@ class FittedPairwise(FittedDensity[Distribution]):
             centres=self.centres,
             offset=offset,
         )
-
-    def conditional(self, distribution: Distribution, held: Held) -> Distribution:
-        """Return the distribution of the free columns."""
-        (couplings, fields), free = distribution.terms, np.flatnonzero(held.free)
-        terms = couplings[free][:, free], (fields + couplings @ held.values)[free]
-        return replace(distribution, terms=terms, states=Bits(len(free)))
 
     def network(self) -> Any:
         """Return the checked couplings, dense or sparse."""

@@ -66,6 +66,10 @@ class IsingModel(Energy, ABC):
         """Run Gibbs sweeps on chains that keep their local fields."""
 
     @abstractmethod
+    def _within(self, kept: Array, fields: Array) -> "IsingModel":
+        """Return the model with some fields, and the couplings among the sites of a mask."""
+
+    @abstractmethod
     def _adjacency(self) -> Adjacency:
         """Return the couplings in CSR form."""
 
@@ -158,6 +162,11 @@ class IsingModel(Energy, ABC):
     def _for_chains(self) -> Any:
         """Return the couplings as the kernels of `temper` and `exchange` take them."""
         return self._adjacency()
+
+    def given(self, row: Array, free: Array) -> "IsingModel":
+        """Return the model of a row's ``free`` bits, given its others."""
+        fields = self.log_odds(self.device.put(np.where(free, 0, row)[None]))[0]
+        return self._within(free, fields[self.device.put(np.flatnonzero(free))])
 
     def mean_field(self, marginals: Array) -> Array:
         """Return the fields of independent bits with each row's marginals."""
@@ -317,6 +326,11 @@ class DenseIsing(IsingModel):
     def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
         kept_fields.complete_sweeps(self.couplings, self.fields, chains, key, steps, first)
 
+    def _within(self, kept: Array, fields: Array) -> "DenseIsing":
+        sites = self.device.put(np.flatnonzero(kept))
+        couplings = self.device.pad(self.couplings[sites[:, None], sites], self.dtype)
+        return DenseIsing(couplings, fields, self.device)
+
     def _adjacency(self) -> Adjacency:
         return self.device.ising.complete_adjacency(self.couplings)
 
@@ -365,6 +379,10 @@ class GraphIsing(IsingModel):
 
     def _sweep_kept(self, chains: Kept, key: int, steps: tuple[int, int], first: int) -> None:
         kept_fields.graph_sweeps(self._csr, self.fields[: self.width], chains, key, steps, first)
+
+    def _within(self, kept: Array, fields: Array) -> "GraphIsing":
+        edges = self.device.put(np.flatnonzero(kept[self.graph.edges].all(axis=1)))
+        return GraphIsing(self.graph.within(kept, self.device), self._by_edge[edges], fields)
 
     def _adjacency(self) -> Adjacency:
         return self._csr

@@ -19,7 +19,7 @@ from ..energy.protocols import DiscreteModel
 from ..kernels.layout import Array
 from ..runtime.threads import Threads
 from .modes import local_marginals
-from .population import Population, starting_fields
+from .population import Part, Population, starting_fields
 from .settings import Settings
 
 _POWERS = 2.0 ** -np.arange(2, 10)
@@ -40,7 +40,7 @@ class Run(NamedTuple):
     @property
     def states(self) -> Array:
         """The chains' states, on the host."""
-        return self.chains.model.device.get(self.chains.states)
+        return self.chains.engine.device.get(self.chains.states)
 
     def drawn(self, count: int, rng: np.random.Generator) -> Array:
         """Return some states of equal weight."""
@@ -106,7 +106,8 @@ class Annealer:
         shares /= shares.sum()
         shares = shares if self.masses is None else shares + self.masses
         ends = np.rint(np.cumsum(shares) / shares.sum() * (self.n_chains - len(shares))).astype(int)
-        return Population(self.model, self.bases, np.diff(ends, prepend=0) + 1, self.engine, rng)
+        part = Part(self.model, self.bases, np.diff(ends, prepend=0) + 1)
+        return Population([part], self.engine, rng)
 
     def run(self, n_steps: int, rng: np.random.Generator, *, resamples: bool = True) -> Run:
         """Anneal once."""
@@ -168,7 +169,7 @@ class Annealer:
         labels = self.log_chances(rows).argmax(axis=1)
         order = labels.argsort(kind="stable")
         used, sizes = np.unique(labels, return_counts=True)
-        chains = Population(self.model, self.bases[used], sizes, self.engine, rng)
+        chains = Population([Part(self.model, self.bases[used], sizes)], self.engine, rng)
         return chains.warm(rows[order], betas)[order.argsort()]
 
     def log_chances(self, states: Array) -> Array:

@@ -5,33 +5,20 @@ whenever that smaller model can be enumerated, and are annealed from the data's 
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from ..energy.protocols import DiscreteModel
 from ..inputs.labels import Labels, in_column_order
 from ..inputs.tables import Table
+from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.placement import holding
 from ..runtime.rows import dense
 from ..runtime.threads import Threads
 from .distribution import Distribution
-
-
-class Held(NamedTuple):
-    """The columns of one row that are held, and the rest, which are free."""
-
-    free: Array  # This is a mask of the columns.
-    free_features: Array
-    values: Array  # These are the held features' values, and zeros for the free ones.
-
-
-class Conditioning(Protocol):
-    """A fitted model of bits or categories."""
-
-    def conditional(self, distribution: Distribution, held: Held) -> Distribution:
-        """Return one of its distributions with the model and the states of the free columns."""
 
 
 def as_table(row: Any, labels: Labels, width: int) -> Any:
@@ -48,12 +35,7 @@ def as_table(row: Any, labels: Labels, width: int) -> Any:
 
 
 def conditional_draws(
-    distribution: Distribution,
-    fitted: Conditioning,
-    table: Table,
-    n_rows: int,
-    rng: np.random.Generator,
-    engine: Threads,
+    distribution: Distribution, table: Table, n_rows: int, rng: np.random.Generator, engine: Threads
 ) -> Array:
     """Return some draws that have a table's one row, wherever that has a value."""
     if table.values.shape[0] != 1:
@@ -64,16 +46,22 @@ def conditional_draws(
     row, free, kind = rows.take(slice(1)), dense(missing, slice(1))[0], distribution.states
     states = np.repeat(kind.rounded(row).astype(kind.dtype), n_rows, axis=0)
     if free.any():
-        kept = free[kind.owners]
-        values = row[0] if kind.has_mean else kind.indicators(row)[0]
-        smaller = fitted.conditional(distribution, Held(free, kept, np.where(kept, 0.0, values)))
-        marginals, centres = (
-            None if each is None or each.shape[-1] != len(kept) else each[..., kept]
-            for each in (distribution.marginals, distribution.centres)
-        )
-        smaller = replace(smaller, marginals=marginals, centres=centres)
-        states[:, free] = smaller.sampler(rng, engine)(n_rows)
+        states[:, free] = _given(distribution, row[0], free).sampler(rng, engine)(n_rows)
     draws = distribution.coding.decode(states)
     if (is_grey := ~free & (row[0] != states[0])).any():
         draws[:, is_grey] = row[0, is_grey]
     return draws
+
+
+def _given(whole: Distribution, row: Array, free: Array) -> Distribution:
+    """Return the distribution of a row's free columns, which can only be drawn from."""
+    exact, kept = whole.exact.given(row, free), free[whole.states.owners]
+
+    def build(_device: Device, dtype: DTypeLike | None) -> DiscreteModel:
+        return whole.quick.given(row, free) if dtype == np.float32 else exact
+
+    marginals, centres = (
+        None if each is None or each.shape[-1] != len(kept) else each[..., kept]
+        for each in (whole.marginals, whole.centres)
+    )
+    return Distribution(build, (), exact.states, whole.coding, whole.device, marginals, centres)

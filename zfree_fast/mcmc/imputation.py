@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -14,16 +14,28 @@ from ..kernels.layout import Array
 from ..kernels.maths.simd import PANEL
 from ..runtime.rows import Rows, dense, slices
 from ..runtime.threads import Threads
-from .population import Population, completions
+from .completions import Completions, reduced_sizes
+from .population import Population
 
 MOST_EXACT = 12  # Up to 2 ** 12 completions of a row are enumerated, at about the cost of chains.
 _BLOCK_CELLS = 1 << 22  # Completed rows or chains hold up to this many cells at a time.
+_REDUCED_WEIGHTS = 1 << 23  # The rows' small models hold up to this many weights at a time.
 _LEAST_CHAINS = 8  # Each row has its own chains. With whole panels, a sweep skips all it observes.
 _MOST_CHAINS = 2 * PANEL  # A mean takes so many, and a mode or a draw half.
 _STEPS = 64  # Chains pass through this many temperatures, and then take as many sweeps.
 _MOST_RETRY_STEPS = 1024  # A row whose weights were uneven is annealed again, more slowly.
 _RETRY_WORK = 1 << 23  # One chain then takes up to this many multiplications.
 _COOLING_BETAS = 1.0, 2.0, 30.0  # The search for a mode cools from each of these to the next.
+
+
+class Batch(NamedTuple):
+    """Some rows, with a mask of their missing values and the way to complete them."""
+
+    numbers: Array
+    rows: Array
+    free: Array
+    is_exact: bool  # If so, they lack equally many values, which are enumerated.
+    is_reduced: bool  # If so, each one's chains run on a model of its missing columns.
 
 
 def completions_of(block: Array, free: Array, sizes: Array) -> tuple[Array, Array]:
@@ -63,27 +75,29 @@ class Imputer:
         """Return a code, or a value in [0, 1], for each cell that a mask marks, row by row."""
         counts = missing.sum(axis=1)
         ends = np.cumsum(counts)
-        out = np.empty(ends[-1])
+        out, n_states = np.empty(ends[-1]), _BLOCK_CELLS // max(64, rows.width)
         with self.engine.stage("imputing", int((counts > 0).sum()), "row") as advance:
-            for chosen, copies in self.groups(missing):
-                if copies == 1:  # These rows are complete.
-                    continue
-                method = self._exactly if copies else self._by_chains
-                row_cells = (copies or self._n_chains) * max(64, rows.width)
-                for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
-                    some = chosen[index]
-                    own = counts[some]
-                    places = np.repeat(ends[some] - np.cumsum(own), own) + np.arange(own.sum())
-                    out[places] = method(rows.take(some), dense(missing, some))
-                    advance(len(some))
+            for batch in self.batches(rows, missing, self._n_chains, n_states, are_all=False):
+                own = counts[batch.numbers]
+                places = np.repeat(ends[batch.numbers] - np.cumsum(own), own) + np.arange(own.sum())
+                out[places] = self._exactly(batch) if batch.is_exact else self._by_chains(batch)
+                advance(len(own))
         return out
 
-    def groups(self, missing: Any) -> Iterator[tuple[Array, int]]:
-        """Group rows by their number of completions, which is given as 0 if it is too great."""
-        most = int(MOST_EXACT / np.log2(self._radix))
-        kinds = np.minimum(missing.sum(axis=1), most + 1)
-        for kind in np.unique(kinds).tolist():
-            yield np.flatnonzero(kinds == kind), self._radix**kind if kind <= most else 0
+    def batches(
+        self, rows: Rows, missing: Any, n_chains: int, n_states: int, *, are_all: bool
+    ) -> Iterator[Batch]:
+        """Yield rows that are completed alike, up to about ``n_states`` completions at a time."""
+        most, counts = int(MOST_EXACT / np.log2(self._radix)), missing.sum(axis=1)
+        sizes = reduced_sizes(self.quick, missing, n_chains) * (counts > most)
+        kinds = np.minimum(counts, most + 1) + (sizes > 0)
+        for kind in np.unique(kinds[are_all | (kinds > 0)]).tolist():
+            chosen, is_exact = np.flatnonzero(kinds == kind), kind <= most
+            n_rows = n_states // (self._radix**kind if is_exact else n_chains)
+            n_rows = min(n_rows, _REDUCED_WEIGHTS // max(1, int(sizes[chosen].max())))
+            for index in slices(len(chosen), max(1, n_rows)):
+                some = chosen[index]
+                yield Batch(some, rows.take(some), dense(missing, some), is_exact, kind > most + 1)
 
     def enumerated(self, block: Array, free: Array) -> tuple[Array, Array]:
         """Return every completion of rows that lack equally many values, and their energies."""
@@ -94,7 +108,8 @@ class Imputer:
             energies = self.engine.energies(self.exact, Rows(completed.reshape(-1, free.shape[1])))
         return completed, np.where(exists, energies.reshape(exists.shape), np.inf)
 
-    def _exactly(self, block: Array, free: Array) -> Array:
+    def _exactly(self, batch: Batch) -> Array:
+        block, free = batch.rows, batch.free
         completed, energies = self.enumerated(block, free)
         if self.how == "mean":
             return np.einsum("ns,nsk->nk", softmax(-energies, axis=1), completed)[free]
@@ -102,54 +117,46 @@ class Imputer:
             energies -= self.rng.gumbel(size=energies.shape)
         return completed[np.arange(len(block)), energies.argmin(axis=1)][free]
 
-    def _by_chains(self, block: Array, free: Array) -> Array:
+    def _by_chains(self, batch: Batch) -> Array:
         """Anneal quickly, then slowly for rows whose modes' shares were left to a few chains."""
-
-        def cooled(rows: Array | slice, n_steps: int) -> Population:
-            clamps = block[rows], free[rows]
-            return completions(
-                self.quick, self.marginals(), self._n_chains, n_steps, self.engine, self.rng, clamps
-            )
-
-        chains = cooled(slice(None), _STEPS)
-        out = self._summary(chains, free)
-        hard = chains.waste > 1
+        out, waste = self._annealed(batch, _STEPS)
+        hard = waste > 1
         n_steps = min(_RETRY_WORK // self.quick.row_work, _MOST_RETRY_STEPS)
         if hard.any() and n_steps >= 2 * _STEPS:
-            out[hard] = self._summary(cooled(hard, n_steps), free[hard])
-        return out[free]
+            again = batch._replace(rows=batch.rows[hard], free=batch.free[hard])
+            out[hard] = self._annealed(again, n_steps)[0]
+        return out[batch.free]
 
-    def _summary(self, chains: Population, free: Array) -> Array:
-        """Return one whole row from each row's chains."""
-        size, get = self._n_chains, self.engine.device.get
+    def completions(self, batch: Batch, n_chains: int) -> Completions:
+        """Return a batch as so many chains for each row see it."""
+        return Completions(
+            self.quick, batch.rows, batch.free, n_chains, self.engine, is_reduced=batch.is_reduced
+        )
+
+    def _annealed(self, batch: Batch, n_steps: int) -> tuple[Array, Array]:
+        """Return one whole row from each row's chains, and how uneven their weights were."""
+        rows, count = self.completions(batch, self._n_chains), len(batch.rows)
+        chains = rows.annealed(self.marginals(), n_steps, self.rng)
         if self.how == "mode":
-            return self._likeliest(chains, free)
+            return _likeliest(rows, chains), chains.waste
         chains.sums.fill(0)
         chains.run(np.ones(_STEPS))
         if self.how == "mean":
-            means = chains.sums.reshape(len(free), size, -1).mean(axis=1) / _STEPS
-            return np.minimum(get(means), 1)
-        picks = size * np.arange(len(free)) + self.rng.integers(size, size=len(free))
-        return get(chains.states)[picks]
+            values = np.minimum(rows.by_row(chains.sums).mean(axis=1) / _STEPS, 1)
+        else:
+            picks = self.rng.integers(self._n_chains, size=count)
+            values = rows.by_row(chains.states)[np.arange(count), picks]
+        return rows.filled(values[:, None])[:, 0], chains.waste
 
-    def _likeliest(self, chains: Population, free: Array) -> Array:
-        """Cool the chains, climb from them, and keep each row's best.
 
-        Cold chains find the mode of both layers together, which need not be the visible layer's.
-        So the climb starts from warm ones too.
-        """
-        device, starts = self.engine.device, []
-        for warm, cold in itertools.pairwise(_COOLING_BETAS):
-            chains.run(np.geomspace(warm, cold, _STEPS // 2))
-            starts.append(device.get(chains.states).reshape(len(free), self._n_chains, -1).copy())
-        states = np.concatenate(starts, axis=1).reshape(-1, free.shape[1])
-        size = len(states) // len(free)
-        movable = device.put(np.repeat(free, size, axis=0))
+def _likeliest(rows: Completions, chains: Population) -> Array:
+    """Cool the chains, climb from them, and keep each row's best.
 
-        def part(block: Array, first: int) -> Array:
-            return self.quick.states.climb(self.quick, block, movable[first : first + len(block)])
-
-        self.engine.apply(part, Rows(states), self.quick.blocking, states)
-        energies = self.engine.energies(self.quick, Rows(states))
-        picks = energies.reshape(-1, size).argmin(axis=1)
-        return states[size * np.arange(len(free)) + picks]
+    Cold chains find the mode of both layers together, which need not be the visible layer's. So the
+    climb starts from warm ones too.
+    """
+    starts = []
+    for warm, cold in itertools.pairwise(_COOLING_BETAS):
+        chains.run(np.geomspace(warm, cold, _STEPS // 2))
+        starts.append(rows.by_row(chains.states).copy())
+    return rows.climbed(np.concatenate(starts, axis=1))

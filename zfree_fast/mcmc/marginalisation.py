@@ -11,9 +11,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 from ..energy.protocols import Completing
 from ..energy.states import Bits
 from ..kernels.layout import Array
-from ..runtime.rows import Rows, dense, slices
-from .imputation import Imputer
-from .population import completions
+from ..runtime.rows import Rows
+from .imputation import Batch, Imputer
 
 _BLOCK_CELLS = 1 << 21  # Completed rows hold up to this many cells at a time.
 
@@ -30,7 +29,7 @@ _FOR_SCORES = _Effort(n_chains=64, n_steps=64)
 _FOR_MEANS = _Effort(n_chains=16, n_steps=16, n_draws=6)
 
 
-class _Completions(NamedTuple):
+class _Weighted(NamedTuple):
     """Some rows' completions. The sum of a row's weights is its unnormalised probability."""
 
     numbers: Array
@@ -62,7 +61,7 @@ class IncompleteScores:
         """
         model = self.imputer.exact
 
-        def total(some: _Completions) -> Array:
+        def total(some: _Weighted) -> Array:
             logs = log_softmax(some.log_weights, axis=1)
             if isinstance(model, Completing):
                 losses = model.observed_losses(some.states, some.free, logs)
@@ -76,7 +75,7 @@ class IncompleteScores:
     def means(self, function: Callable[[Array], Array], width: int) -> Array:
         """Return the expectation of a function of complete rows, which has ``width`` values."""
 
-        def mean(some: _Completions) -> Array:
+        def mean(some: _Weighted) -> Array:
             shares = softmax(some.log_weights, axis=1)
             return np.einsum("ns,nsk->nk", shares, self._apply(function, some, width))
 
@@ -89,13 +88,13 @@ class IncompleteScores:
         values[self.missing.nonzero()] = imputer.fill(self.rows, self.missing)
         return Rows(values)
 
-    def _apply(self, function: Callable[[Array], Array], some: _Completions, width: int) -> Array:
+    def _apply(self, function: Callable[[Array], Array], some: _Weighted, width: int) -> Array:
         values = self.imputer.engine.each(function, some.flat, self.imputer.exact.blocking, width)
         return values.reshape(*some.log_weights.shape, width)
 
     def _each(
         self,
-        summary: Callable[[_Completions], Array],
+        summary: Callable[[_Weighted], Array],
         *shape: int,
         effort: _Effort = _FOR_SCORES,
     ) -> Array:
@@ -106,27 +105,24 @@ class IncompleteScores:
                 advance(len(some.numbers))
         return out
 
-    def _completions(self, width: int, effort: _Effort) -> Iterator[_Completions]:
-        n_chains, n_steps, n_draws = effort
-        imputer, engine = self.imputer, self.imputer.engine
-        for chosen, copies in imputer.groups(self.missing):
-            row_cells = (copies or n_chains * n_draws) * width
-            for index in slices(len(chosen), max(1, _BLOCK_CELLS // row_cells)):
-                block = self.rows.take(chosen[index])
-                free = dense(self.missing, chosen[index])
-                if copies:
-                    states, energies = imputer.enumerated(block, free)
-                    log_weights = -energies
-                else:
-                    marginals, clamps = imputer.marginals(), (block, free)
-                    chains = completions(
-                        imputer.quick, marginals, n_chains, n_steps, engine, imputer.rng, clamps
-                    )
-                    states = np.empty((len(block), n_chains * n_draws, block.shape[1]), np.float32)
-                    for number, draws in enumerate(np.split(states, n_draws, axis=1)):
-                        if number:
-                            chains.run(np.ones(1))
-                        draws[:] = engine.device.get(chains.states).reshape(draws.shape)
-                    log_weights = np.tile(chains.log_weights.reshape(-1, n_chains), n_draws)
-                    log_weights -= np.log(n_chains * n_draws)
-                yield _Completions(chosen[index], free, states, log_weights)
+    def _completions(self, width: int, effort: _Effort) -> Iterator[_Weighted]:
+        imputer, most = self.imputer, _BLOCK_CELLS // (width * effort.n_draws)
+        for batch in imputer.batches(self.rows, self.missing, effort.n_chains, most, are_all=True):
+            if batch.is_exact:
+                states, energies = imputer.enumerated(batch.rows, batch.free)
+                yield _Weighted(batch.numbers, batch.free, states, -energies)
+            else:
+                yield _Weighted(batch.numbers, batch.free, *self._annealed(batch, effort))
+
+    def _annealed(self, batch: Batch, effort: _Effort) -> tuple[Array, Array]:
+        """Return some rows' completions by chains, and their log-weights."""
+        imputer = self.imputer
+        rows = imputer.completions(batch, effort.n_chains)
+        chains = rows.annealed(imputer.marginals(), effort.n_steps, imputer.rng)
+        draws = [rows.by_row(chains.states).copy()]
+        for _ in range(effort.n_draws - 1):
+            chains.run(np.ones(1))
+            draws.append(rows.by_row(chains.states).copy())
+        log_weights = np.tile(rows.log_weights(chains), effort.n_draws)
+        states = rows.filled(np.concatenate(draws, axis=1))
+        return states, log_weights - np.log(log_weights.shape[1])

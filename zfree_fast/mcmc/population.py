@@ -1,13 +1,15 @@
 """Chains that cool from independent sites to a model, and the weights that make them exact."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..energy.protocols import DiscreteModel
 from ..energy.states import unclamped
 from ..kernels.bits.tempering import Path
-from ..kernels.layout import Array
+from ..kernels.layout import Array, padded
 from ..kernels.maths.philox import new_key
 from ..runtime.blocking import CALL_WORK, Blocking, cut
 from ..runtime.interrupts import steps_in_a_call
@@ -25,67 +27,93 @@ def starting_fields(model: DiscreteModel, centres: Array) -> Array:
     return np.vstack([bases, np.zeros(bases.shape[1])])
 
 
-class Population:
-    """Groups of chains of given ``sizes``. Each group has its own base, or its own clamped row.
+class Part(NamedTuple):
+    """Groups of chains on one model. Each group has its own base, or its own clamped row."""
 
-    ``states`` and ``sums`` are on the device, a group's chains together. The mean of a group's
-    weights, which are on the host, is an unbiased estimate of Z, or of the total weight of its
-    row's completions. A group is worth about ``size / (1 + waste)`` independent chains.
+    model: DiscreteModel
+    bases: Array
+    sizes: Array
+    clamps: tuple[Array, Array] | None = None  # These are the rows, and a mask of what is free.
+
+
+class _Block(NamedTuple):
+    """The chains of one call."""
+
+    part: Part
+    place: tuple[slice, slice]  # This is their index among the population's states.
+    free: Array
+    labels: Array
+    first: int  # This is the first one's number in the generator.
+
+
+class Population:
+    """The groups of chains of some parts.
+
+    ``states`` and ``sums`` are on the device, a group's chains together, and are as wide as the
+    widest model. The mean of a group's weights, which are on the host, is an unbiased estimate of
+    Z, or of the total weight of its row's completions. A group is worth about
+    ``size / (1 + waste)`` independent chains.
     """
 
-    def __init__(
-        self,
-        model: DiscreteModel,
-        bases: Array,
-        sizes: Array,
-        engine: Threads,
-        rng: np.random.Generator,
-        clamps: tuple[Array, Array] | None = None,
-    ) -> None:
-        self.model = model
-        self._engine, self._rng = engine, rng
+    def __init__(self, parts: Sequence[Part], engine: Threads, rng: np.random.Generator) -> None:
+        self.engine, self._rng = engine, rng
         self._beta = 0.0
+        self.sizes = sizes = np.concatenate([part.sizes for part in parts])
         device, count = engine.device, int(sizes.sum())
+        width = max(part.model.width for part in parts)
         work = f"Running {count:,} chains"
-        require_memory(count * (12 * model.width + 32), work, "Lower n_chains.", device)
-        self.sizes = sizes
+        require_memory(count * (12 * width + 32), work, "Lower n_chains.", device)
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
         self._firsts = np.cumsum(sizes) - sizes
-        self._bases = bases
-        self._labels = self.groups * (clamps is None)
-        if clamps is None:
-            self.states = device.xp.zeros((count, model.width), np.float32)
-            self._free = device.xp.ones((count, model.width), bool)
-        else:
-            self.states = device.put(clamps[0].astype(np.float32)[self.groups])
-            self._free = device.put(clamps[1][self.groups])
+        self.states = device.xp.zeros((count, width), np.float32)
         self.sums = np.zeros_like(self.states)
         self.waste = np.zeros(len(sizes))
-        rows, free = clamps or unclamped(model.states)
-        self.log_weights = model.states.log_totals(bases, rows, free)[self.groups]
-        least = model.chain_group
-        most = int(
-            np.clip(CALL_WORK // model.row_work // Settings.segment_steps, 2 * least - 64, 512)
+        self.log_weights = np.empty(count)
+        self._blocks: list[_Block] = []
+        top = first = 0
+        for part in parts:
+            size = self._add(part, top, first)
+            top, first = top + size, first + padded(size)
+        self._most_steps = min(
+            steps_in_a_call(each.part.model.row_work, len(each.labels), device)
+            for each in self._blocks
         )
-        self._blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
         self.run(np.zeros(1))
+
+    def _add(self, part: Part, top: int, first: int) -> int:
+        """Start a part's chains, from row ``top`` and number ``first``. Return their count."""
+        model, device = part.model, self.engine.device
+        groups, columns = np.repeat(np.arange(len(part.sizes)), part.sizes), slice(model.width)
+        rows, free = part.clamps or unclamped(model.states)
+        own = slice(top, top + len(groups))
+        self.log_weights[own] = model.states.log_totals(part.bases, rows, free)[groups]
+        if part.clamps is None:
+            free, labels = device.xp.ones((len(groups), model.width), bool), groups
+        else:
+            self.states[own, columns] = device.put(rows.astype(np.float32)[groups])
+            free, labels = device.put(free[groups]), 0 * groups
+        least = model.chain_group
+        most = min(max(CALL_WORK // model.row_work // Settings.segment_steps, 2 * least - 64), 512)
+        blocking = Blocking(least, most, 64).on(device, 8 * model.width, model.row_work)
+        for at in cut(len(groups), blocking):
+            index = slice(top + at.start, top + at.stop), columns
+            self._blocks.append(_Block(part, index, free[at], labels[at], first + at.start))
+        return len(groups)
 
     def run(self, betas: Array) -> None:
         """Sweep once at each inverse temperature."""
-        device, blocks = self._engine.device, cut(len(self.states), self._blocking)
 
-        def part(index: slice, schedule: Array, key: int) -> None:
-            path = Path(self._bases, self._labels[index], schedule, key, index.start)
-            chains = self.model.temper(self.states[index], self._free[index], path)
-            self.states[index] = chains.states
-            self.sums[index] += chains.sums
-            self.log_weights[index] += device.get(chains.log_weights)
+        def temper(block: _Block, schedule: Array, key: int) -> None:
+            path = Path(block.part.bases, block.labels, schedule, key, block.first)
+            chains = block.part.model.temper(self.states[block.place], block.free, path)
+            self.states[block.place] = chains.states
+            self.sums[block.place] += chains.sums
+            self.log_weights[block.place[0]] += self.engine.device.get(chains.log_weights)
 
-        most = steps_in_a_call(self.model.row_work, blocks[0].stop, device)
-        for steps in slices(len(betas), min(most, 1024)):
+        for steps in slices(len(betas), min(self._most_steps, 1024)):
             schedule = np.append(self._beta, betas[steps])
             key = new_key(self._rng)
-            self._engine.run([partial(part, index, schedule, key) for index in blocks])
+            self.engine.run([partial(temper, block, schedule, key) for block in self._blocks])
             self._beta = betas[steps][-1]
 
     def anneal(self, n_steps: int) -> None:
@@ -95,14 +123,10 @@ class Population:
             self.run(betas[steps])
             self.resample(most_waste=1)
 
-    def place(self, rows: Array) -> None:
-        """Put the chains at some rows, and at the model's own temperature."""
-        self.states[:] = self._engine.device.put(rows)
-        self._beta = 1.0
-
     def warm(self, rows: Array, betas: Array) -> Array:
         """Take the path backwards from some rows, and return the log Z that each one implies."""
-        self.place(rows)
+        self.states[:] = self.engine.device.put(rows)
+        self._beta = 1.0
         self.log_weights *= -1
         self.run(betas)
         return -self.log_weights
@@ -141,47 +165,21 @@ class Population:
             phases = self._rng.uniform(0.001, 0.999, len(self.sizes))  # systematic resampling
             edges = np.floor(np.cumsum(np.where(uneven, ratios, 1)) + phases[self.groups])
             parents = np.repeat(np.arange(len(edges)), np.diff(edges, prepend=0).astype(int))
-            self.states = self.states[self._engine.device.put(parents)]
+            self.states = self.states[self.engine.device.put(parents)]
             self.log_weights = np.where(uneven, evidence, self.log_weights)
 
     def keep_the_likelier(self, other: "Population") -> None:
         """Take another annealed population's chains for the groups where it is clearly better."""
         better = other.log_evidence() - self.log_evidence() > Settings.clear_lead
-        taken = self._engine.device.put(better[self.groups])
+        taken = self.engine.device.put(better[self.groups])
         self.states = np.where(taken[:, None], other.states, self.states)
         self.log_weights = np.where(better[self.groups], other.log_weights, self.log_weights)
         self.waste = np.where(better, other.waste, self.waste)
 
 
-def completions(
-    model: DiscreteModel,
-    marginals: Array,
-    size: int,
-    n_steps: int,
-    engine: Threads,
-    rng: np.random.Generator,
-    clamps: tuple[Array, Array],
-) -> Population:
-    """Return ``size`` chains of equal weight for each clamped row, from the better of two paths.
-
-    The path from the data's marginals is the shorter. But it pulls towards the commoner of two
-    opposite modes, and can lose the other, which lowers its evidence. The uniform's keeps both.
-    """
-    bases = starting_fields(model, marginals[None])
-    # The clamped values say more about the hidden units than the marginals do.
-    bases[:, len(marginals) :] = 0
-    sizes = np.full(len(clamps[0]), size)
-    first, second = (Population(model, base[None], sizes, engine, rng, clamps) for base in bases)
-    for population in first, second:
-        population.anneal(n_steps)
-        population.resample()
-    second.keep_the_likelier(first)
-    return second
-
-
 def typical_states(model: DiscreteModel, engine: Threads, rng: np.random.Generator) -> Rows:
     """Return rough draws, on the host, to stand in for a model's unknown data."""
     uniform = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
-    population = Population(model, uniform, np.array([4 * Settings.probes]), engine, rng)
+    population = Population([Part(model, uniform, np.array([4 * Settings.probes]))], engine, rng)
     population.run(np.linspace(0, 1, Settings.look_steps))
     return Rows(engine.device.get(population.states))

@@ -83,6 +83,10 @@ class Settings:
     # A path has so many segments. Clamped chains take so many steps between chances to resample.
     segments = 32
     segment_steps = 16
+    # A row's small model costs as much as so many multiplications in each sweep, and so many more
+    # for each of its weights. A sweep that can skip observed sites is about so many times as quick.
+    reduction_work = 1 << 19, 8
+    skipping_gain = 8
     # A smaller lead in log evidence may be Monte Carlo error.
     clear_lead = 1.0
     # A chain with this share of the weight gets a base of its own.

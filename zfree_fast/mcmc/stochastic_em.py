@@ -8,15 +8,19 @@ values are missing at random: if the chance of that depends only on a row's obse
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ..energy.protocols import DiscreteModel
 from ..inputs.observed import IncompleteRows
+from ..kernels.bits.tempering import Path
 from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
+from ..kernels.maths.simd import PANEL
+from ..runtime.blocking import cut
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
-from .population import Population, starting_fields
 
 # Given completed rows and a mask of the missing values, this refits and redraws those in place.
 Round = Callable[[Rows, Array], None]
@@ -42,14 +46,18 @@ def by_gibbs(imputation_model: ImputationModel, engine: Threads, rng: np.random.
     """Return the round of a discrete model, whose chains are clamped to the observed values."""
 
     def run(rows: Rows, missing: Array) -> None:
-        model = imputation_model(rows, missing)
-        some = missing.any(axis=1)
-        values, free = rows.table[some], missing[some]
-        uniform = starting_fields(model, np.full((1, model.states.n_features), 0.5))[1:]
-        chains = Population(model, uniform, np.ones(len(free), int), engine, rng, (values, free))
-        chains.place(values)
-        chains.run(np.ones(_SWEEPS))
-        rows.table[missing] = engine.device.get(chains.states)[free]
+        model, key, device = imputation_model(rows, missing), new_key(rng), engine.device
+        base = 0 * model.mean_field(np.full((1, model.states.n_features), 0.5))
+        incomplete = np.flatnonzero(missing.any(axis=1))
+
+        def redraw(index: slice) -> None:
+            some = incomplete[index]
+            path = Path(base, np.zeros(len(some), int), np.ones(1 + _SWEEPS), key, index.start)
+            chains = model.temper(device.put(rows.table[some]), device.put(missing[some]), path)
+            rows.table[some] = device.get(chains.states)
+
+        blocking = model.blocking._replace(multiple=PANEL)
+        engine.run([partial(redraw, index) for index in cut(len(incomplete), blocking)])
 
     return run
 

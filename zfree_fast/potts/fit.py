@@ -9,9 +9,9 @@ import numpy as np
 from ..inputs.observed import IncompleteRows
 from ..kernels.layout import Array
 from ..kernels.potts.conditionals import ABSENT
+from ..mcmc.completions import Completions
 from ..mcmc.correction import Check
 from ..mcmc.gaps import Summary
-from ..mcmc.population import completions
 from ..mcmc.settings import Settings
 from ..mcmc.stochastic_em import (
     IMPUTATION_STEPS,
@@ -155,10 +155,9 @@ def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
     codes = data.rows.take(slice(None))
     marginals = conditional_marginals(data.sites, data.marginals)
     gaps = codes == ABSENT
-    chains = completions(
-        model, marginals, 1, _GAP_FILLING_SWEEPS, job.engine, job.stream(), (codes * ~gaps, gaps)
-    )
-    return Rows(job.device.get(chains.states).astype(np.uint16), data.rows.weights)
+    rows = Completions(model, codes * ~gaps, gaps, 1, job.engine)
+    chains = rows.annealed(marginals, _GAP_FILLING_SWEEPS, job.stream())
+    return Rows(rows.filled(rows.by_row(chains.states))[:, 0].astype(np.uint16), data.rows.weights)
 
 
 def _by_chains(

@@ -1,6 +1,6 @@
 """What a `Potts` holds once it is fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,6 @@ from ..base.fitted import FittedDensity, Solved
 from ..energy.states import Categories
 from ..kernels.device import Device
 from ..kernels.layout import Array
-from ..mcmc.conditioning import Held
 from ..mcmc.distribution import Distribution
 from ..saving.schema import NUMBER, TEXT, probabilities, reals, saved
 from ..saving.values import Record
@@ -65,12 +64,3 @@ class FittedPotts(FittedDensity[Distribution], Solved, FittedColumns):
             centres=self.centres,
             quick_gibbs=True,
         )
-
-    def conditional(self, distribution: Distribution, held: Held) -> Distribution:
-        """Return the distribution of the free columns."""
-        (couplings, fields), free, sizes = distribution.terms, held.free, self.sizes[held.free]
-        columns, codes = np.nonzero(self.by_state(held.values))
-        fields, q = fields + couplings[columns, :, codes].sum(axis=0), sizes.max()
-        terms = couplings[..., :q, :q][np.ix_(free, free)], fields[free, :q]
-        build = partial(from_tensors, sizes)
-        return replace(distribution, build=build, terms=terms, states=Categories(sizes))

@@ -127,6 +127,16 @@ class PottsModel:
         log_weights = self.device.potts_chains.potts_path(self._kernel_model, codes, free, path)
         return Chains(codes, free, self.device.xp.zeros(1), log_weights)
 
+    def given(self, row: Array, free: Array) -> "PottsModel":
+        """Return the model of a row's ``free`` sites, given its others."""
+        device, sites = self.device, Sites(self.sites.sizes[free], self.device)
+        kept = device.put(np.flatnonzero(free[self.sites.owners]))
+        held = device.put((self.sites.starts[:-1] + row.astype(np.intp))[~free])
+        couplings = sites.new_matrix(self.dtype)
+        couplings[: len(kept), : len(kept)] = self.couplings[kept[:, None], kept]
+        fields = self.fields[kept] + self.couplings[held[:, None], kept].sum(0, np.float64)
+        return PottsModel(sites, couplings, device.pad(fields, self.dtype))
+
     @cached_property
     def _kernel_model(self) -> Model:
         pair = self.pair

@@ -1,6 +1,6 @@
 """What a `BernoulliRBM` holds once it is fitted."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,6 @@ from ..inputs.codings import BitCoding
 from ..kernels.device import Device
 from ..kernels.layout import Array
 from ..kernels.rbm.layers import Layers
-from ..mcmc.conditioning import Held
 from ..mcmc.distribution import Distribution
 from ..mcmc.gaps import Summary
 from ..methods.job import Fit, Job
@@ -187,9 +186,3 @@ class FittedRBM(FittedDensity[Distribution], Solved):
             centres=self.centres,
             keeps_float32=np.asarray(self.components_).dtype == np.float32,
         )
-
-    def conditional(self, distribution: Distribution, held: Held) -> Distribution:
-        """Return the distribution of the free columns."""
-        (components, visible, hidden), free = distribution.terms, held.free
-        terms = components[:, free], visible[free], hidden + components @ held.values
-        return replace(distribution, terms=terms, states=Bits(int(free.sum()), len(hidden)))

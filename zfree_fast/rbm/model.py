@@ -237,6 +237,15 @@ class RBM(Energy):
         own = np.s_[:, : self.width]
         return Chains(chains.states[own] + values, free, chains.sums[own], chains.log_weights)
 
+    def given(self, row: Array, free: Array) -> "RBM":
+        """Return the model of a row's ``free`` units, given its others, which may be grey."""
+        device, units = self.device, self.device.put(np.flatnonzero(free))
+        hidden = self._fields(device.put(np.where(free, 0, row)[None]))[1][0]
+        layers = pad_layers(
+            self.weights[units], self.visible_bias[units], hidden, self.dtype, device
+        )
+        return RBM(layers, self.n_hidden, device)
+
     def mean_field(self, marginals: Array) -> Array:
         """Return the biases of independent bits with each row's marginals, then hidden fields."""
         hidden = self.device.get(self._fields(marginals)[1])[:, : self.n_hidden]
