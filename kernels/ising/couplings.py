@@ -25,6 +25,7 @@ from ..maths.products import add_transposed_product, affine
 from ..maths.simd import LANES, PANEL, full, load, scratch, store, total, widen
 from ..maths.vector import Lanes
 from .panels import Model, Panel, choose_sites, model_of, new_panel, sweep
+from .symmetry import mirror
 
 _TILE_ROWS = 128
 
@@ -188,17 +189,17 @@ def complete_sweeps(
 
 @kernel
 def spread(edges: Array, values: Array, matrix: Array) -> None:
-    """Write each edge's value to both sides of a matrix's diagonal."""
+    """Write each edge's value to both sides of the diagonal of a matrix of zeros."""
     for edge in range(len(edges)):
-        i, j = edges[edge, 0], edges[edge, 1]
-        matrix[i, j] = matrix[j, i] = values[edge]
+        matrix[np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])] = values[edge]
+    mirror(matrix)
 
 
 @kernel
 def tie(edges: Array, matrix: Array, out: Array) -> None:
     """Write ``matrix[i, j] + matrix[j, i]`` for each edge (i, j)."""
     for edge in range(len(edges)):
-        i, j = edges[edge, 0], edges[edge, 1]
+        i, j = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
         out[edge] = matrix[i, j] + matrix[j, i]
 
 
@@ -210,12 +211,18 @@ def incidence(edges: Array, n_sites: int) -> Any:
 @kernel
 def edge_products(edges: Any, values: Array, vector: Array, out: Array) -> None:
     """Write the symmetric matrix that has ``values`` on the edges, times ``vector``."""
-    for site in range(len(out)):
-        out[site] = 0
+    for k in range(len(out)):
+        out[k] = 0
+    site, own = np.uint32(0), 0.0  # A site's edges are adjacent, so its sum stays in a register.
     for edge in range(len(edges)):
-        i, j = edges[edge, 0], edges[edge, 1]
-        out[i] += values[edge] * vector[j]
+        i, j = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
+        if i != site:
+            out[site] += own
+            site, own = i, 0.0
+        own += values[edge] * vector[j]
         out[j] += values[edge] * vector[i]
+    if len(edges):
+        out[site] += own
 
 
 @kernel
@@ -236,7 +243,7 @@ def centre_gradient(
     """Write the gradient by `uncentre`'s point."""
     scales, field_scales, means = frame
     for edge in range(len(edges)):
-        i, j = edges[edge, 0], edges[edge, 1]
+        i, j = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
         shifted = by_field[i] * means[j] + by_field[j] * means[i]
         out[edge] = scales[edge] * (by_edge[edge] - shifted)
     for site in range(len(means)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..jit import kernel
+from ..jit import kernel, subroutine
 from ..layout import Array
 
 _TILE = 16  # A tile and its mirror image stay in the first-level cache.
@@ -19,3 +19,14 @@ def symmetrise(matrix: Array, scale: float, out: Array) -> None:
                     out[i, j] = factor * (matrix[i, j] + matrix[j, i])
     for site in range(size):
         out[site, site] = 0
+
+
+@subroutine
+def mirror(matrix: Array) -> None:
+    """Copy the entries above the diagonal to their places below it."""
+    size = len(matrix)
+    for top in range(0, size, _TILE):
+        for left in range(0, top + 1, _TILE):
+            for i in range(np.uint64(top), np.uint64(min(top + _TILE, size))):
+                for j in range(np.uint64(left), min(np.uint64(left + _TILE), i)):
+                    matrix[i, j] = matrix[j, i]

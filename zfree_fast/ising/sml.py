@@ -88,5 +88,7 @@ class IsingLearner(AdaptiveLearner):
         def part(index: slice) -> Sums:
             return 0.0, model.energy_gradient(chains[index], ones[index])
 
-        sums = self.replicas.engine.sum(part, cut(len(chains), model.blocking))[1]
+        # A block with fewer rows than columns would take longer to add up than to work out.
+        blocking = model.blocking._replace(least=max(model.blocking.least, model.width))
+        sums = self.replicas.engine.sum(part, cut(len(chains), blocking))[1]
         return len(chains) * self._likelihood.by_data - self.family.pull_back(sums), len(chains)

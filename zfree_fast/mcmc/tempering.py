@@ -102,12 +102,15 @@ class Replicas:
         count, n_temperatures = self.sizes
         device, first, key = self.engine.device, self._parity, new_key(rng)
         betas = device.put(np.arange(n_temperatures, 0, -1, dtype=np.float32) / n_temperatures)
-        parts = 2 if device.is_gpu else 2 * -(-count // (2 * _TASK_CHAINS))
+        # Replicas that warm towards the uniform can cost far more. So tasks are small, and theirs
+        # start first.
+        size = _TASK_CHAINS if n_temperatures == 1 else model.chain_group
+        parts = 2 if device.is_gpu else 2 * -(-count // (2 * size))
         blocks = slices(count, -(-count // parts))
         swaps, work = device.xp.zeros(count), model.row_work * n_temperatures
 
-        def part(number: int, index: slice) -> None:
-            states, base = self.states[index], self._bases[number % 2]
+        def part(index: slice) -> None:
+            states, base = self.states[index], self._bases[2 * index.start // count]
             for steps in short_calls(n_sweeps, work, len(states), device):
                 at = first + steps.start, first + steps.stop
                 temperatures = Temperatures(base, betas, key, at, PANEL * index.start)
@@ -115,7 +118,7 @@ class Replicas:
 
         worth_threads = work * n_sweeps * blocks[0].stop > _TASK_WORK
         engine = self.engine if worth_threads else Threads(1, device)
-        engine.run([partial(part, number, index) for number, index in enumerate(blocks)])
+        engine.run([partial(part, index) for index in reversed(blocks)])
         self._parity = (first + n_sweeps) % 2
         if n_temperatures > 1:
             self.swaps += Settings.swaps_forgetting * (float(swaps.mean()) / n_sweeps - self.swaps)
