@@ -27,6 +27,7 @@ def mirror(matrix: Array) -> None:
     size = len(matrix)
     for top in range(0, size, _TILE):
         for left in range(0, top + 1, _TILE):
-            for i in range(np.uint64(top), np.uint64(min(top + _TILE, size))):
-                for j in range(np.uint64(left), min(np.uint64(left + _TILE), i)):
+            for row in range(top, min(top + _TILE, size)):
+                i = np.uint64(row)
+                for j in range(np.uint64(left), np.uint64(min(left + _TILE, row))):
                     matrix[i, j] = matrix[j, i]

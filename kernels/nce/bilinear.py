@@ -40,6 +40,8 @@ from .sampled import Batch, Items, Shared, shared_negatives
 OWN, SHARED, ALL = range(3)  # whose negatives are drawn; ALL is every item, with none drawn
 _AHEAD = 4
 
+Tiles = tuple[Array, Array, Array, Array]  # These are the last four fields of `Shared`.
+
 
 class Pairs(NamedTuple):
     """The data, as rows of the table."""
@@ -86,7 +88,7 @@ class Groups(NamedTuple):
     negatives: Array  # one row if shared
     entries: Array
     counts: Array  # of entries
-    tiles: tuple[Array, Array, Array, Array]  # the last four fields of `Shared`
+    tiles: Tiles
 
 
 class Owners(NamedTuple):
@@ -217,25 +219,30 @@ def _first_source(state: State, group: int) -> int:
 
 @subroutine
 def _start_group(
-    state: State, plan: Plan, pairs: Pairs, visit: Visit, step: int, group: int
+    state: State, plan: Plan, pairs: Pairs, order: Array, step: int, group: int
 ) -> None:
-    """Build a group's queries, and draw its negatives. If they are shared, go on to the end."""
+    """Build a group's queries, and draw its negatives."""
+    groups, top = state.groups, group * state.groups.positives.shape[1]
+    for row in range(len(order)):
+        groups.positives[group, row] = pairs.targets[order[row]]
+    build_queries(state.table, pairs.contexts, order, state.terms.sources[top:])
+    if plan.sharing != ALL:
+        negatives = groups.negatives[group][: len(order)]
+        draw_items(plan.noise, plan.key, step, group, negatives.reshape(-1))
+
+
+@subroutine
+def _share_negatives(
+    state: State, tiles: Tiles, plan: Plan, contexts: Array, visit: Visit, group: int
+) -> None:
+    """Take a group's loss, and list its entries."""
     table, (sources, source_biases, by_score), groups = state.table, state.terms, state.groups
     (order, weights, losses), source = visit, _first_source(state, group)
     size, top, count = len(order), group * groups.positives.shape[1], plan.options.n_negatives
     positives = groups.positives[group, :size]
     negatives, entries = groups.negatives[group][:size], groups.entries[group]
-    for row in range(size):
-        positives[row] = pairs.targets[order[row]]
-    build_queries(table, pairs.contexts, order, sources[top:])
-    if plan.sharing != ALL:
-        draw_items(plan.noise, plan.key, step, group, negatives.reshape(-1))
-    if plan.sharing == OWN:
-        return
-    items, (a, b, c, d) = (
-        Items(table, table[:, BIAS], table[:, LOG_Q], table.shape[1] - LANES),
-        groups.tiles,
-    )
+    items = Items(table, table[:, BIAS], table[:, LOG_Q], table.shape[1] - LANES)
+    a, b, c, d = tiles
     by_query = sources[source + count + len(state.columns) :]
     batch = Batch(sources[top:], positives, weights, losses, by_query, by_score[top:])
     by_item, by_bias = sources[source : source + count], source_biases[source:]
@@ -244,7 +251,7 @@ def _start_group(
     listed = list_entries(state.fields, negatives.reshape(-1, 1), source, ZERO, entries)
     listed += list_entries(state.fields, positives.reshape(-1, 1), top, ZERO, entries[listed:])
     groups.counts[group] = listed
-    _through_queries(state, pairs.contexts, order, group, source + count)
+    _through_queries(state, contexts, order, group, source + count)
 
 
 @subroutine
@@ -287,7 +294,6 @@ def _some(visit: Visit, start: int, count: int) -> Visit:
     return Visit(visit.order[start:stop], visit.weights[start:stop], visit.losses[start:stop])
 
 
-@kernel
 def bilinear_steps(
     state: State, plan: Plan, pairs: Pairs, visit: Visit, board: Array, home: int
 ) -> None:
@@ -295,13 +301,31 @@ def bilinear_steps(
 
     Threads share ``board``, and ``home`` is one of the owners.
     """
-    table, queries, parts = state.table, state.terms.sources, state.parts
+    if plan.sharing == OWN:
+        _steps(state, None, state.parts, plan, pairs, visit, board, home)
+    else:
+        _steps(state, state.groups.tiles, None, plan, pairs, visit, board, home)
+
+
+@kernel
+def _steps(
+    state: State,
+    tiles: Tiles | None,
+    parts: Parts | None,
+    plan: Plan,
+    pairs: Pairs,
+    visit: Visit,
+    board: Array,
+    home: int,
+) -> None:
+    """Do `bilinear_steps`. Numba compiles no branch for the scratch that is None."""
+    table, queries = state.table, state.terms.sources
     positives = state.groups.positives.reshape(-1)
     negatives = state.groups.negatives.reshape(-1, plan.options.n_negatives)
     height, n_owners, done = state.groups.positives.shape[1], len(state.owners.entries), 0
     for step in range(-(-len(visit.order) // plan.batch_size)):
         batch = _some(visit, step * plan.batch_size, plan.batch_size)
-        n_groups, n_parts = -(-len(batch.order) // height), len(parts.rows)
+        n_groups, n_parts = -(-len(batch.order) // height), len(state.parts.rows)
         moving = int(plan.rate != 0)
         counts = n_groups, n_parts, n_parts, n_groups * moving * (n_parts > 0), n_owners * moving
         for phase, n_tasks in enumerate(counts):
@@ -311,22 +335,20 @@ def bilinear_steps(
                     continue
                 group = _some(batch, task * height, height)
                 if phase == 0:
-                    _start_group(state, plan, pairs, group, plan.first_step + step, task)
-                elif phase == 1:
-                    score_part(
-                        plan.options,
-                        table,
-                        (queries, positives[: len(batch.order)], negatives),
-                        parts,
-                        task,
-                    )
-                elif phase == 2:
-                    rows = batch.weights, batch.losses
-                    move_part(plan.options, table, queries, parts, task, rows, plan.rate)
-                elif phase == 3:
-                    _end_group(state, pairs.contexts, group.order, task)
-                else:
+                    _start_group(state, plan, pairs, group.order, plan.first_step + step, task)
+                    if tiles is not None:
+                        _share_negatives(state, tiles, plan, pairs.contexts, group, task)
+                elif phase == 4:
                     _owner(state, plan, n_groups, task)
+                elif parts is not None:
+                    if phase == 1:
+                        ids = queries, positives[: len(batch.order)], negatives
+                        score_part(plan.options, table, ids, parts, task)
+                    elif phase == 2:
+                        rows = batch.weights, batch.losses
+                        move_part(plan.options, table, queries, parts, task, rows, plan.rate)
+                    else:
+                        _end_group(state, pairs.contexts, group.order, task)
                 finish(board)
             done += n_tasks
             wait(board, done)

@@ -49,10 +49,14 @@ class _Chains(NamedTuple):
 
 
 class _Work(NamedTuple):
-    chosen: Array  # the selectors of `lookups`
-    strip: Strip
     pulls: Array  # a site's states by lanes
     odds: Array  # likewise
+
+
+# The pulls come from a `Strip`, or from the selectors of `lookups`. The kernels take both, and
+# Numba compiles no branch for the one that is None.
+_Strip = Strip | None
+_Chosen = Array | None
 
 
 def arrange(parameters: Pair, starts: Array, firsts: Array) -> Model:
@@ -90,7 +94,7 @@ def _redraw(
     model: Model, chains: _Chains, panel: int, site: int, clock: tuple[int, int, int], work: _Work
 ) -> None:
     """Draw a site from its pulls, where it is free."""
-    (_, _, excess, odds), (key, step, number), low = work, clock, model.starts[site]
+    (excess, odds), (key, step, number), low = work, clock, model.starts[site]
     n_states, top = model.starts[site + 1] - low, full(odds, -np.inf, PANEL)
     for state in range(n_states):
         base = _base(chains, panel, low + state)
@@ -126,20 +130,22 @@ def _count(model: Model, chains: _Chains, panel: int, site: int, pulls: Array) -
 
 
 @inline
-def _note(model: Model, chains: _Chains, panel: int, site: int, work: _Work) -> None:
+def _note(
+    model: Model, chains: _Chains, panel: int, site: int, strip: _Strip, chosen: _Chosen
+) -> None:
     """Pass a site's states to whichever finds the pulls."""
-    if len(model.lookups.quads) > 1:
+    if chosen is not None:
         codes = load(chains.codes, (panel, site, 0), PANEL)
-        lookups.note(model.lookups, site, codes, work.chosen[panel])
-    else:
-        strips.note(work.strip, PANEL * panel, site, model.starts[site], chains.codes[panel, site])
+        lookups.note(model.lookups, site, codes, chosen[panel])
+    if strip is not None:
+        strips.note(strip, PANEL * panel, site, model.starts[site], chains.codes[panel, site])
 
 
 @inline
-def _note_all(model: Model, chains: _Chains, work: _Work) -> None:
+def _note_all(model: Model, chains: _Chains, strip: _Strip, chosen: _Chosen) -> None:
     for panel in range(len(chains.codes)):
         for site in range(len(model.starts) - 1):
-            _note(model, chains, panel, site, work)
+            _note(model, chains, panel, site, strip, chosen)
 
 
 @inline
@@ -151,55 +157,75 @@ def _free_lanes(chains: _Chains, panel: int, first: int, stop: int) -> int:
     return pack(free != 0)
 
 
+@inline
+def _mark_wanted(chains: _Chains, first: int, stop: int, are_all: bool, wanted: Array) -> bool:
+    """Mark the chains that need the pulls on some sites, and return whether there are any."""
+    is_any = are_all
+    for top in range(0, len(wanted), PANEL):
+        free = _free_lanes(chains, top // PANEL, first, stop)
+        for lane in range(min(PANEL, len(wanted) - top)):
+            wanted[top + lane] = are_all or free >> np.uint64(lane) & np.uint64(1)
+        is_any |= free != 0
+    return is_any
+
+
 @subroutine
-def _sweep(model: Model, chains: _Chains, clock: tuple[int, int, int], work: _Work) -> None:
+def _sweep(
+    model: Model,
+    chains: _Chains,
+    clock: tuple[int, int, int],
+    work: _Work,
+    strip: _Strip,
+    chosen: _Chosen,
+) -> None:
     """Draw each free site, given a key, a step and the first chain's number.
 
     Step -1 draws nothing, and measures the gaps.
     """
-    starts, strip, measuring = model.starts, work.strip, clock[1] < 0
-    by_strips = len(model.lookups.quads) == 1
+    starts, measuring = model.starts, clock[1] < 0
     if measuring:
         chains.gaps[:] = model.constant
     for k in range(len(model.strips) - 1):
-        first, stop, n_wanted = model.strips[k], model.strips[k + 1], 0
-        for top in range(0, len(strip.wanted), PANEL):
-            free = _free_lanes(chains, top // PANEL, first, stop)
-            for lane in range(min(PANEL, len(strip.wanted) - top)):
-                strip.wanted[top + lane] = measuring or free >> np.uint64(lane) & np.uint64(1)
-            n_wanted += measuring or free != 0
-        if by_strips:
-            if not n_wanted:
+        first, stop = model.strips[k], model.strips[k + 1]
+        if strip is not None:
+            if not _mark_wanted(chains, first, stop, measuring, strip.wanted):
                 continue
             strips.gather(model.couplings, starts, first, stop, strip)
         for panel in range(len(chains.codes)):
             for site in range(first, stop):
                 if measuring or _free_lanes(chains, panel, site, site + 1):
-                    if by_strips:
+                    if strip is not None:
                         left, size = starts[site] - starts[first], starts[site + 1] - starts[site]
                         strips.pull(strip, PANEL * panel, left, size, work.pulls)
-                    else:
-                        lookups.pull(model.lookups, site, work.chosen[panel], work.pulls)
+                    if chosen is not None:
+                        lookups.pull(model.lookups, site, chosen[panel], work.pulls)
                     if measuring:
                         _count(model, chains, panel, site, work.pulls)
                     else:
                         _redraw(model, chains, panel, site, clock, work)
-                        _note(model, chains, panel, site, work)
-                if by_strips and site + 1 < stop:
+                        _note(model, chains, panel, site, strip, chosen)
+                if strip is not None and site + 1 < stop:
                     strips.pass_on(strip, PANEL * panel, site, starts[first])
 
 
 @kernel
 def _path(
-    model: Model, chains: _Chains, betas: Array, stream: tuple[int, int], out: Array, work: _Work
+    model: Model,
+    chains: _Chains,
+    betas: Array,
+    stream: tuple[int, int],
+    out: Array,
+    work: _Work,
+    strip: _Strip,
+    chosen: _Chosen,
 ) -> None:
-    _note_all(model, chains, work)
+    _note_all(model, chains, strip, chosen)
     for step in range(-1 if chains.gaps.size else 0, len(betas) - 1):
         for panel in range(len(chains.gaps) if step >= 0 else 0):
             rise = (betas[step + 1] - betas[step]) * load(chains.gaps, (panel, 0), PANEL)
             add_to(out, PANEL * panel, rise)
         chains.betas[:] = betas[step + 1]
-        _sweep(model, chains, (stream[0], step, stream[1]), work)
+        _sweep(model, chains, (stream[0], step, stream[1]), work, strip, chosen)
 
 
 @inline
@@ -211,16 +237,22 @@ def _swap(values: Array, cold: tuple[int, ...], hot: tuple[int, ...], taken: Lan
 
 @kernel
 def _exchange(
-    model: Model, chains: _Chains, temperatures: Temperatures, swaps: Array, work: _Work
+    model: Model,
+    chains: _Chains,
+    temperatures: Temperatures,
+    swaps: Array,
+    work: _Work,
+    strip: _Strip,
+    chosen: _Chosen,
 ) -> None:
     """Step chains whose replicas are in adjacent panels."""
     (codes, gaps), n_replicas = (chains.codes, chains.gaps), len(temperatures.betas)
     number = temperatures.first * n_replicas
-    _note_all(model, chains, work)
+    _note_all(model, chains, strip, chosen)
     if n_replicas > 1:
-        _sweep(model, chains, (temperatures.key, ZERO - 1, number), work)
+        _sweep(model, chains, (temperatures.key, ZERO - 1, number), work, strip, chosen)
     for step in range(temperatures.steps[0], temperatures.steps[1]):
-        _sweep(model, chains, (temperatures.key, step, number), work)
+        _sweep(model, chains, (temperatures.key, step, number), work, strip, chosen)
         for cold in range(len(codes)):
             replica, hot = cold % n_replicas, cold + 1
             if (replica + step) % 2 or replica + 1 == n_replicas:
@@ -231,8 +263,8 @@ def _exchange(
             _swap(gaps, (cold, ZERO), (hot, ZERO), taken)
             for site in range(codes.shape[1]):
                 _swap(codes, (cold, site, ZERO), (hot, site, ZERO), taken)
-                _note(model, chains, cold, site, work)
-                _note(model, chains, hot, site, work)
+                _note(model, chains, cold, site, strip, chosen)
+                _note(model, chains, hot, site, strip, chosen)
             if replica == 0:
                 add_to(swaps, cold // n_replicas * PANEL, where(taken, full(swaps, 1, PANEL), 0))
 
@@ -256,7 +288,7 @@ def _from_panels(panels: Array, out: Array) -> None:
 
 def _prepare(
     model: Model, codes: Array, free: Array, bases: Array, labels: Array, *, has_gaps: bool
-) -> tuple[_Chains, _Work]:
+) -> tuple[_Chains, tuple[_Work, _Strip, _Chosen]]:
     """Lay out codes of shape (chains, temperatures, sites), and each chain's base."""
     panels, n_octets = _in_panels(codes, np.uint16), model.lookups.octets[-1]
     count, height = len(panels), layout.padded(int(np.diff(model.starts).max()) + 3, 16)
@@ -271,13 +303,12 @@ def _prepare(
         np.empty(count, np.float32),
         layout.empty(count * has_gaps, PANEL, np.float64),
     )
-    by_strips = len(model.lookups.quads) == 1
-    return chains, _Work(
-        layout.empty(count * n_octets, PANEL, np.uint16).reshape(count, n_octets, PANEL),
-        strips.allocate(by_strips * (PANEL * count - -len(codes) % PANEL), model.starts),
-        layout.zeros(height, PANEL, np.float32),
-        layout.zeros(height, PANEL, np.float32),
-    )
+    work = _Work(layout.zeros(height, PANEL, np.float32), layout.zeros(height, PANEL, np.float32))
+    if len(model.lookups.quads) == 1:
+        strip = strips.allocate(PANEL * count - -len(codes) % PANEL, model.starts)
+        return chains, (work, strip, None)
+    chosen = layout.empty(count * n_octets, PANEL, np.uint16).reshape(count, n_octets, PANEL)
+    return chains, (work, None, chosen)
 
 
 def potts_path(model: Model, codes: Array, free: Array, path: Path) -> Array:
@@ -288,7 +319,7 @@ def potts_path(model: Model, codes: Array, free: Array, path: Path) -> Array:
     unreplicated, moves = (codes[:, None], free[:, None]), bool(np.ptp(path.betas))
     chains, work = _prepare(model, *unreplicated, path.bases, path.labels, has_gaps=moves)
     log_weights = np.zeros(layout.padded(len(codes)))
-    _path(model, chains, path.betas, (path.key, path.first), log_weights, work)
+    _path(model, chains, path.betas, (path.key, path.first), log_weights, *work)
     _from_panels(chains.codes, codes[:, None])
     return log_weights[: len(codes)]
 
@@ -302,6 +333,6 @@ def potts_exchange(model: Model, codes: Array, temperatures: Temperatures) -> Ar
     tempered, swaps = len(temperatures.betas) > 1, np.zeros(layout.padded(len(codes)))
     chains, work = _prepare(model, codes, free, temperatures.base[None], labels, has_gaps=tempered)
     chains.betas[:] = np.resize(temperatures.betas, len(chains.betas))
-    _exchange(model, chains, temperatures, swaps, work)
+    _exchange(model, chains, temperatures, swaps, *work)
     _from_panels(chains.codes, codes)
     return swaps[: len(codes)]
