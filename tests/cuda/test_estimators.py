@@ -267,7 +267,7 @@ def test_a_gpu_array_may_have_missing_values(gpu, X, kind):
 
 
 def test_a_card_draws_missing_values(gpu, X, monkeypatch):
-    monkeypatch.setattr("zfree_fast.mcmc.stochastic_em._rounds", lambda _: (1, 2))
+    monkeypatch.setattr("zfree_fast.mcmc.missing.stochastic_em._rounds", lambda _: (1, 2))
     incomplete = np.where(np.eye(*X.shape), np.nan, X)
     here, there = (
         Ising(method="pseudolikelihood").fit(each) for each in (incomplete, gpu.put(incomplete))

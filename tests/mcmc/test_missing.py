@@ -213,7 +213,7 @@ def small(request, rng):
 @pytest.mark.parametrize(("most_exact", "error"), [(12, 1e-6), (0, 0.25)])
 def test_scores_sum_out_the_missing_values(rng, small, monkeypatch, most_exact, error):
     (model, states), exact = small, small[0].log_likelihood(small[1])
-    monkeypatch.setattr("zfree_fast.mcmc.imputation.MOST_EXACT", most_exact)
+    monkeypatch.setattr("zfree_fast.mcmc.missing.imputation.MOST_EXACT", most_exact)
     X = np.vstack([punched(rng, rng.choice(states, 12), 0.4), states[0], states[0] * np.nan])
 
     def completing(row):

@@ -64,7 +64,7 @@ def test_reduced_chains_agree_with_enumeration(rng, kind, monkeypatch):
     exact = [np.array(call(X), float) for call in calls]
     copies = np.tile(X[-1], (400, 1))
     exact_draws = np.array(model.impute(copies, "sample"), float)
-    monkeypatch.setattr("zfree_fast.mcmc.imputation.MOST_EXACT", 0)
+    monkeypatch.setattr("zfree_fast.mcmc.missing.imputation.MOST_EXACT", 0)
     monkeypatch.setattr(Settings, "reduction_work", (0, 0))
     for call, expected in zip(calls, exact, strict=True):
         np.testing.assert_allclose(np.array(call(X), float), expected, atol=0.2)
@@ -99,5 +99,5 @@ def test_neither_the_threads_nor_the_container_change_a_score(wide, monkeypatch)
 
 def test_few_small_models_are_held_at_once(wide, monkeypatch):
     model, X = wide
-    monkeypatch.setattr("zfree_fast.mcmc.imputation._REDUCED_WEIGHTS", 1 << 14)
+    monkeypatch.setattr("zfree_fast.mcmc.missing.imputation._REDUCED_WEIGHTS", 1 << 14)
     assert peak_megabytes(lambda: model.impute(np.tile(X, (20, 1)), "sample")) < 6

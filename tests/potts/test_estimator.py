@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from zfree_fast import Ising, Potts, plot, read_alignment
-from zfree_fast.mcmc import imputation
+from zfree_fast.mcmc.missing import imputation
 from zfree_fast.runtime import memory
 
 from .. import families

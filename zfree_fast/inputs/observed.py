@@ -1,7 +1,7 @@
 """Tables in which some values are missing, as `fit` reads them.
 
 Each missing cell first gets its column's commonest value, so that the readers of complete tables
-can find the levels and check the values. A fit then draws its own, in `mcmc.stochastic_em`.
+can find the levels and check the values. A fit then draws its own, in `mcmc.missing.stochastic_em`.
 """
 
 from dataclasses import dataclass

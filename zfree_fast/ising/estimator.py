@@ -21,7 +21,7 @@ from ..inputs.observed import Observed, name_unidentified, read_observed
 from ..inputs.tables import Table
 from ..inputs.weights import read_counts
 from ..kernels.layout import Array
-from ..mcmc.stochastic_em import filled
+from ..mcmc.missing.stochastic_em import filled
 from ..messages import ArgumentError
 from ..methods.job import is_classic
 from ..methods.solve import solve

@@ -14,13 +14,13 @@ from ..inputs.tables import Table
 from ..kernels.layout import Array
 from ..mcmc.correction import Check
 from ..mcmc.gaps import Summary
-from ..mcmc.settings import Settings
-from ..mcmc.stochastic_em import (
+from ..mcmc.missing.stochastic_em import (
     IMPUTATION_STEPS,
     IMPUTATION_TOL,
     LEAST_IMPUTATION_L2,
     ImputationModel,
 )
+from ..mcmc.settings import Settings
 from ..mcmc.tempering import Replicas
 from ..mcmc.trainer import Trainer
 from ..messages import listing, warn

@@ -20,8 +20,8 @@ from ..runtime.rows import OnCard, Rows
 from ..runtime.threads import Threads
 from . import ais
 from .annealer import Annealer
-from .imputation import Imputer
-from .marginalisation import IncompleteScores
+from .missing.imputation import Imputer
+from .missing.marginalisation import IncompleteScores
 from .modes import survey
 from .partition import Annealing, LogPartition
 from .population import typical_states

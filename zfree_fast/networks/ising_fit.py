@@ -16,7 +16,7 @@ from ..ising.model import IsingModel, from_matrix
 from ..kernels.layout import Array
 from ..mcmc.correction import matching_shift
 from ..mcmc.gaps import Summary
-from ..mcmc.stochastic_em import by_gibbs, completed
+from ..mcmc.missing.stochastic_em import by_gibbs, completed
 from ..messages import warn
 from ..runtime.rows import Rows, slices
 from ..runtime.threads import Threads

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..inputs.observed import IncompleteRows
 from ..kernels.layout import Array
-from ..mcmc.stochastic_em import Round
+from ..mcmc.missing.stochastic_em import Round
 from ..runtime.rows import Rows
 
 _DONORS = 5  # A number is copied from one of so many nearest rows on either side.

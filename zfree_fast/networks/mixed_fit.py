@@ -16,7 +16,7 @@ from ..kernels import layout
 from ..kernels.layout import Array
 from ..kernels.solvers.lasso_path import N_POINTS
 from ..kernels.solvers.regression import LINEAR, LOGISTIC, POISSON
-from ..mcmc.stochastic_em import completed
+from ..mcmc.missing.stochastic_em import completed
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .ebic import Evidence, penalty_ratio, price

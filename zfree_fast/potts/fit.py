@@ -9,17 +9,17 @@ import numpy as np
 from ..inputs.observed import IncompleteRows
 from ..kernels.layout import Array
 from ..kernels.potts.conditionals import ABSENT
-from ..mcmc.completions import Completions
 from ..mcmc.correction import Check
 from ..mcmc.gaps import Summary
-from ..mcmc.settings import Settings
-from ..mcmc.stochastic_em import (
+from ..mcmc.missing.completions import Completions
+from ..mcmc.missing.stochastic_em import (
     IMPUTATION_STEPS,
     IMPUTATION_TOL,
     LEAST_IMPUTATION_L2,
     ImputationModel,
     filled,
 )
+from ..mcmc.settings import Settings
 from ..mcmc.tempering import Replicas
 from ..mcmc.trainer import Trainer
 from ..methods.feedback import check_minibatch

@@ -17,8 +17,8 @@ from ..kernels.layout import Array, padded
 from ..kernels.rbm.centring import Offsets
 from ..kernels.rbm.layers import Layers
 from ..mcmc.correction import Check
+from ..mcmc.missing.stochastic_em import ImputationModel
 from ..mcmc.settings import Settings
-from ..mcmc.stochastic_em import ImputationModel
 from ..mcmc.trainer import Trainer
 from ..methods.binary import BinaryData, can_hold_noise, read_subsets
 from ..methods.job import Fit, Job

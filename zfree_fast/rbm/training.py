@@ -16,7 +16,7 @@ from ..inputs.observed import Observed
 from ..inputs.parameters import precision
 from ..inputs.tables import Table, read_table
 from ..inputs.weights import read_counts, read_weights, refuse_shares
-from ..mcmc.stochastic_em import filled
+from ..mcmc.missing.stochastic_em import filled
 from ..methods.job import Job
 from ..methods.solve import solve
 from ..methods.table import METHODS

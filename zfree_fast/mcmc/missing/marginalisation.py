@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
-from ..energy.protocols import Completing
-from ..energy.states import Bits
-from ..kernels.layout import Array
-from ..runtime.rows import Rows
+from ...energy.protocols import Completing
+from ...energy.states import Bits
+from ...kernels.layout import Array
+from ...runtime.rows import Rows
 from .imputation import Batch, Imputer
 
 _BLOCK_CELLS = 1 << 21  # Completed rows hold up to this many cells at a time.

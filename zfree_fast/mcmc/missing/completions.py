@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..energy.protocols import DiscreteModel
-from ..kernels.layout import Array
-from ..runtime.rows import Rows
-from ..runtime.threads import Threads
-from .population import Part, Population, starting_fields
-from .settings import Settings
+from ...energy.protocols import DiscreteModel
+from ...kernels.layout import Array
+from ...runtime.rows import Rows
+from ...runtime.threads import Threads
+from ..population import Part, Population, starting_fields
+from ..settings import Settings
 
 
 def reduced_sizes(model: DiscreteModel, missing: Any, n_chains: int) -> Array:

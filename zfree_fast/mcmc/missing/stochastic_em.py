@@ -12,15 +12,15 @@ from functools import partial
 
 import numpy as np
 
-from ..energy.protocols import DiscreteModel
-from ..inputs.observed import IncompleteRows
-from ..kernels.bits.tempering import Path
-from ..kernels.layout import Array
-from ..kernels.maths.philox import new_key
-from ..kernels.maths.simd import PANEL
-from ..runtime.blocking import cut
-from ..runtime.rows import Rows
-from ..runtime.threads import Threads
+from ...energy.protocols import DiscreteModel
+from ...inputs.observed import IncompleteRows
+from ...kernels.bits.tempering import Path
+from ...kernels.layout import Array
+from ...kernels.maths.philox import new_key
+from ...kernels.maths.simd import PANEL
+from ...runtime.blocking import cut
+from ...runtime.rows import Rows
+from ...runtime.threads import Threads
 
 # Given completed rows and a mask of the missing values, this refits and redraws those in place.
 Round = Callable[[Rows, Array], None]

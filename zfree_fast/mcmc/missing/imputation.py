@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ..energy.protocols import Completing, DiscreteModel
-from ..kernels.layout import Array
-from ..kernels.maths.simd import PANEL
-from ..runtime.rows import Rows, dense, slices
-from ..runtime.threads import Threads
+from ...energy.protocols import Completing, DiscreteModel
+from ...kernels.layout import Array
+from ...kernels.maths.simd import PANEL
+from ...runtime.rows import Rows, dense, slices
+from ...runtime.threads import Threads
+from ..population import Population
 from .completions import Completions, reduced_sizes
-from .population import Population
 
 MOST_EXACT = 12  # Up to 2 ** 12 completions of a row are enumerated, at about the cost of chains.
 _BLOCK_CELLS = 1 << 22  # Completed rows or chains hold up to this many cells at a time.
