@@ -172,6 +172,17 @@ def test_a_stream_continues_exactly_after_saving(codes, tmp_path):
         model.partial_fit(codes + 1)
 
 
+def test_a_streams_correction_waits_until_the_visible_biases_are_used(rng):
+    patterns = rng.integers(4, size=(2, 30))[(rng.random(2000) < 0.3).astype(int)]
+    X = np.where(rng.random(patterns.shape) < 0.05, rng.integers(4, size=patterns.shape), patterns)
+    model = CategoricalRBM(8, categories=[range(4)] * 30, random_state=0)
+    for batch in np.split(X, 100):
+        model.partial_fit(batch).transform(batch)
+    assert model._fitted.n_uncorrected
+    assert model.diagnose(X).marginal_error < 0.1
+    assert not model._fitted.n_uncorrected
+
+
 def test_threads_change_nothing(codes):
     model = CategoricalRBM(70, batch_size=500, n_gibbs_steps=8, n_iter=2, random_state=0)
     first, second = (clone(model).set_params(n_threads=k).fit(codes) for k in (1, 3))

@@ -143,11 +143,22 @@ class Estimator(BaseEstimator, Generic[F]):
             rule.check(name, getattr(self, name))
 
     def _fitted_for(self, attribute: str) -> F | None:
-        """Return any fitted model, after any work that has been put off until it is needed."""
-        return self._fitted
+        """Return any fitted model, after any work that an attribute has been waiting for."""
+        fitted = self._fitted
+        return self._finished(fitted) if fitted and attribute in fitted.unfinished else fitted
+
+    def _finished(self, fitted: F) -> F:
+        if fitted.unfinished:
+            with self._engine() as engine:
+                fitted.finish(engine)
+        return fitted
 
     def _current_fit(self) -> F:
-        """Return the fitted model, which a call reads once. Check any argument that has changed."""
+        """Return the fitted model, which a call reads once."""
+        return self._finished(self._checked_fit())
+
+    def _checked_fit(self) -> F:
+        """Return the fitted model, finished or not. Check any argument that has changed."""
         if self._fitted is None:
             check_is_fitted(self)
         fitted, arguments = cast(F, self._fitted), type(self)._get_arguments(self)

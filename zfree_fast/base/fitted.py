@@ -23,6 +23,7 @@ from ..kernels.device import CPU, Device
 from ..kernels.layout import Array
 from ..mcmc.partition import Estimate
 from ..methods.job import Fit
+from ..runtime.threads import Threads
 from ..saving import schema
 from ..saving.schema import COUNT, CURVE, FLAG, NUMBER, TEXT, Kind, Sizes, saved
 from ..saving.values import Record
@@ -83,6 +84,14 @@ class Fitted:
     @classmethod
     def upgrade_version_2(cls, parts: Record) -> None:
         """Move the parts that only a file of format version 2 has."""
+
+    @property
+    def unfinished(self) -> tuple[str, ...]:
+        """The attributes that must wait for `finish`."""
+        return ()
+
+    def finish(self, engine: Threads) -> None:
+        """Do any work that training has put off until the model is used."""
 
     @property
     def labels(self) -> Labels:

@@ -22,6 +22,7 @@ from ..kernels.placement import holding
 from ..methods.table import Part
 from ..potts import columns
 from ..rbm.training import RBM_RULES, check_size, continued_rbm, fit_rbm, streamed
+from ..rbm.transform import hidden_means
 from ..runtime.rows import Rows
 from ..runtime.threads import Threads
 from .fitted import FittedCategorical, read_categorical
@@ -141,23 +142,13 @@ class CategoricalRBM(
 
         The first rows fix the states, unless ``categories`` or ``alphabet`` names them.
         """
-        fitted = continued_rbm(self, X, sample_weight)
-        with self._engine() as engine:
-            fitted.correct(engine)
-        self._fitted = cast(FittedCategorical, fitted)
+        self._fitted = cast(FittedCategorical, continued_rbm(self, X, sample_weight))
         return self
 
     @in_place_on_gpu
     def transform(self, X: Any) -> Array:
         """Return each hidden unit's probability of being on, with any missing values summed out."""
-        fitted, distribution = self._current()
-        table = self._table(fitted, X, distribution.width)
-        model = cast(CategoricalModel, distribution.model)
-        with self._engine() as engine:
-            if incomplete := distribution.incomplete_scores(table, engine):
-                return incomplete.means(model.hidden_means, model.n_hidden)
-            rows = distribution.coding.encode(table)
-            return engine.each(model.hidden_means, rows, model.blocking, model.n_hidden)
+        return hidden_means(self, X)
 
     @in_place_on_gpu
     def inverse_transform(self, H: Any) -> Array:
@@ -170,7 +161,7 @@ class CategoricalRBM(
 
     @property
     def _n_features_out(self) -> int:
-        return len(self._current_fit().components_)
+        return len(self._checked_fit().components_)
 
     def _read_table(self, X: Any, fitted: FittedCategorical | None) -> Table:
         X = streamed(holding(X).get(X), self.method)  # Categories are found on the host.

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import logsumexp, softmax
 
 from ..energy.protocols import Backward, Energy
@@ -44,6 +45,11 @@ class CategoricalModel(Energy):
         """Return each hidden unit's probability of being on."""
         self.device.rbm.activate(fields := self._fields(block)[1])
         return fields[:, : self.n_hidden]
+
+    def transform(self, rows: Rows, dtype: DTypeLike, engine: Threads) -> Array:
+        """Return the `hidden_means` of all the rows."""
+        out = np.empty((len(rows), self.n_hidden), dtype)
+        return engine.apply(lambda block, _: self.hidden_means(block), rows, self.blocking, out)
 
     def linearised(self, block: Array) -> tuple[Array, Backward]:
         """Return the free energies, and their gradient as a function of weights."""

@@ -15,7 +15,6 @@ from ..base.fitted import Seed
 from ..base.gpu_input import in_place_on_gpu
 from ..base.hidden import hidden_rows
 from ..inputs.labels import in_column_order
-from ..inputs.missing import missing_if_any
 from ..inputs.observed import Observed
 from ..inputs.tables import Table
 from ..inputs.units import bits, thresholded, unit_values
@@ -24,10 +23,11 @@ from ..kernels.layout import Array
 from ..methods.table import Part
 from ..runtime.rows import Rows
 from .fit import FUSED
-from .fitted import TRAINED, FittedRBM
+from .fitted import FittedRBM
 from .model import RBM
 from .parameters import layers_by_label, read_rbm
 from .training import RBM_RULES, check_size, continued_rbm, fit_rbm, streamed
+from .transform import hidden_means
 
 
 @estimator
@@ -241,18 +241,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
         ndarray of shape (n_samples, n_components)
             float32 if both ``X`` and the model are, else float64.
         """
-        fitted = super()._current_fit()  # Only missing values need the visible biases corrected.
-        distribution = fitted.distribution(self.binarize, self._device())
-        table = self._table(fitted, X, distribution.width)
-        if fitted.n_uncorrected and missing_if_any(table) is not None:
-            distribution = self._corrected(fitted).distribution(self.binarize, self._device())
-        model = cast(RBM, distribution.model)
-        with self._engine() as engine:
-            if incomplete := distribution.incomplete_scores(table, engine):
-                means = incomplete.means(model.hidden_means, model.n_hidden)
-                return means.astype(distribution.result_dtype(incomplete.rows))
-            rows = distribution.coding.encode(table).kept_sparse()
-            return model.transform(rows, distribution.result_dtype(rows), engine)
+        return hidden_means(self, X)
 
     @in_place_on_gpu
     def inverse_transform(self, H: Any) -> Array:
@@ -304,20 +293,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discrete[F
 
     @property
     def _n_features_out(self) -> int:
-        return len(super()._current_fit().components_)
-
-    def _current_fit(self) -> FittedRBM:
-        return self._corrected(super()._current_fit())
-
-    def _fitted_for(self, attribute: str) -> FittedRBM | None:
-        fitted = self._fitted
-        return self._corrected(fitted) if fitted and attribute in TRAINED else fitted
-
-    def _corrected(self, fitted: FittedRBM) -> FittedRBM:
-        if fitted.n_uncorrected:
-            with self._engine() as engine:
-                fitted.correct(engine)
-        return fitted
+        return len(self._checked_fit().components_)
 
     def _reading(self) -> float | None:
         return self.binarize

@@ -134,7 +134,12 @@ class FittedRBM(FittedDensity[Distribution], Solved):
         is_current = trainer and all(map(is_, arguments, trainer.arguments))
         return trainer if is_current and self.lent.isdisjoint(TRAINED) else None
 
-    def correct(self, engine: Threads) -> None:
+    @property
+    def unfinished(self) -> tuple[str, ...]:
+        """The attributes that must wait for a stream's correction."""
+        return TRAINED if self.n_uncorrected else ()
+
+    def finish(self, engine: Threads) -> None:
         """Make any correction that a stream has put off. Other threads may be doing the same."""
         own = type(self).__new__(type(self))
         vars(own).update(vars(self))

@@ -97,7 +97,7 @@ def _new_trainer(model: Any, fitted: FittedRBM, arguments: tuple[Any, ...]) -> T
         fitted.require_whole()
         if not job.is_tempered:  # Other methods start from the attributes, which must be final.
             with job.engine:
-                fitted.correct(job.engine)
+                fitted.finish(job.engine)
         layers = fitted.layers()
         check_size(n_hidden, len(layers[2]))
         rbm.restore(layers, fitted.seen, fitted.centres, fitted.progress)
