@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from zfree_fast import BernoulliRBM, CategoricalRBM, GaussianMRF, Ising, plot
+from zfree_fast import BernoulliRBM, CategoricalRBM, GaussianMRF, Ising, Potts, plot
 
 from ..inputs.cases import AWKWARD
 
@@ -45,6 +45,11 @@ def test_couplings_show_names_as_text(ax, bits):
     assert not any(label.get_parse_math() for label in ax.get_yticklabels())
     with pytest.raises(ValueError, match="2 labels"):
         plot.couplings(model, labels="ab")
+
+
+def test_a_potts_models_states_are_not_drawn_as_its_columns(bits):
+    with pytest.raises(ValueError, match="contact_map"):
+        plot.couplings(Potts(method="pseudolikelihood", l2=1).fit(bits))
 
 
 def test_a_score_field_points_uphill(ax, rng):

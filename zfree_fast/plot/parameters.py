@@ -84,6 +84,11 @@ def couplings(model: Any, *, labels: Sequence[Any] | None = None, ax: Axes | Non
         Where to draw.
     """
     matrix = attribute(model, "couplings_")
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"This plot shows one coupling for each pair, but this {type(model).__name__} has a "
+            "table of them. Use plot.contact_map, or draw the model's contact_scores()."
+        )
     size = matrix.shape[0]
     unnamed = labels is None and own_labels(fitted_labels(model)) is None
     names = None if unnamed else column_labels(fitted_labels(model), labels, size)
