@@ -192,7 +192,7 @@ def test_chains_in_different_blocks_differ():
     ("model", "value", "message"),
     [
         (zf.Ising(), 2, "Column 3 of X holds 2.0 in row 1400.*levels are 0.0 and 1.0"),
-        (zf.Ising(), np.nan, "row 1400; 1499 of the 1500 rows are complete"),
+        (zf.Ising(), np.nan, "row 1400; 1499 of the 1500 rows are complete.*X.compute"),
         (zf.BernoulliRBM(method="nce"), 0.5, "holds 0.5 in row 1400"),
         (zf.Potts(categories=[[0, 1]] * 16), 2, "holds 2.0 in row 1400, but that column's states"),
         (zf.GaussianMRF(), np.inf, "holds inf in row 1400"),
@@ -221,12 +221,14 @@ def test_checks_see_all_the_blocks():
     ("call", "what"),
     [
         (zf.Ising(method="cd").fit, "method='cd'"),
+        (zf.Ising(method="sml", n_chains=8, n_temperatures=1).fit, "SML by mini-batches"),
         (zf.Ising(solver="minibatch").fit, "solver='minibatch'"),
         (zf.BernoulliRBM(method="nce", solver="minibatch").fit, "solver='minibatch'"),
         (zf.BernoulliRBM().partial_fit, "partial_fit"),
         (zf.IsingLasso().fit, "IsingLasso"),
         (zf.Potts(reweight=0.8).fit, "turns off,"),
         (zf.Ising().fit(BITS).impute, "impute"),
+        (zf.Ising().fit(BITS).diagnose, "diagnose"),
         (lambda X: zf.GaussianRBM(method="cd").fit(chunked(REALS)), "method='cd'"),
         (lambda X: zf.LogBilinear().fit(X, BITS[:, 0]), "LogBilinear"),
     ],

@@ -231,7 +231,7 @@ class Discrete(Density[F, Distribution]):
         self, fitted: F, distribution: Distribution, X: Any, sample_weight: Any, engine: Threads
     ) -> Rows:
         """Return the weighted states that draws should resemble."""
-        refuse_dask(X, "a comparison with draws")
+        refuse_dask(X, "diagnose")
         table = self._table(fitted, holding(X).get(X), distribution.width, needs_names=False)
         rows = distribution.states_of(table, engine)
         return replace(rows, weights=read_weights(sample_weight, len(rows), X))

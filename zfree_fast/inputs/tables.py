@@ -15,7 +15,7 @@ from ..kernels.maths.ranges import Range, value_range
 from ..kernels.placement import holding
 from ..messages import listing
 from ..runtime.rows import OnCard, Rows, dense, scan
-from ..runtime.shards import is_dask, read_shards
+from ..runtime.shards import Shards, is_dask, read_shards
 from .cells import TIMES, meaning
 from .codec import Encoded, factorise, picked
 from .frames import column_names, is_frame, may_be_rounded, read_frame, stacked
@@ -134,10 +134,13 @@ class Table:
     def _refuse_non_finite(self) -> NoReturn:
         if cell := self.find(np.isnan):
             complete = Rows(self.values).reduce(_count_complete)
+            remedy = "impute the missing values"
+            if isinstance(self.values, Shards):
+                remedy = "pass X.compute(), since no call takes missing values from Dask"
             raise ValueError(
                 f"Column {self.name(cell.column)} of X has a missing value (NaN) in row "
                 f"{cell.row}; {complete} of the {self.values.shape[0]} rows are complete. Drop the "
-                "incomplete rows, as X.dropna() does for a DataFrame, or impute the missing values."
+                f"incomplete rows, as X.dropna() does for a DataFrame, or {remedy}."
             )
         cell = self.find(np.isinf)
         assert cell is not None

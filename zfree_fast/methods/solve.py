@@ -35,7 +35,9 @@ def choose_solver(problem: Problem[P], job: Job) -> str:
     if "lbfgs" not in usable and problem.streams:
         job.engine.for_parts_of(problem.rows)  # This refuses a GPU.
     elif "lbfgs" not in usable:
-        refuse_dask(problem.rows.table, f"method={job.method!r}")
+        # An Ising or a Potts model's default SML takes no mini-batches, and does work on Dask.
+        what = "SML by mini-batches" if job.method == "sml" else f"method={job.method!r}"
+        refuse_dask(problem.rows.table, what)
     elif job.solver == "minibatch":
         refuse_dask(problem.rows.table, "solver='minibatch'")
     elif job.solver == "lbfgs" or problem.rows.is_sharded or problem.affords_lbfgs(job):

@@ -32,8 +32,7 @@ def refuse_dask(values: Any, what: str) -> None:
     """Raise if some work that needs its rows in one place has been given a Dask array."""
     if is_dask(values) or isinstance(values, Shards):
         raise ValueError(
-            f"{what} cannot work on a Dask array: only full-batch sums over rows can. Pass "
-            "X.compute(), or a memory-mapped array."
+            f"{what} cannot work on a Dask array. Pass X.compute(), or a memory-mapped array."
         )
 
 
