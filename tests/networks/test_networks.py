@@ -150,6 +150,14 @@ def test_wrong_kinds_are_named(survey, kinds, message):
         MixedLasso(kinds=kinds).fit(pd.DataFrame(survey))
 
 
+@pytest.mark.parametrize("word", ["NA", "many"])
+def test_a_doubtful_state_gets_a_remedy_that_works(survey, word):
+    X = pd.DataFrame(survey).assign(visits=[word, *np.minimum(survey["visits"][1:], 2).tolist()])
+    with pytest.raises(ValueError, match="that column has a categorical type"):
+        MixedLasso().fit(X)
+    assert MixedLasso().fit(X.astype({"visits": "category"})).kinds_[1] == "categorical"
+
+
 def test_mixed_weights_are_repeats_and_a_constant_has_no_edges(rng, survey):
     X, counts = pd.DataFrame(survey), rng.integers(3, size=800)
     repeated = MixedLasso().fit(X.loc[X.index.repeat(counts)]).weights_

@@ -57,14 +57,14 @@ def _some(states: Any) -> str:
     return "[" + ", ".join(map(repr, shown)) + (", ...]" if len(states) > 8 else "]")
 
 
-def _refuse_ambiguous(column: str, texts: list[str]) -> None:
+def _refuse_ambiguous(column: str, texts: list[str], remedy: str) -> None:
     """Raise for text that may be a blank, and for two texts that may be one number or two codes."""
     first: dict[Any, str] = {}
     for text in texts:
         if may_be_missing(text):
             raise ValueError(
                 f"Column {column} of X holds {text!r}, which may be a state or a missing value. If "
-                "it is a state, list it with categories=. Otherwise list it in missing_values=."
+                f"it is a state, {remedy}. Otherwise list it in missing_values=."
             )
         label = as_category(text)
         if label is not None and _bare(first.setdefault(label, text)) != _bare(text):
@@ -74,7 +74,7 @@ def _refuse_ambiguous(column: str, texts: list[str]) -> None:
             )
 
 
-def _refuse_a_stray(column: Table) -> None:
+def _refuse_a_stray(column: Table, remedy: str) -> None:
     """Raise for a single cell of text among many numbers, as from a typo or a row of totals."""
     cells = column.values
     are_text = [not isinstance(x, int | float) or abs(x) == np.inf for x in cells.meanings]
@@ -83,7 +83,7 @@ def _refuse_a_stray(column: Table) -> None:
         if cell and as_category(cell.value) is not None:
             raise ValueError(
                 f"{column.describe(cell)}, and a number in every other row. Correct it or drop the "
-                "row. If it is a state, list it with categories=."
+                f"row. If it is a state, {remedy}."
             )
 
 
@@ -106,16 +106,21 @@ def _sorted_states(name: str, distinct: list[Any]) -> Array:
     return _as_array([value.strip() if isinstance(value, str) else value for value in values])
 
 
-def column_states(column: Table, declared: list[Any] | None) -> Array:
-    """Return the states of a table's one column: those declared, or else those that occur."""
+def column_states(
+    column: Table, declared: list[Any] | None, remedy: str = "list it with categories="
+) -> Array:
+    """Return the states of a table's one column: those declared, or else those that occur.
+
+    ``remedy`` tells the user how to declare a state that is in doubt.
+    """
     if column.is_numeric:
         column.finite_range()
     if declared is not None:
         return _checked(declared, column.name(0))
     distinct = list(factorise(column.values).counts())
-    _refuse_ambiguous(column.name(0), [x.strip() for x in distinct if isinstance(x, str)])
+    _refuse_ambiguous(column.name(0), [x.strip() for x in distinct if isinstance(x, str)], remedy)
     if not column.is_numeric:
-        _refuse_a_stray(column)
+        _refuse_a_stray(column, remedy)
     return _sorted_states(column.name(0), distinct)
 
 

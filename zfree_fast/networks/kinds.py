@@ -18,6 +18,7 @@ KINDS = REAL, COUNT, CATEGORICAL = "real", "count", "categorical"
 _MOST_POINTS = 11  # A column with more distinct numbers than this is no rating scale.
 _MOST_LEVELS = 100
 _REMEDY = "give it another of kinds="
+_DECLARE = "pass a DataFrame in which that column has a categorical type"
 
 
 class Mixed(NamedTuple):
@@ -71,7 +72,7 @@ def read_mixed(X: Any, table: Table, kinds: list[str], missing_values: Any) -> M
     for k, (kind, column) in enumerate(zip(kinds, table.columns(), strict=True)):
         own = np.empty(0)
         if kind == CATEGORICAL:
-            own = categories.column_states(column, declared.get(k) or None)
+            own = categories.column_states(column, declared.get(k) or None, _DECLARE)
             out[:, k] = categories.encode(column, [own]).take(slice(None))[:, 0]
             for message in categories.doubts(column, [own], remedy=""):
                 warn(message)
