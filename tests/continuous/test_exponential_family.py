@@ -84,7 +84,7 @@ def test_discrete_data_take_a_noise(rng, bits):
         ({"jacobian": lambda X: -jacobian(X)}, "jacobian disagrees.*statistic 0 by feature 0"),
         ({"laplacian": lambda X: laplacian(X) / 2}, "laplacian disagrees.*statistic 2"),
         ({"jacobian": lambda X: jacobian(X).mT}, r"jacobian must return shape \(\d+, 5, 2\)"),
-        ({"jacobian": None}, "Pass jacobian="),
+        ({"jacobian": None}, r"Pass jacobian=.* shape \(n_samples, \d"),
         ({"laplacian": None}, "Pass laplacian="),
         ({"statistics": lambda X: X.sum(axis=1)}, "statistics must return shape"),
         ({"statistics": "square"}, "statistics must be a function"),

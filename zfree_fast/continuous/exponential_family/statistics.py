@@ -30,9 +30,10 @@ class Statistics:
         """Return one function's float64 result, whose shape is checked."""
         function = self.functions[name]
         if function is None:
+            shape = ", ".join(map(str, self._wanted(name, "n_samples")))
             raise ValueError(
                 f"This needs the derivatives of the statistics. Pass {name}=, a function of X that "
-                f"returns shape {self._wanted(name, 'n_samples')}. NCE needs none to fit."
+                f"returns shape ({shape}). NCE needs none to fit."
             )
         with np.errstate(all="ignore"):  # noise may fall outside the support
             result = np.asarray(function(block.copy()), np.float64)
