@@ -49,6 +49,7 @@ def centrality(result: Any, *, ax: Axes | None = None) -> Axes:
     for name, marker in _CENTRALITY_MARKERS.items():
         ax.plot(nodes[name], range(len(nodes)), marker, label=name.replace("_", " "))
     _label_rows(ax, nodes.node)
+    ax.set_xlabel("sum over the column's edges")
     ax.legend()
     return ax
 
