@@ -4,11 +4,15 @@ RESULTS ?= gpu-results.md
 FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 CUDA_TESTS = tests/cuda --ignore tests/cuda/test_compilation.py
 
-.PHONY: demo test fuzz simulate ptx gpu gpu-test gpu-bench stand-in lint bench bench-quick bench-compare bench-width wheel-check oldest clean
+.PHONY: demo pictures test fuzz simulate ptx gpu gpu-test gpu-bench stand-in lint bench bench-quick bench-compare bench-width wheel-check oldest clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
 	.venvs/plot/bin/python examples/demo.py
+
+# Draws the manual's pictures again. Some need the public data.
+pictures: .venvs/test/ready
+	.venvs/test/bin/python -m tests.pictures $(ARGS)
 
 # Two processes, each with one thread unless a test asks for more.
 test: .venvs/test/ready

@@ -33,12 +33,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", help="a FASTA, A2M, A3M or Stockholm file")
     parser.add_argument("--focus", help="the sequence whose residues number the columns")
+    parser.add_argument("--distances", help="a text matrix, in which a contact is under 8")
     options = parser.parse_args()
     try:
         if options.path is None:
             alignment, contacts = made_up_family()
         else:
             alignment, contacts = read_alignment(options.path, options.focus), None
+        if options.distances:
+            contacts = np.loadtxt(options.distances) < 8
         print(alignment)
         model, figure = Potts(verbose=1).fit(alignment), Figure(layout="constrained")
         plot.contact_map(model, min_separation=SEPARATION, contacts=contacts, ax=figure.subplots())

@@ -1,16 +1,23 @@
-"""Fit scikit-learn's digits by each method, beside scikit-learn, and show draws and filters."""
+"""Fit scikit-learn's digits by each method, beside scikit-learn, and show draws and filters.
 
+With --mnist, it only draws the two pictures, from MNIST. That takes some minutes, nearly all of
+them scikit-learn's.
+"""
+
+import argparse
+import math
 import time
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.io import loadmat
 from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
-from zfree_fast import BernoulliRBM, Ising
+from zfree_fast import BernoulliRBM, Ising, plot
 
 METHODS = "sml", "cd", "pseudolikelihood", "ratio_matching"
 UNITS, EPOCHS, SHOWN = 64, 30, 16
@@ -45,22 +52,35 @@ def draw_filters(rbms):
 
 
 def draw_samples(train):
-    """Save draws from our default RBM and from scikit-learn's, beside the data."""
+    """Save draws from our default RBM and from scikit-learn's, beside the data. Return our RBM."""
     peer = as_ours(neural_network.BernoulliRBM(random_state=0).fit(train))
     models = {"zfree_fast": BernoulliRBM(random_state=0).fit(train), "scikit-learn": peer}
     tables = {"the data": train} | {name: model.sample(2000) for name, model in models.items()}
-    figure = Figure(figsize=(12, 4.6), layout="constrained")
-    figure.suptitle("Draws from each library's default RBM")
+    side = math.isqrt(train.shape[1])
+    figure = Figure(figsize=(11, 3.25), layout="constrained")
     for ax, (name, rows) in zip(figure.subplots(1, 3), tables.items(), strict=True):
-        tiles = np.pad(rows[:64].reshape(8, 8, 8, 8), [(0, 0), (0, 0), (1, 1), (1, 1)])
-        ax.imshow(tiles.swapaxes(1, 2).reshape(80, 80), cmap="gray_r")
-        miss = abs(rows.mean(axis=0) - train.mean(axis=0)).max()
-        note = f"pixels' marginals are within {miss:.2f} of the data's" if name in models else ""
-        ax.set(title=name, xlabel=note, xticks=[], yticks=[])
-    figure.savefig("draws.png", dpi=120)
+        tiles = np.pad(rows[:48].reshape(6, 8, side, side), [(0, 0), (0, 0), (1, 1), (1, 1)])
+        ax.imshow(np.block(list(map(list, tiles))), cmap="gray_r", interpolation="nearest")
+        ax.set(title="The data", xticks=[], yticks=[])
+        if name in models:
+            miss = abs(rows.mean(axis=0) - train.mean(axis=0)).max()
+            ax.set_title(f"Draws from {name}'s default RBM")
+            ax.set_xlabel(f"the worst pixel's marginal is out by {miss:.2f}")
+    figure.savefig("draws.png", dpi=135)
+    return models["zfree_fast"]
 
 
-def main():
+def draw_mnist(path):
+    """Save the draws for MNIST, whose file has each image's pixels by column, and our filters."""
+    rows = loadmat(path)["x_trn"].T
+    images = rows.reshape(len(rows), -1, math.isqrt(rows.shape[1])).swapaxes(1, 2)
+    rbm = draw_samples(images.reshape(rows.shape).astype(np.float32))
+    figure = Figure(figsize=(6.4, 5.4), layout="constrained")
+    plot.filters(rbm, n_filters=36, ax=figure.subplots())
+    figure.savefig("filters.png", dpi=100)
+
+
+def compare_on_digits():
     """Print the table and save the pictures."""
     images, labels = load_digits(return_X_y=True)
     X = (images > 8).astype(float)
@@ -89,6 +109,17 @@ def main():
 
     draw_filters(rbms)
     draw_samples(train)
+
+
+def main():
+    """Run on the data that were asked for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mnist", help="the file randomly_binarized_mnist.mat; see docs/data.md")
+    options = parser.parse_args()
+    if options.mnist:
+        draw_mnist(options.mnist)
+    else:
+        compare_on_digits()
     print("\nSaved draws.png and filters.png.")
 
 

@@ -6,6 +6,7 @@ NCE's peak is at c = -log Z.
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.colors import BoundaryNorm
 from scipy import stats
 
 from zfree_fast import ExponentialFamily, losses
@@ -30,14 +31,14 @@ truth = WIDTH, -np.log(WIDTH * np.sqrt(2 * np.pi))
 fitted = model.coef_[0] ** -0.5, -model.nce_log_partition_
 
 figure, ax = pyplot.subplots(layout="constrained")
-levels = surface.max() - np.geomspace(np.ptp(surface), 1e-3, 12)
-filled = ax.contourf(widths, constants, surface, levels, extend="max")
+levels = surface.max() - np.append(np.geomspace(np.ptp(surface), 1e-3, 11), 0)
+filled = ax.contourf(widths, constants, surface, levels, norm=BoundaryNorm(levels, 256))
 figure.colorbar(filled, label="NCE's objective", format="%.3f")
-ax.plot(widths, -np.log(widths * np.sqrt(2 * np.pi)), "w--", label="normalised models")
+ax.plot(widths, -np.log(widths * np.sqrt(2 * np.pi)), "k--", label="normalised models")
 ax.plot(*truth, "ko", fillstyle="none", markersize=12, label="the data's density")
 ax.plot(*fitted, "r+", markersize=10, label="ExponentialFamily's fit")
-ax.set(xlabel="width", ylabel="c")
-ax.legend(facecolor="0.8")
+ax.set(xlabel="width", ylabel="c", title="The model exp(c \N{MINUS SIGN} x² / (2 width²))")
+ax.legend(framealpha=1)
 figure.savefig("nce_objective.png", dpi=100)
 print("width and c: true {:.3f} {:.3f}, fitted {:.3f} {:.3f}".format(*truth, *fitted))
 print("Saved nce_objective.png")

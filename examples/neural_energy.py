@@ -1,9 +1,10 @@
 """Train a small neural energy on a mixture in the plane, by each of three principles.
 
-None of them computes Z. The check at the end does, by summing over a grid.
+None of them computes Z. The check at the end does, by summing over a grid, and saves energies.png.
 """
 
 import torch
+from matplotlib.figure import Figure
 from torch import nn
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 
@@ -53,17 +54,27 @@ def train(loss):
     return energy
 
 
-@torch.no_grad()
-def divergence(energy):
-    """Return the KL divergence from the truth to the model, in nats."""
-    grid = torch.cartesian_prod(*[torch.linspace(-8, 8, 200)] * 2)
-    log_p, log_model = truth.log_prob(grid).log_softmax(dim=0), (-energy(grid)).log_softmax(dim=0)
-    return (log_p.exp() * (log_p - log_model)).sum().item()
-
-
-for name, loss in {
+losses = {
     "score matching": score_matching,
     "denoising score matching": lambda energy, x: denoising_score_matching(energy, x, 0.1),
     "ranking NCE": ranking_nce,
-}.items():
-    print(f"{name:<25} KL {divergence(train(loss)):.4f}")
+}
+side = torch.linspace(-8, 8, 200)
+grid = torch.cartesian_prod(side, side)
+log_p = truth.log_prob(grid).log_softmax(dim=0)
+panels = {"the truth": log_p}
+for name, loss in losses.items():
+    log_model = (-train(loss)(grid).detach()).log_softmax(dim=0)
+    divergence = (log_p.exp() * (log_p - log_model)).sum()
+    print(f"{name:<25} KL {divergence:.4f}")
+    panels[f"{name}\nKL divergence {divergence:.3f} nats"] = log_model
+
+figure = Figure(figsize=(11, 3.2), layout="constrained")
+axes = figure.subplots(1, len(panels), sharey=True)
+for ax, (title, log_masses) in zip(axes, panels.items(), strict=True):
+    density = log_masses.exp().reshape(len(side), -1).T / (side[1] - side[0]) ** 2
+    filled = ax.contourf(side, side, density, torch.linspace(0, 0.25, 11), cmap="Blues")
+    ax.set(title=title, xlabel="x", xlim=(-3.5, 3.5), ylim=(-3.5, 3.5), aspect=1)
+axes[0].set_ylabel("y")
+figure.colorbar(filled, ax=axes, label="density", shrink=0.85, pad=0.015)
+figure.savefig("energies.png", dpi=110)

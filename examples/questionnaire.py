@@ -37,6 +37,12 @@ def network_for(items, levels, missing_values):
     return MixedLasso(**shared)
 
 
+def scales_of(items):
+    """Return each item's scale, if they are named as A1, A2, B1 and so on."""
+    scales = [name.rstrip("0123456789") for name in items.columns]
+    return scales if 1 < len(set(scales)) <= len(scales) / 2 else None
+
+
 def main():
     """Print the strongest edges and the comparison, and save the pictures."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -64,10 +70,12 @@ def main():
 
     resamples = model.bootstrap(items, options.resamples)
     print(pd.DataFrame(resamples.edges).head(20).round(2).to_string(index=False))
-    figure, axes = plt.subplots(2, 2, figsize=(13, 11), layout="constrained")
-    plot.network(model, ax=axes[0, 0])
-    plot.intervals(resamples, ax=axes[0, 1])
-    plot.centrality(networks.centrality(model), ax=axes[1, 0])
+    ratios = {"width_ratios": (3, 2), "height_ratios": (4, 3)}
+    figure, axes = plt.subplots(2, 2, figsize=(11, 9.5), layout="constrained", **ratios)
+    plot.network(model, groups=scales_of(items), ax=axes[0, 0]).set_title("The network")
+    plot.intervals(resamples, ax=axes[0, 1]).set_title("Strongest edges, 95% intervals")
+    plot.centrality(networks.centrality(model), ax=axes[1, 0]).set_title("Centrality")
+    axes[1, 0].legend(loc="lower right", fontsize="small", handletextpad=0)
 
     groups = dict(list(items.groupby(answers[by]))) if by else {}
     if len(groups) == 2:
@@ -75,11 +83,11 @@ def main():
         print(
             f"By {by}: p = {test.p_structure:.3f} for any edge, {test.p_strength:.3f} for strength."
         )
-        plot.comparison(test, ax=axes[1, 1])
+        plot.comparison(test, ax=axes[1, 1]).set_title(f"Do the networks differ by {by}?")
     else:
         print(f"No comparison: {by} has {len(groups)} values." if by else "Use --by to compare.")
         axes[1, 1].remove()
-    figure.savefig(options.picture, dpi=120)
+    figure.savefig(options.picture, dpi=100)
     print(f"Saved {options.picture}.")
 
 

@@ -9,27 +9,43 @@ from unittest import mock
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from scipy.io import savemat
 from sklearn.base import BaseEstimator
 
 import zfree_fast
 from zfree_fast.methods.table import METHODS
+
+from . import pictures
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-# Each example's arguments for a small run, and something that it prints.
+GUIDES = (
+    "categorical-rbm command continuous default-fits ideas ising items likelihood losses missing "
+    "networks potts rbm torch"
+)
+# Each example with its arguments for a small run, and something that it prints.
 EXAMPLES = {
-    "compare_methods": (["nltcs"], "| blocks of 4 |"),
-    "contacts": ([], "contacts.png"),
-    "demo": ([], "draws.png"),
-    "denoise_patches": (["--patches", "2000", "--epochs", "3"], "denoised.png"),
-    "ica_papers": (["--trials", "2"], "Hyvarinen 2005"),
-    "nce_objective": ([], "true 1.500 -1.324, fitted 1.50"),
-    "own_family": ([], "denoising_score_matching"),
-    "questionnaire": (["--resamples", "20"], "network.png"),
-    "spiral_field": (["--rows", "300"], "spiral.png"),
+    "annealing --seeds 1": "annealing.png",
+    "compare_methods nltcs": "| blocks of 4 |",
+    "contacts": "contacts.png",
+    "contacts family.fasta --distances distances.txt": "contacts.png",
+    "demo": "draws.png",
+    "demo --mnist images.mat": "filters.png",
+    "denoise_patches --patches 2000 --epochs 3": "denoised.png",
+    "ica_papers --trials 2": "Hyvarinen 2005",
+    "lattice": "lattice.png",
+    "missing_answers --tables 1": "missing.png",
+    "nce_objective": "true 1.500 -1.324, fitted 1.50",
+    "next_word words.txt": "next_word.png",
+    "own_family": "denoising_score_matching",
+    "questionnaire --resamples 20": "network.png",
+    "spiral_field --rows 300": "spiral.png",
+    "three_ways": "three_ways.png",
+    "traits --units 2 --epochs 5": "traits.png",
+    "two_clusters": "clusters.png",
 }
 TESTED_ELSEWHERE = {"neural_energy", "recommender", "two_towers"}
 
@@ -49,20 +65,46 @@ def test_code_in_the_documents_runs(page):
         exec("\n".join(blocks), {})
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_examples_run(name, monkeypatch, capsys, bits, tmp_path):
-    (arguments, printed), script = EXAMPLES[name], str(ROOT / "examples" / f"{name}.py")
-    (tmp_path / "binary").mkdir()
-    np.savez(tmp_path / "binary" / "nltcs.npz", train=bits[:400, :4], test=bits[400:, :4])
+@pytest.fixture
+def _small_files(bits, rng, tmp_path, monkeypatch):
+    Path("binary").mkdir()
+    np.savez("binary/nltcs.npz", train=bits[:400, :4], test=bits[400:, :4])
     monkeypatch.setenv("ZFREE_DATA", str(tmp_path))
+    savemat("images.mat", {"x_trn": bits[:100, :4].T.astype(np.uint8)})
+    Path("words.txt").write_text("on 12 May he was in the United States " * 20)
+    sequences = map("".join, rng.choice(list("ACGU"), (30, 9)))
+    Path("family.fasta").write_text("".join(f">s{k}\n{x}\n" for k, x in enumerate(sequences)))
+    np.savetxt("distances.txt", 9 - 4 * np.eye(9)[::-1])
+
+
+@pytest.mark.usefixtures("_small_files")
+@pytest.mark.parametrize(("command", "printed"), EXAMPLES.items(), ids=EXAMPLES)
+def test_examples_run(command, printed, monkeypatch, capsys):
+    name, *arguments = command.split()
+    script = str(ROOT / "examples" / f"{name}.py")
     monkeypatch.setattr(sys, "argv", [script, *arguments])
     runpy.run_path(script, run_name="__main__")
     assert printed in capsys.readouterr().out
     assert Path(printed).exists() == printed.endswith(".png")
+    for line, saved in pictures.COMMANDS.items():
+        assert f"/{name}.py" not in line or all(Path(f"{x}.png").exists() for x in saved)
 
 
 def test_no_example_is_left_out():
-    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*EXAMPLES, *TESTED_ELSEWHERE}
+    tested = {command.split()[0] for command in EXAMPLES} | TESTED_ELSEWHERE
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == tested
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in GUIDES.split())])
+def test_each_guide_has_a_picture(page):
+    assert re.search(r"!\[.+\]\((docs/)?pictures/", PAGES[page])
+
+
+def test_each_picture_is_small_and_is_shown_once_and_can_be_drawn_again():
+    shown = re.findall(r"pictures/(\w+)\.png", "".join(PAGES.values()))
+    sizes = {path.stem: path.stat().st_size for path in pictures.FOLDER.iterdir()}
+    assert sorted(shown) == sorted(sizes) == sorted(pictures.NAMES)
+    assert max(sizes.values()) < 80_000
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -105,11 +105,13 @@ def test_rbm_flips(link, rng):
     assert loss(inputs[0] * torch.inf, *inputs[1:]).isnan()
 
 
-def test_the_neural_energy_example(capsys):
-    runpy.run_path(ROOT / "examples" / "neural_energy.py")
+def test_the_neural_energy_example(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / "neural_energy.py"))
     divergences = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert len(divergences) == 3
     assert max(divergences) < 0.03
+    assert (tmp_path / "energies.png").exists()
 
 
 def normalised_energy(kind):

@@ -486,7 +486,7 @@ def test_the_package_alone_does_not_import_torch():
 
 
 def test_the_two_tower_example_learns(capsys):
-    runpy.run_path(ROOT / "examples" / "two_towers.py")
+    runpy.run_path(str(ROOT / "examples" / "two_towers.py"))
     popular, fitted, truth = (int(x.split()[-1]) for x in capsys.readouterr().out.splitlines())
     assert truth < fitted < 1.5 * truth < popular
 
