@@ -118,6 +118,13 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings}
 
 
+def test_the_changelog_is_headed_by_versions_from_this_one_down():
+    headings = re.findall(r"(?m)^## (.*)", PAGES["CHANGELOG.md"])
+    versions = [tuple(map(int, heading.split("."))) for heading in headings]
+    assert headings[0] == zfree_fast.__version__
+    assert versions == sorted(set(versions), reverse=True)
+
+
 def test_the_api_page_names_everything_public():
     modules = zfree_fast, zfree_fast.losses, zfree_fast.networks, zfree_fast.plot, zfree_fast.torch
     names = {name for module in modules for name in module.__all__}

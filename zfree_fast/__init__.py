@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .rbm.estimator import BernoulliRBM as BernoulliRBM
     from .saving.loading import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported when it is first used, so that no program waits for the rest.
 _HOMES = {
