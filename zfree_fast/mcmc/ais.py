@@ -102,8 +102,10 @@ def _forward(
     """Take ever longer runs, until they are enough or it is time for the one that was asked for."""
     usual, work = Settings.look_chains[0], annealer.model.row_work
     n_chains = settings.n_chains or usual
+    # A short run cannot show the modes that it lacks, so cheap ones always look for them first.
+    cheap = min(Settings.cheap_work // (work * usual), Settings.most_steps)
     if settings.n_steps:
-        most = max(settings.n_steps // 2, 3 * Settings.look_steps)
+        most = max(settings.n_steps // 2, 3 * Settings.look_steps, cheap)
     else:
         most = int(np.clip(Settings.chain_work // work, Settings.draw_steps, Settings.most_steps))
     (fine, rough), length, done = Settings.target_stderrs, Settings.look_steps, 0
@@ -114,8 +116,11 @@ def _forward(
         runs = [*(each for each in runs if _still_counts(each, run)), run]
         is_whole, error = not len(run.heaviest()), _combined(runs)[1]
         is_cheap = work * n_chains * done * min((error / fine) ** 2, 8) < Settings.cheap_work
-        is_precise = done > length and error < (fine if is_cheap else rough)
-        if done >= most or (is_whole and (settings.n_steps or is_precise)):
+        is_precise = done > length and error < (
+            fine if is_cheap and not settings.n_steps else rough
+        )
+        is_due = bool(settings.n_steps) and done + length > cheap
+        if done >= most or (is_whole and (is_precise or is_due)):
             break
         annealer = annealer.with_chains(max(n_chains, usual))
         # Once the weights are even, only more runs help. Until then, one long run beats several.
