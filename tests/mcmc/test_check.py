@@ -10,11 +10,17 @@ from scipy.special import expit
 import zfree_fast as zf
 from zfree_fast import plot
 from zfree_fast.energy.states import Bits
+from zfree_fast.ising.family import IsingFamily
+from zfree_fast.ising.graphs import CompleteGraph
 from zfree_fast.ising.model import from_matrix
+from zfree_fast.ising.sml import IsingLikelihood
 from zfree_fast.mcmc.annealer import Annealer
+from zfree_fast.mcmc.correction import Check
+from zfree_fast.mcmc.gaps import Summary
 from zfree_fast.mcmc.modes import remember_starts
 from zfree_fast.mcmc.settings import Settings
 from zfree_fast.mcmc.weighted_sample import weighted_sample
+from zfree_fast.optim.full_batch import Penalty
 from zfree_fast.runtime.threads import Threads
 
 from ..cases import two_modes
@@ -82,6 +88,17 @@ def test_nothing_is_annealed_if_the_chains_mix(rng, monkeypatch, model):
     X = rng.random((1000, 40)) < expit(0.4 * rng.normal(size=(1000, 1)) - 1)
     model.set_params(random_state=0).fit(X)
     assert abs(model.gibbs(X, 50).mean(axis=0) - X.mean(axis=0)).max() < 0.08
+
+
+def test_the_noise_in_plain_chains_moves_no_weight(rng):
+    marginals, graph = rng.uniform(0.2, 0.8, 30), CompleteGraph(30)
+    family, data = IsingFamily(graph, marginals), Summary(marginals, marginals[None])
+    joint = marginals[graph.edges].prod(axis=1)
+    likelihood = IsingLikelihood(family, joint, data, Penalty(0.0), Threads(1))
+    point = Check(likelihood, rng).settled(family.start(), always=True)[0]
+    couplings, fields = family.parameters(point)
+    assert not couplings.any()
+    assert expit(fields) == pytest.approx(marginals, abs=0.02)
 
 
 def test_a_fit_that_cannot_be_corrected_says_so(rng, monkeypatch):

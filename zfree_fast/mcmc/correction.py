@@ -91,8 +91,10 @@ class Check:
             look, gain = self._look(point, n_sweeps), 0.0
             is_wanted = always or (look.is_telling and (number or not look.sample.mixes))
             misses = look.misses_moments or look.misses_shape
-            if misses or (is_wanted and not look.more_sweeps):
+            if misses:
                 point, gain = self._step(point, look)
+            elif is_wanted and not look.more_sweeps:
+                point, gain = self._cautious_step(point, look)
             is_long = gain > Settings.trusted_gain * (1 if misses else 2)
             if not (is_long or look.more_sweeps):
                 break
@@ -135,7 +137,18 @@ class Check:
         )
         return look._replace(misses_shape=any(map(np.any, missed)))
 
-    def _step(self, point: Array, look: Look) -> tuple[Array, float]:
+    def _cautious_step(self, point: Array, look: Look) -> tuple[Array, float]:
+        """Do `_step`, by the biases alone if the weights would only fit the sample's noise.
+
+        Plain chains seldom visit a small cluster of the data. The weights can then raise it without
+        limit, since nothing in the sample rises with it. An annealed sample has every cluster.
+        """
+        moved, gain = self._step(point, look)
+        if gain < 0 and look.sample.mixes and look.sample.n_draws < np.inf:
+            return self._step(point, look, moves_weights=False)
+        return moved, gain
+
+    def _step(self, point: Array, look: Look, *, moves_weights: bool = True) -> tuple[Array, float]:
         """Return the likeliest point near this one, and its gain beyond Monte Carlo error."""
         likelihood, engine = self._likelihood, self._likelihood.engine
         sample = likelihood.draws(point, look.sample, self._rng)
@@ -145,7 +158,7 @@ class Check:
         logs += engine.energies(family.model(point, np.float32), rows)
         errors = Settings.weight_error, likelihood.bias_error
         ridges = np.minimum(1 / (size * np.square(errors)), Settings.most_ridge) + likelihood.ridges
-        units = likelihood.units(point, *ridges**-0.5)
+        units = likelihood.units(point, moves_weights * ridges[0] ** -0.5, ridges[1] ** -0.5)
         slope = likelihood.slope(point) * units
 
         def tilted(step: Array) -> Array:
