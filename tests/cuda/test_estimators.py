@@ -12,6 +12,7 @@ from zfree_fast.mcmc.settings import Settings
 from zfree_fast.runtime.rows import Rows
 
 from ..cases import KINDS, METHODS, fitted, random_model, ready
+from ..mcmc.cases import model_and_values
 from ..saved import attributes
 from .checks import ROWS, STEPS, assert_same, both
 
@@ -264,6 +265,13 @@ def test_a_gpu_array_may_have_missing_values(gpu, X, kind):
         model.score_samples(incomplete),
         atol=1e-4,
     )
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "potts"])
+def test_a_card_holds_some_columns(gpu, rng, kind):
+    model, row = model_and_values(kind, rng)[0], [1, None, None, 0, None]
+    expected = model.sample(5, 0, given=row)
+    np.testing.assert_array_equal(model.set_params(device="cuda").sample(5, 0, given=row), expected)
 
 
 def test_a_card_draws_missing_values(gpu, X, monkeypatch):

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln, softmax
 
-from zfree_fast import Ising
+from zfree_fast import CategoricalRBM, Ising, Potts
 from zfree_fast.kernels.device import CPU
 from zfree_fast.runtime.threads import Threads
 
-from ..cases import model_of, ready
+from ..cases import model_of, random_model, ready
 from ..reference import models as reference
 
 ENGINE = Threads(2)
@@ -42,3 +42,18 @@ def inner(model, kind=None):
 def marginals_of(model, width, shift=0.0):
     states = reference.all_states(width)
     return softmax(model.log_p(states) + (states * shift).sum(axis=1)) @ states
+
+
+def model_and_values(kind, rng):
+    """Return a model of five columns, and the values of each."""
+    if kind in ("potts", "categorical"):
+        states = [[0, 1, 2], [0, 1], [0, 1, 2], [0, 1], [0, 1, 2]]
+        if kind == "categorical":
+            arrays = (rng.normal(0, 0.6, shape) for shape in [(4, 5, 3), (5, 3), 4])
+            return CategoricalRBM.from_parameters(*arrays, categories=states), states
+        upper = rng.normal(0, 0.6, (5, 5, 3, 3)) * np.tri(5, k=-1)[:, :, None, None]
+        couplings, fields = upper + upper.transpose(1, 0, 3, 2), rng.normal(0, 0.5, (5, 3))
+        return Potts.from_parameters(couplings, fields, categories=states), states
+    if kind == "spins":
+        return ready(random_model(rng, "dense", 5, 0.3), levels=(-1, 1)), [[-1, 1]] * 5
+    return ready(random_model(rng, kind, 5, 0.8), kind), [[0, 1]] * 5

@@ -11,25 +11,11 @@ from scipy.stats import chisquare
 
 from zfree_fast import BernoulliRBM, CategoricalRBM, Ising, IsingLasso, Potts
 
-from ..cases import random_model, ready, two_modes
+from ..cases import two_modes
+from .cases import model_and_values
 
 NAN = np.nan
 KINDS = "dense", "sparse", "rbm", "spins", "potts", "categorical"
-
-
-def model_and_values(kind, rng):
-    """Return a model of five columns, and the values of each."""
-    if kind in ("potts", "categorical"):
-        states = [[0, 1, 2], [0, 1], [0, 1, 2], [0, 1], [0, 1, 2]]
-        if kind == "categorical":
-            arrays = (rng.normal(0, 0.6, shape) for shape in [(4, 5, 3), (5, 3), 4])
-            return CategoricalRBM.from_parameters(*arrays, categories=states), states
-        upper = rng.normal(0, 0.6, (5, 5, 3, 3)) * np.tri(5, k=-1)[:, :, None, None]
-        couplings, fields = upper + upper.transpose(1, 0, 3, 2), rng.normal(0, 0.5, (5, 3))
-        return Potts.from_parameters(couplings, fields, categories=states), states
-    if kind == "spins":
-        return ready(random_model(rng, "dense", 5, 0.3), levels=(-1, 1)), [[-1, 1]] * 5
-    return ready(random_model(rng, kind, 5, 0.8), kind), [[0, 1]] * 5
 
 
 @pytest.mark.parametrize("annealed", [False, True])
