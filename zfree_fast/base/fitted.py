@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
@@ -50,11 +51,30 @@ _STREAM = schema.plain(lambda value: isinstance(value, RandomStream), "a stream"
 _ESTIMATE = schema.record(Estimate, value=NUMBER, stderr=NUMBER, method=TEXT)
 
 
+class _NoSeed(ISeedSequence):
+    """A blank state, for a generator that is about to be seeded another way."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return [0] * n_words
+
+
+def _random_state(seed: int | np.random.RandomState | None) -> np.random.RandomState:
+    """Do scikit-learn's ``check_random_state``, but faster for an integer.
+
+    ``RandomState(seed)`` spends 95% of its time on a state from entropy, which it then overwrites.
+    """
+    if type(seed) is not int:
+        return check_random_state(seed)
+    stream = np.random.RandomState(np.random.MT19937(_NoSeed()))  # type: ignore[arg-type]
+    stream.seed(seed)
+    return stream
+
+
 def generator(random_state: Seed) -> np.random.Generator:
     """Return a stream seeded by anything that scikit-learn takes, or by a ``Generator``."""
     if isinstance(random_state, np.random.Generator):
         return random_state
-    seeds = check_random_state(random_state).randint(1 << 32, size=4, dtype=np.uint32)
+    seeds = _random_state(random_state).randint(1 << 32, size=4, dtype=np.uint32)
     return np.random.default_rng(seeds)
 
 
@@ -110,9 +130,9 @@ class Fitted:
     def stream(self, seed: Seed) -> RandomStream:
         """Return the stream that all calls share, which starts from the seed when first used."""
         if self.random_state_ is None:
-            is_stream = isinstance(seed, np.random.Generator)
-            self.random_state_ = seed if is_stream else check_random_state(seed)  # type: ignore[assignment]
-        return self.random_state_  # type: ignore[return-value]
+            stream = seed if isinstance(seed, np.random.Generator) else _random_state(seed)
+            self.random_state_ = stream
+        return self.random_state_
 
     def generator(self, seed: Seed) -> np.random.Generator:
         """Return a new generator from `stream`, so that no two calls draw alike."""
