@@ -24,6 +24,7 @@ from ..maths.simd import (
     full,
     load,
     load_before,
+    scratch,
     store,
     total,
     where,
@@ -33,6 +34,7 @@ from ..maths.vector import Lanes
 # g(u) / gain: 2 log cosh(u / 2), log(1 + u ** 2), |u|, and the first less u ** 2 / 4.
 LOG_COSH, LOG_QUADRATIC, ABSOLUTE, FLAT_TOP = 0, 1, 2, 3
 TILE = PANEL
+_STRETCH = 8 * TILE  # `add_source_sums` adds up so many rows in their own precision.
 _LOG_4 = math.log(4)
 
 
@@ -258,6 +260,45 @@ def add_score_matching(
             by_offset[j] += total(by_field)
             by_norm[j] += total(shares * bend)
         add_dense_product(work.fields, work.rows, by_weight, width)
+
+
+@kernel
+def add_source_sums(
+    shapes: Array,
+    gains: Array,
+    fields: Array,
+    columns: Array,
+    shares: Array,
+    pulls: Array,
+    bends: Array,
+) -> float:
+    """Return the weighted sum of every g(u_i), for a square model whose arrays have a row a column.
+
+    Add that of g'(u_i) z_j to ``pulls[i, j]``, and that of g''(u_i) u_j ** 2 to ``bends[i, j]``.
+    """
+    kept, value = scratch(fields.dtype, 2, _STRETCH), 0.0
+    for top in range(0, len(shares), _STRETCH):
+        length = min(_STRETCH, len(shares) - top)
+        for i in range(len(fields)):
+            shape, gain = shapes[i], fields.dtype.type(gains[i])
+            sums = full(fields, 0, LANES)
+            for n in range(0, length, LANES):
+                u, share = load(fields, (i, top + n), LANES), load(shares, top + n, LANES)
+                slope, bend, _ = _derivatives(shape, gain, u)
+                sums += share * _value(shape, u)
+                store(kept, (0, n), share * slope)
+                store(kept, (1, n), share * bend)
+            value += gains[i] * total(sums)
+            for j in range(len(fields)):
+                first = second = full(fields, 0, TWO_REGISTERS)
+                for n in range(0, length, TWO_REGISTERS):
+                    other = load(fields, (j, top + n), TWO_REGISTERS)
+                    column = load(columns, (j, top + n), TWO_REGISTERS)
+                    first += load(kept, (0, n), TWO_REGISTERS) * column
+                    second += load(kept, (1, n), TWO_REGISTERS) * (other * other)
+                pulls[i, j] += total(first)
+                bends[i, j] += total(second)
+    return value
 
 
 @subroutine

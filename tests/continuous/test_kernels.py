@@ -6,19 +6,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from zfree_fast import ProductOfExperts
+from zfree_fast.continuous.experts import picard
 from zfree_fast.continuous.experts.model import EXPERTS, Experts, ExpertsFamily
 from zfree_fast.continuous.exponential_family.model import LinearFamily
 from zfree_fast.continuous.gaussian import newton, score_matching
 from zfree_fast.continuous.gaussian.model import GaussianFamily
 from zfree_fast.continuous.gaussian_rbm.model import GaussianRBMFamily
 from zfree_fast.ising.graphs import CompleteGraph, Graph
+from zfree_fast.kernels.continuous.projections import add_source_sums
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.maths import normal as draws
 from zfree_fast.objectives.likelihood import ExactLikelihood
 from zfree_fast.objectives.score_matching import paired_normals
+from zfree_fast.runtime.rows import Rows
 
 from ..cases import assert_close, dtypes, keys, rngs, sizes
 from ..reference import projections as reference
+from .cases import SOURCES
 from .checks import check_chains, check_losses, potentials, projection_problem
 
 shapes = st.tuples(sizes(150), sizes(70), sizes(140))  # rows, features and projections
@@ -39,6 +44,35 @@ def test_the_references_derivatives_are_the_energys(rng, potential):
     assert_close(-np.transpose([slow.energy(x).imag for x in moved]) / 1e-30, scores, np.float64)
     bends = sum(slow.derivatives(x)[0][:, i].imag for i, x in enumerate(moved)) / 1e-30
     assert_close(bends, laplacians, np.float64)
+
+
+@given(rng=rngs, n_rows=sizes(1200), width=st.integers(1, 9), dtype=dtypes)
+def test_a_square_models_sums(rng, n_rows, width, dtype):
+    rows = Rows(rng.normal(size=(n_rows, width)), rng.random(n_rows) + 0.1)
+    weights, gains = rng.normal(size=(width, width)).astype(dtype), rng.normal(size=width)
+    kinds, (columns, shares) = rng.integers(4, size=width), picard.padded_columns(rows, dtype)
+    pulls, bends = np.ones((2, width, width))
+    value = add_source_sums(kinds, gains, weights @ columns, columns, shares, pulls, bends)
+    slow = reference.Projections(kinds, gains, (weights, 0))
+    expected = slow.source_sums(rows.table, rows.weights / rows.total_weight)
+    for found, each in zip((value + 1, pulls, bends), expected, strict=True):
+        assert_close(found, each + 1, dtype)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"l2": 50.0}, {"tol": 1e-8}, {"expert": "laplace"}, {"expert": "student"}]
+)
+def test_picards_preconditioner_reaches_the_same_fit_sooner(arguments, monkeypatch):
+    rng = np.random.default_rng(0)
+    names = ["laplace", "lognormal"] if "expert" in arguments else SOURCES
+    sources = np.column_stack([SOURCES[name](rng, 2000) for name in names])
+    X, counts = sources @ rng.normal(size=(len(names),) * 2), rng.integers(3, size=2000)
+    quick = ProductOfExperts(random_state=0, **arguments).fit(X, sample_weight=counts)
+    monkeypatch.setattr(picard, "suits", lambda rows, job: False)
+    plain = ProductOfExperts(random_state=0, **arguments).fit(X, sample_weight=counts)
+    assert quick.loss_curve_[-1] == pytest.approx(plain.loss_curve_[-1], abs=1e-5)
+    assert quick.score(X) == pytest.approx(plain.score(X), abs=1e-3)
+    assert quick.n_iter_ < plain.n_iter_
 
 
 @given(rng=rngs, shape=st.tuples(sizes(70), sizes(20), sizes(20)), key=keys, hops=st.booleans())

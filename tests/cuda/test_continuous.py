@@ -51,6 +51,8 @@ def test_the_estimators_agree_with_the_cpu(gpu, rng, model, monkeypatch):
         "objectives.score_matching._FEWEST_NOISY_ROWS",
     ):
         monkeypatch.setattr(f"zfree_fast.{name}", ROWS)  # for the simulator's sake
+    # A small table on the CPU would take other steps to the same optimum.
+    monkeypatch.setattr("zfree_fast.continuous.experts.picard._MOST_CELLS", 0)
     X = rng.laplace(size=(ROWS, 3))
     model = model.set_params(max_iter=2, n_negatives=1, random_state=0)
     ours, cpu = both(model, X, sample_weight=rng.random(ROWS))

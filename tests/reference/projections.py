@@ -47,6 +47,11 @@ class Projections:
         laplacians = self._ridge(2, X) @ (weights**2).sum(axis=1) - stiffness.sum()
         return self._ridge(1, X) @ weights + linear - stiffness * X, laplacians
 
+    def source_sums(self, X, shares):
+        """Return the weighted sums of every g(u), of g'(u_i) x_j, and of g''(u_i) u_j ** 2."""
+        values, slopes, bends = (shares * self._ridge(order, X).T for order in range(3))
+        return values.sum(), slopes @ X, bends @ (X @ self.parameters[0].T) ** 2
+
     def hyvarinen(self, X):
         scores, laplacians = self.derivatives(X)
         return (scores**2).sum(axis=1) / 2 + laplacians

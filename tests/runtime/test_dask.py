@@ -2,6 +2,7 @@
 
 import os
 import signal
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -14,6 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import zfree_fast as zf
+from zfree_fast.continuous.experts import picard
 from zfree_fast.runtime import shards
 from zfree_fast.runtime.rows import Rows
 
@@ -62,7 +64,8 @@ def compare(name, weights):
     """Take the same few steps in float64 from both containers."""
     model, X = CASES[name]
     model = clone(model).set_params(max_iter=4, tol=1e-9, random_state=0)
-    ours, theirs = (clone(model).fit(each, sample_weight=weights) for each in (chunked(X), X))
+    with mock.patch.object(picard, "_MOST_CELLS", 0):  # Its steps to the optimum are not Dask's.
+        ours, theirs = (clone(model).fit(each, sample_weight=weights) for each in (chunked(X), X))
     np.testing.assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-6)
     np.testing.assert_allclose(ours.energy(chunked(X)), theirs.energy(X), atol=1e-4)
     assert ours.score(chunked(X)) == pytest.approx(theirs.score(X), rel=1e-6)

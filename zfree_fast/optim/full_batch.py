@@ -12,7 +12,7 @@ from ..kernels.layout import Array
 from ..runtime.blocking import Sums
 from ..runtime.threads import Threads
 from .lbfgs import Iterate, lbfgs
-from .vectors import Vectors
+from .vectors import Preconditioner, Vectors
 
 _FLOAT32_TOL = 1e-5  # A tighter tolerance is near the rounding error of float32 gradients.
 
@@ -32,6 +32,7 @@ class Descent(NamedTuple):
     penalty: Penalty
     lean: bool = False  # whether L-BFGS is to keep no history
     watch: Callable[[Iterate], None] | None = None  # called with the start and each iterate
+    precondition: Preconditioner | None = None
 
 
 class Solution(NamedTuple):
@@ -59,10 +60,10 @@ def minimise(
 
     If ``start`` is float32, so are the points until then.
     """
-    family, start, penalty, lean, watch = descent
+    family, start, penalty, lean, watch, precondition = descent
     l1 = penalty.l1 * family.scales[: None if penalty.l1 else 0]
     ridge = penalty.l2, family.scales
-    kernels = Vectors(len(start), engine)
+    kernels = Vectors(len(start), engine, precondition)
 
     def function(dtype: DTypeLike, point: Array) -> tuple[float, Array]:
         loss, gradients = mean(family.model(point, dtype))

@@ -16,12 +16,18 @@ from ..runtime.threads import Threads
 
 _PIECES = Blocking(least=1 << 18, most=1 << 20, multiple=PANEL)
 
+# This applies a positive definite guess at the inverse Hessian, on the CPU.
+Preconditioner = Callable[[Array], Array]
+
 
 class Vectors:
     """The kernels of `quasi_newton`, for vectors of one size. Sums are added in a fixed order."""
 
-    def __init__(self, size: int, engine: Threads) -> None:
+    def __init__(
+        self, size: int, engine: Threads, precondition: Preconditioner | None = None
+    ) -> None:
         self.size = size
+        self.precondition = precondition
         self.device = engine.device
         self._run = engine.run
         kernels = engine.device.quasi_newton
@@ -42,7 +48,33 @@ class Vectors:
         kernels: Any = self.device.quasi_newton
         if self.device.is_gpu:
             return kernels.TwoLoops(history)
-        return partial(_two_loops, self._shared(kernels.add_and_dot, sum), history)
+        return partial(self._two_loops, self._shared(kernels.add_and_dot, sum), history)
+
+    def _two_loops(
+        self,
+        add_and_dot: Callable[..., float],
+        history: Array,
+        rows: list[int],
+        curvatures: list[float],
+    ) -> None:
+        """Run the two-loop recursion. Each pass applies one correction, and measures the next."""
+        pairs = [(history[k], history[len(history) // 2 + k], curvatures[k]) for k in rows]
+        vector = history[-1]
+        amounts, amount = [], 0.0
+        _, term, curvature = pairs[-1]
+        scale = curvature / add_and_dot(term, 1.0, 0.0, term, term)
+        for step, change, curvature in reversed(pairs):
+            amounts.append(add_and_dot(vector, 1.0, amount, term, step) / curvature)
+            amount, term = -amounts[-1], change
+        if self.precondition:
+            add_and_dot(vector, 1.0, amount, term, term)
+            vector[: self.size] = self.precondition(vector[: self.size])
+            scale, amount = 1.0, 0.0
+        for step, change, curvature in pairs:
+            overlap = add_and_dot(vector, scale, amount, term, change) / curvature
+            amount, term = amounts.pop() - overlap, step
+            scale = 1.0
+        add_and_dot(vector, 1.0, amount, term, term)
 
     def _shared(
         self, kernel: Callable[..., Any], join: Callable[..., Any] = lambda _: None
@@ -65,22 +97,3 @@ class Vectors:
 def _join_measures(parts: list[tuple[float, ...]]) -> tuple[float, ...]:
     table = np.array(parts)
     return float(table[:, 0].max()), *table[:, 1:].sum(axis=0).tolist()
-
-
-def _two_loops(
-    add_and_dot: Callable[..., float], history: Array, rows: list[int], curvatures: list[float]
-) -> None:
-    """Run the two-loop recursion. Each pass applies one correction, and measures the next."""
-    pairs = [(history[k], history[len(history) // 2 + k], curvatures[k]) for k in rows]
-    vector = history[-1]
-    amounts, amount = [], 0.0
-    _, term, curvature = pairs[-1]
-    scale = curvature / add_and_dot(term, 1.0, 0.0, term, term)
-    for step, change, curvature in reversed(pairs):
-        amounts.append(add_and_dot(vector, 1.0, amount, term, step) / curvature)
-        amount, term = -amounts[-1], change
-    for step, change, curvature in pairs:
-        overlap = add_and_dot(vector, scale, amount, term, change) / curvature
-        amount, term = amounts.pop() - overlap, step
-        scale = 1.0
-    add_and_dot(vector, 1.0, amount, term, term)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from ...saving.schema import labels, reals, saved
 from ...saving.values import Record
 from ..density import Continuous, FittedContinuous
 from ..fit import PROJECTION_BYTES, projections_problem
+from . import picard
 from .distribution import ExpertsDistribution
 from .model import EXPERTS, Experts, ExpertsFamily
 from .start import starting_experts
@@ -208,10 +210,16 @@ class ProductOfExperts(
             start, names = starting_experts(data, count, self.expert, job)
             family = ExpertsFamily(names, width, device)
             descent = Descent(family, device.put(start.ravel()), data.penalty(self.l2))
-            fit = solve(projections_problem(data, descent, count), job)
+            problem = projections_problem(data, descent, count)
+            if picard.suits(data.rows, job):
+                lbfgs = partial(picard.by_picard, data.inner, names, descent)
+                problem = problem._replace(solvers={**problem.solvers, "lbfgs": lbfgs})
+            fit = solve(problem, job)
             fitted.components_ = data.frame.slopes(device.get(fit.parameters).reshape(count, width))
             fitted.location_, fitted.experts_ = data.frame.location, np.array(names)
-            fitted.record(data.in_own_units(fit, family, fitted.build(None, device), engine))
+            if fit.log_partition is not None:
+                fit = data.in_own_units(fit, family, fitted.build(None, device), engine)
+            fitted.record(fit)
         return self
 
     @in_place_on_gpu

@@ -54,14 +54,14 @@ class Experts:
         )  # the integral over all the sources
         rounded = smooth & (shapes == ABSOLUTE)
         steepness = np.where(rounded, _KINK_STEEPNESS, 1)
-        self._potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / steepness)
+        self.potential = Potential(np.where(rounded, LOG_COSH, shapes), gains / steepness)
         self.inverse_scales = inverse_scales * steepness
 
     def model(self, weights: Array, dtype: DTypeLike, device: Device) -> "Product":
         """Return the product over the sources ``weights @ z``."""
         slopes = device.put(self.inverse_scales)[:, None] * device.put(weights)
         offsets, none = (device.xp.zeros(size) for size in weights.shape)
-        return Product(self._potential, (slopes, offsets, none, none), dtype, device)
+        return Product(self.potential, (slopes, offsets, none, none), dtype, device)
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return independent sources."""

@@ -16,10 +16,13 @@ from ...methods.table import DENOISING
 from ...objectives.score_matching import Denoising
 from ...runtime.rows import Rows
 from ..fit import RealData
+from .picard import padded_columns
 
 # These limit the subsample's rows, and its rows x features ** 2.
 _MOST_ROWS = 1 << 15
 _MOST_WORK = 1 << 28
+# Up to this many features, a product for each pair is quicker than one of matrices.
+_MOST_DOTTED = 20
 _ICA_MAX_ITER = 60
 # FastICA stops when each direction's cosine with its last value is this near to 1.
 _ICA_TOL = 1e-4
@@ -36,7 +39,8 @@ def starting_experts(data: RealData, count: int, expert: str, job: Job) -> tuple
     if expert != "auto":
         return weights, [expert] * count
     columns, shares = _sample(data, rng, job)
-    weights[:width] = _unmixed(weights[:width], columns, shares) * (width / count) ** 0.5
+    square = weights if count == width else _rotation(weights[:width])
+    weights[:width] = _unmixed(square, columns, shares) * (width / count) ** 0.5
     sources = weights.astype(np.float32) @ columns
     sources *= _SLOPE / np.sqrt(sources**2 @ shares).clip(1e-30)[:, None]
     pulls = np.tanh(sources)
@@ -71,24 +75,26 @@ def _sample(data: RealData, rng: np.random.Generator, job: Job) -> tuple[Array, 
         rows = Rows(rows.take(slice(None)), rows.weights)
     if job.method == DENOISING:
         rows = Denoising(data.noise_spread).fixed_rows(rows, lambda: rng)
-    everything = slice(0, len(rows))
-    shares = rows.shares(everything, 1.0) / rows.total_weight
-    return rows.take(everything).T.astype(np.float32, order="C"), shares.astype(np.float32)
+    return padded_columns(rows, np.float32)
 
 
 def _unmixed(weights: Array, columns: Array, shares: Array) -> Array:
-    """Return the rotation that FastICA reaches from some weights."""
-    weights = _rotation(weights)
-    weighted = (columns * shares).T
-    covariance = columns @ weighted  # which is only nearly the identity
+    """Return the rotation that FastICA reaches from another."""
+    weighted = columns * shares
+    covariance = _products(columns, weighted)  # which is only nearly the identity
     for _ in range(_ICA_MAX_ITER):
         pulls = (_SLOPE * weights).astype(np.float32) @ columns
-        moved = np.tanh(pulls, out=pulls) @ weighted
+        moved = _products(np.tanh(pulls, out=pulls), weighted)
         bends = _SLOPE * (1 - np.square(pulls, out=pulls) @ shares)
         before, weights = weights, _rotation(moved - bends[:, None] * weights @ covariance)
         if abs(np.vecdot(before, weights)).min() > 1 - _ICA_TOL:
             break
     return weights
+
+
+def _products(left: Array, right: Array) -> Array:
+    """Return ``left @ right.T``, for long rows."""
+    return np.vecdot(left[:, None], right) if len(left) <= _MOST_DOTTED else left @ right.T
 
 
 def _rotation(matrix: Array) -> Array:
