@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris, load_wine
 
 from zfree_fast import ExponentialFamily, GaussianMRF, load
 from zfree_fast.continuous.exponential_family.boxed_noise import BoxedNoise
-from zfree_fast.continuous.exponential_family.support import Support
+from zfree_fast.continuous.exponential_family.support import Support, _beyond
 from zfree_fast.continuous.moments import Moments
 from zfree_fast.runtime.rows import Rows
 
@@ -285,3 +285,12 @@ def test_derivatives_in_float32_pass_only_if_they_are_right(rng, offset):
     assert np.isfinite(model.set_params(jacobian=jacobian, laplacian=laplacian).fit(X).coef_).all()
     with pytest.raises(ValueError, match="jacobian disagrees"):
         model.set_params(jacobian=lambda X: 1.05 * jacobian(X)).fit(X)
+
+
+@given(rng=rngs, n_draws=st.integers(1, 700), n_faces=st.sampled_from([1, 5, 600]))
+def test_each_draw_beyond_a_face_has_its_bit(rng, n_draws, n_faces):
+    normals, draws = (rng.integers(-3, 4, (count, 3)) * 1.0 for count in (n_faces, n_draws))
+    offsets = rng.normal(size=n_faces)
+    bits = np.unpackbits(_beyond(normals, offsets, draws).view(np.uint8), axis=1)
+    np.testing.assert_array_equal(bits[:, :n_draws], normals @ draws.T < offsets[:, None])
+    assert not bits[:, n_draws:].any()

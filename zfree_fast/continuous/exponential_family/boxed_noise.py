@@ -91,7 +91,9 @@ class BoxedNoise:
     def _from_uniform(self, columns: Array) -> Array:
         centred, knots = np.empty_like(columns), np.linspace(0, 1, _BINS + 1)
         for k, (step, low) in enumerate(zip(self._steps, self._low, strict=True)):
-            ranks = np.interp(columns[k], np.cumsum([0, *self._heights[k]]) / _BINS, knots)
+            ranks = columns[k]
+            if (self._heights[k] != 1).any():
+                ranks = np.interp(ranks, np.cumsum([0, *self._heights[k]]) / _BINS, knots)
             centres, under, over = self._cut_off(self._slopes[:k, k] @ centred[:k], k)
             inside = 1 - under - over
             odds = (under + ranks * inside) / (over + (1 - ranks) * inside)

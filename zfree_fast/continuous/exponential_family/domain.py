@@ -16,8 +16,9 @@ from .boxed_noise import BoxedNoise
 from .edges import Edges
 from .support import Support
 
-# This many draws of the noise look for slanted edges.
-_TRIAL_DRAWS = 1 << 14
+# So many draws of the noise for each row look for slanted edges, within these limits.
+_TRIALS_PER_ROW = 4
+_FEWEST_TRIALS, _MOST_TRIALS = 1 << 10, 1 << 14
 # On a grid whose step is over this share of a column's spread, sums are far from integrals.
 _COARSE_STEP = 1 / 3
 
@@ -87,5 +88,7 @@ def score_domain(
 def _support(box: Support, rows: Rows, noise: Source, job: Job) -> Support:
     if rows.width == 1:
         return box
-    draws = noise.draws(_TRIAL_DRAWS, job.repeatable_stream()).take(slice(None))
+    wanted = _TRIALS_PER_ROW * max(len(rows), rows.total_weight)
+    count = int(min(max(wanted, _FEWEST_TRIALS), _MOST_TRIALS))
+    draws = noise.draws(count, job.repeatable_stream()).take(slice(None))
     return box.cut(rows, draws.astype(np.float64))

@@ -14,7 +14,7 @@ import numpy as np
 from ...kernels.layout import Array
 from ...runtime.rows import Rows
 from ..moments import Moments
-from .support import Support
+from .support import Support, depths
 
 # Denoising's noise erases an edge if it is over this share of the rows' spread across that edge.
 _MOST_BLUR = 0.1
@@ -41,8 +41,8 @@ class Edges:
         offsets = np.concatenate([support.low, -support.high, support.offsets])
 
         def near(own: Rows) -> Array:
-            parts = ((own.shares(at, 1.0), own.take(at) @ normals.T) for at in own.chunks())
-            return np.sum([shares @ (each < offsets + spreads) for shares, each in parts], axis=0)
+            limits, blocks = (offsets + spreads)[:, None], depths(own, normals)
+            return np.sum([(each < limits) @ own.shares(at, 1.0) for at, each in blocks], axis=0)
 
         kept = rows.reduce(near) / rows.total_weight > max(rows.total_weight, len(rows)) ** -0.5
         if noise_std is not None:

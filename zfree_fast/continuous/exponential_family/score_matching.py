@@ -32,18 +32,24 @@ class LinearScores:
 
     def _losses(self, coef: Array, rows: Rows) -> Array:
         terms = self._terms(rows)
-        return np.concatenate([((coef @ a) ** 2).sum(axis=1) / 2 + b @ coef for _, a, b in terms])
+        return np.concatenate(
+            [h * np.square(coef @ a).sum(axis=1) / 2 + b @ coef for _, h, a, b in terms]
+        )
 
     def _sums(self, total_weight: float, rows: Rows) -> tuple[Array, Array]:
         gram, linear = np.zeros((1, 1)), np.zeros(1)
-        for index, slopes, laplacians in self._terms(rows):
+        for index, weights, slopes, laplacians in self._terms(rows):
             shares = rows.shares(index, 1.0) / total_weight
-            flat = np.hstack(list(slopes.T * np.sqrt(shares)))
+            scaled = np.multiply(slopes.transpose(1, 2, 0), np.sqrt(shares * weights), order="C")
+            flat = scaled.reshape(len(scaled), -1)
             gram, linear = gram + flat @ flat.T, linear + shares @ laplacians
         return gram, linear
 
-    def _terms(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield Jacobians and Laplacians. With noise, Stein's lemma can stand in for the second."""
+    def _terms(self, rows: Rows) -> Iterator[tuple[slice, Array | float, Array, Array]]:
+        """Yield the edges' weights, the Jacobians, and the weighted divergences.
+
+        With noise, Stein's lemma can stand in for the Laplacian.
+        """
         functions, noise_std = self.functions, self.noise_std
         by_stein = noise_std is not None and functions.functions["laplacian"] is None
         for index, clean in functions.blocks(rows):
@@ -63,5 +69,4 @@ class LinearScores:
                 laplacians = laplacians * weights[:, None]
                 if not by_stein:  # Stein's term is already the whole divergence.
                     laplacians += np.einsum("nki,ni->nk", slopes, rises)
-                slopes = slopes * np.sqrt(weights)[:, None, None]
-            yield index, slopes, laplacians
+            yield index, weights if self.edges else 1.0, slopes, laplacians

@@ -11,7 +11,10 @@ from ...runtime.rows import Generated, Rows, slices
 
 Function = Callable[[Array], Any]
 
-_RESULT_CELLS = 1 << 21
+# A block's Jacobians stay in cache, unless that leaves it fewer than the usual rows for a call.
+_CACHED_CELLS = 1 << 17
+_USUAL_ROWS = 512
+_RESULT_CELLS = 1 << 21  # They are never larger than this.
 _SPOT_ROWS = 8
 # These are shares of a column's spread. Only the longer steps outlast float32's rounding.
 _DIFFERENCE_STEPS = 1e-4, 1e-2, 1e-1
@@ -55,7 +58,9 @@ class Statistics:
 
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks whose Jacobians are of a moderate size."""
-        for index in slices(len(rows), max(2, _RESULT_CELLS // (self.width * self.counted(rows)))):
+        row_cells = self.width * self.counted(rows)
+        size = min(max(_CACHED_CELLS // row_cells, _USUAL_ROWS), _RESULT_CELLS // row_cells)
+        for index in slices(len(rows), max(2, size)):
             yield index, rows.take(index)
 
     def each(self, function: Callable[[Array], Array], rows: Rows) -> Array:

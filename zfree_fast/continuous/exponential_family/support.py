@@ -6,7 +6,7 @@ or not the support ends there.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Self
@@ -15,10 +15,11 @@ import numpy as np
 
 from ...inputs.cells import EXACT
 from ...inputs.real import ROUNDING
-from ...kernels.layout import Array
+from ...kernels.layout import Array, padded
 from ...runtime.rows import Rows, slices
 
 _BLOCK_ROWS = 1 << 12
+_DEPTH_CELLS = 1 << 16
 # A grid of fractions has at most this many values. More are taken for rounded measurements.
 _MOST_VALUES = 21
 # Up to this many columns, every pair's sum and difference is tried as an edge.
@@ -45,7 +46,7 @@ class Support:
     @classmethod
     def box(cls, rows: Rows) -> Self:
         """Return each column's range, and the grid that it lies on."""
-        low, high = _least(rows, lambda block: block), -_least(rows, np.negative)
+        low, high = rows.reduce(_ends, combine=_outer_ends)
         whole = rows.reduce(partial(_whole_steps, low, high), combine=_common).clip(0)
         few = rows.reduce(_few_values, combine=_unions)
         steps = np.where(whole, whole, [_coarse_step(values) for values in few])
@@ -66,26 +67,53 @@ class Support:
             return self
         normals = _candidates(draws)
         rounding = ROUNDING * abs(normals) @ np.maximum(-self.low, self.high)
-        offsets = _least(rows, lambda block: block @ normals.T) - rounding
-        beyond, kept = draws @ normals.T < offsets, []
+        offsets = _least(rows, normals) - rounding
+        beyond, kept = _beyond(normals, offsets, draws), []
         least = _MIN_EMPTIED_ROWS * max(1, len(draws) / len(rows))
-        while (counts := beyond.sum(axis=0)).max() >= least:
+        while (counts := np.bitwise_count(beyond).sum(axis=1)).max() >= least:
             kept.append(face := counts.argmax())
-            beyond = beyond[~beyond[:, face]]
+            beyond &= ~beyond[face]
         return replace(self, normals=normals[kept], offsets=offsets[kept])
 
     def holds(self, block: Array) -> Array:
         """Return a mask of the rows that are inside."""
-        boxed = (block >= self.low) & (block <= self.high)
-        return np.all(np.hstack([boxed, block @ self.normals.T >= self.offsets]), axis=1)
+        columns = np.ascontiguousarray(block.T)
+        boxed = (columns >= self.low[:, None]) & (columns <= self.high[:, None])
+        return boxed.all(axis=0) & (self.normals @ columns >= self.offsets[:, None]).all(axis=0)
 
 
-def _least(rows: Rows, function: Callable[[Array], Array]) -> Array:
+def _ends(rows: Rows) -> Array:
+    """Return each column's least and greatest value. NumPy is slow across short rows."""
+    blocks = (np.asfortranarray(rows.take(at), np.float64) for at in rows.chunks())
+    return reduce(_outer_ends, (np.array([x.min(axis=0), x.max(axis=0)]) for x in blocks))
+
+
+def _outer_ends(first: Array, second: Array) -> Array:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
+
+
+def depths(rows: Rows, normals: Array) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks of whole words of rows, each with ``normals @ block.T``, which fits in cache."""
+    for at in slices(len(rows), 64 * max(1, _DEPTH_CELLS // (64 * len(normals)))):
+        yield at, normals @ rows.take(at).T
+
+
+def _least(rows: Rows, normals: Array) -> Array:
+    """Return the least of ``normal @ row``, for each normal."""
+
     def part(own: Rows) -> Array:
-        blocks = (own.take(at).astype(np.float64) for at in slices(len(own), _BLOCK_ROWS))
-        return reduce(np.minimum, (function(block).min(axis=0) for block in blocks))
+        return reduce(np.minimum, (each.min(axis=1) for _, each in depths(own, normals)))
 
     return rows.reduce(part, combine=np.minimum)
+
+
+def _beyond(normals: Array, offsets: Array, draws: Array) -> Array:
+    """Return a row of words for each face, with a bit set for each draw that is outside it."""
+    octets = np.zeros((len(normals), padded(len(draws), 64) // 8), np.uint8)
+    for at, each in depths(Rows(draws), normals):
+        bits = np.packbits(each < offsets[:, None], axis=1)
+        octets[:, at.start // 8 :][:, : bits.shape[1]] = bits
+    return octets.view(np.uint64)
 
 
 def _whole_steps(low: Array, high: Array, rows: Rows) -> Array:
