@@ -1,9 +1,9 @@
 """Sums over every state of a small model."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
 from ..kernels.layout import Array
 from ..runtime.rows import Rows, to_bits
@@ -12,7 +12,24 @@ from .protocols import BinaryModel, subset_blocking
 
 _TINY = np.finfo(float).tiny
 _MOST_PREFIXES = 2048  # Draws fix several bits at once while that gives no more prefixes.
+# Draws come from a list of every state if it has at most so many for each draw, within limits.
+_LISTED_PER_DRAW = 16
+_ALWAYS_LISTED, _MOST_LISTED = 1 << 12, 1 << 20
 _KERNEL_BITS = 12  # The kernel sums over this many bits, and its rows run through the others.
+
+
+def log_total(logs: Array) -> float:
+    """Return the log of the sum of some finite weights, given their logs."""
+    return float((most := logs.max()) + np.log(np.exp(logs - most).sum()))
+
+
+def picks(logs: Array, n_rows: int, rng: np.random.Generator) -> Array:
+    """Return independent draws of a place in a list of log-weights."""
+    totals = np.cumsum(np.exp(logs - logs.max()))
+    points, places = rng.random(n_rows) * totals[-1], np.empty(n_rows, np.intp)
+    order = points.argsort()  # Searches in order are several times as quick.
+    places[order] = totals.searchsorted(points[order], "right")
+    return places
 
 
 def _log_marginals(model: BinaryModel, codes: Array, n_fixed: int, engine: Threads) -> Array:
@@ -34,16 +51,24 @@ class BitEnumeration:
         self._narrow = model.narrowest()
         self._engine = engine
         self._n_first = max(0, self._narrow.width - _KERNEL_BITS)
-        codes = np.arange(1 << self._n_first)
-        self._logs = _log_marginals(self._narrow, codes, self._n_first, engine)
+
+    @cached_property
+    def _logs(self) -> Array:
+        return self._all_marginals(self._n_first)
+
+    def _all_marginals(self, n_bits: int) -> Array:
+        return _log_marginals(self._narrow, np.arange(1 << n_bits), n_bits, self._engine)
 
     def log_partition(self) -> float:
         """Return log Z."""
-        return float(logsumexp(self._logs))
+        return log_total(self._logs)
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
-        return self.weighted_draws(n_rows, 0.0, rng)[0]
+        width = self._narrow.width
+        if 1 << width > min(max(_LISTED_PER_DRAW * n_rows, _ALWAYS_LISTED), _MOST_LISTED):
+            return self.weighted_draws(n_rows, 0.0, rng)[0]
+        return self._visible(to_bits(picks(self._all_marginals(width), n_rows, rng), width), rng)
 
     def weighted_draws(
         self, n_rows: int, evenness: float, rng: np.random.Generator

@@ -235,6 +235,8 @@ def in_levels(
     if like is not None and like.kind in "biuf" and all(isinstance(x, int | float) for x in cells):
         numbers = np.array(cells)
         pairs = numbers.astype(like) if (numbers.astype(like) == numbers).all() else numbers
+    if cells == [0, 1] and pairs.dtype.kind in "biuf" and on.dtype == bool:
+        return on.astype(pairs.dtype)
     pairs = pairs.reshape(-1, 2)[columns if isinstance(levels, list) else slice(None)]
     pairs = holding(on).put(pairs)
     return np.where(on, pairs[:, 1], pairs[:, 0])
