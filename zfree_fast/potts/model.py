@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..energy.enumeration import log_total, picks
 from ..energy.precision import working_dtype
 from ..energy.states import Categories
 from ..kernels.bits.exchange import Temperatures
@@ -42,16 +43,11 @@ class PottsEnumeration:
 
     def log_partition(self) -> float:
         """Return log Z."""
-        return float(self._logs.max() + np.log(self._odds().sum()))
+        return log_total(self._logs)
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return independent draws."""
-        totals = np.cumsum(self._odds())
-        picks = np.searchsorted(totals, rng.random(n_rows) * totals[-1], "right")
-        return self._states.decoded(picks)
-
-    def _odds(self) -> Array:
-        return np.exp(self._logs - self._logs.max())
+        return self._states.decoded(picks(self._logs, n_rows, rng))
 
 
 class PottsModel:
