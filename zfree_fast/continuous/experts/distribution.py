@@ -36,8 +36,9 @@ class ExpertsDistribution(RealDistribution):
         """The pseudoinverse of the weights, as sources by features."""
         return linalg.pinv(self.parameters[0] / self._lengths).T / self._lengths
 
+    @cached_property
     def _orthonormal(self) -> tuple[Array, Frame]:
-        """Return the weights in a frame where their columns are orthonormal, and that frame."""
+        """The weights in a frame where their columns are orthonormal, and that frame."""
         weights, lengths = self.parameters[0], self._lengths
         left, gains, right = linalg.svd(weights / lengths, full_matrices=False)
         if len(gains) < self.width or gains[-1] <= ROUNDING * gains[0]:
@@ -53,7 +54,7 @@ class ExpertsDistribution(RealDistribution):
 
     def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z."""
-        weights, frame = self._orthonormal()
+        weights, frame = self._orthonormal
         if len(weights) == self.width:
             return LogPartition(self.experts.log_area + frame.log_volume, 0.0, "exact")
         chains = self._chains(weights, stream(), engine)
@@ -63,7 +64,8 @@ class ExpertsDistribution(RealDistribution):
 
     def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return some draws."""
-        weights, frame = self._orthonormal()
+        weights, frame = self._orthonormal
         if len(weights) == self.width:
-            return frame.outward(self.experts.draw(n_rows, rng) @ weights)
+            draws = self.experts.draw(n_rows, rng) @ self.mixing
+            return np.add(draws, self.centre, out=draws)
         return frame.outward(self._chains(weights, rng, engine).draw(n_rows))

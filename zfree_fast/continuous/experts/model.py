@@ -65,7 +65,10 @@ class Experts:
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Return independent sources."""
-        return np.column_stack([each.draw(rng, n_rows) / each.inverse_scale for each in self._each])
+        sources = np.empty((len(self._each), n_rows))
+        for source, each in zip(sources, self._each, strict=True):
+            np.divide(each.draw(rng, n_rows), each.inverse_scale, out=source)
+        return sources.T
 
 
 class Product(ProjectionModel):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,14 @@ class GaussianDistribution(RealDistribution):
         model = Gaussian(precision, np.zeros(len(location)), np.float64, device)
         super().__init__((location, precision), model, location, 0.0)
 
+    @cached_property
     def _factor(self) -> Array:
         if (factor := cholesky(self.parameters[1])) is None:
             raise ValueError(INDEFINITE)
         return factor
 
     def _conditionals(self, table: Table, missing: Any) -> Conditionals:
-        self._factor()
+        _ = self._factor  # This refuses a precision that is not positive definite.
         missing = dense(missing, slice(None))
         if table.is_numeric:
             table = replace(table, values=dense(table.values, slice(None)))
@@ -64,12 +66,12 @@ class GaussianDistribution(RealDistribution):
 
     def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z, exactly."""
-        widths = math.sqrt(2 * math.pi) / self._factor().diagonal()
+        widths = math.sqrt(2 * math.pi) / self._factor.diagonal()
         return LogPartition(float(np.log(widths).sum()), 0.0, "exact")
 
     def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return independent draws."""
-        factor, normal = self._factor(), rng.standard_normal((n_rows, self.width))
+        factor, normal = self._factor, rng.standard_normal((n_rows, self.width))
         return linalg.solve_triangular(factor, normal.T).T + self.centre
 
 
