@@ -19,6 +19,7 @@ from sklearn.exceptions import NotFittedError
 
 import zfree_fast as zf
 from zfree_fast.base.checksums import checksum
+from zfree_fast.base.fitted import Fitted
 
 from ..cases import rngs
 from ..saved import attributes
@@ -215,3 +216,18 @@ def test_a_clone_has_its_own_fitted_noise():
     own = clone(zf.Ising(method="nce", noise=noise)).set_params(noise__l2=5).noise
     own.fields_[0] = 0
     assert (noise.l2, noise.fields_.tolist(), own.fields_.tolist()) == (2, [1, 1, 1], [0, 1, 1])
+
+
+@given(seed=st.integers(0, 2**32 - 1))
+def test_an_integer_seeds_the_stream_that_numpy_would(seed):
+    assert pickle.dumps(Fitted().stream(seed)) == pickle.dumps(np.random.RandomState(seed))
+
+
+def test_an_argument_that_has_passed_is_checked_again_if_it_may_differ():
+    X, codes = np.random.default_rng(0).normal(size=(50, 2)), [-99]
+    model = zf.GaussianMRF(max_iter=1000, missing_values=codes).fit(X)
+    with pytest.raises(ValueError, match="max_iter must be an integer"):
+        zf.GaussianMRF(max_iter=1000.0).fit(X)
+    codes.append([1])
+    with pytest.raises(ValueError, match="missing_values must be"):
+        model.fit(X)

@@ -1,7 +1,7 @@
 """What each constructor argument may be. One name means one thing in every class."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from ..inputs.no_answer import listed
 from ..messages import ArgumentError
+
+_IMMUTABLE = {bool, int, float, str, type(None)}
 
 
 class Rule(NamedTuple):
@@ -30,6 +32,23 @@ class Rule(NamedTuple):
             ),
             f"{self.wanted} or {special!r}",
         )
+
+
+class Checker:
+    """One class's rules, which remember the last value that passed if it cannot change."""
+
+    def __init__(self, rules: dict[str, Rule]) -> None:
+        self._rules = rules
+        self._passed: dict[str, Any] = {}
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        """Raise unless each argument that has a rule passes it."""
+        passed = self._passed
+        for name, value in arguments.items():
+            if not (name in passed and passed[name] is value) and name in self._rules:
+                self._rules[name].check(name, value)
+                if type(value) in _IMMUTABLE or (type(value) is tuple and not value):
+                    passed[name] = value
 
 
 def one_of(*words: str) -> Rule:

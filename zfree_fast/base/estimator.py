@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
@@ -23,7 +23,7 @@ from ..kernels.device import Device
 from ..kernels.placement import named
 from ..messages import ArgumentError
 from ..methods.job import Job
-from ..methods.table import Part, checked, methods_for
+from ..methods.table import METHODS, Part, checked, methods_for
 from ..runtime.blas import limited_blas
 from ..runtime.memory import require_memory
 from ..runtime.shards import is_dask
@@ -32,7 +32,7 @@ from ..saving import storing
 from ..saving.files import FilePath
 from ..saving.schema import parts_of
 from ..saving.storing import CLASSES
-from .arguments import RULES, Rule, one_of
+from .arguments import RULES, Checker, Rule, one_of
 from .fitted import Fitted, generator
 from .gpu_input import GIVEN_GPU_ARRAYS
 
@@ -133,14 +133,17 @@ class Estimator(BaseEstimator, Generic[F]):
         """
         storing.save(self, path)
 
-    def _argument_rules(self) -> dict[str, Rule]:
-        methods = one_of(*["auto"] * self._has_auto, *methods_for(self._parts))
-        rules = RULES | {"method": methods} | self._rules
-        return {name: rule for name, rule in rules.items() if name in vars(self)}
+    def _checker(self) -> Checker:
+        return self._checker_given(tuple(METHODS))  # A user may add a method at any time.
+
+    @classmethod
+    @cache
+    def _checker_given(cls, _all_methods: tuple[str, ...]) -> Checker:
+        methods = one_of(*["auto"] * cls._has_auto, *methods_for(cls._parts))
+        return Checker(RULES | {"method": methods} | cls._rules)
 
     def _check_arguments(self) -> None:
-        for name, rule in self._argument_rules().items():
-            rule.check(name, getattr(self, name))
+        self._checker().check(vars(self))
 
     def _fitted_for(self, attribute: str) -> F | None:
         """Return any fitted model, after any work that an attribute has been waiting for."""

@@ -71,9 +71,7 @@ def _read(file: IO[bytes]) -> Any:
 def _build(saved: Saved, version: int) -> Any:
     getattr(import_module(__name__.partition(".")[0]), saved.estimator, None)  # This enters it.
     model, parts = CLASSES[saved.estimator](**saved.arguments), Record(saved.fitted)
-    for name, rule in model._argument_rules().items():
-        if getattr(model, name) is not CODE:
-            rule.check(name, getattr(model, name))
+    model._checker().check({name: x for name, x in vars(model).items() if x is not CODE})
     if version == 1:
         model._fitted_type.upgrade_version_1(parts, saved.arguments)
     if version <= 2:
