@@ -46,7 +46,7 @@ from .fit import Ridges, potts_problem, require_potts_room
 from .fitted import FittedPotts
 from .mutants import Focus, mutant_scores
 from .pair_marginals import present_marginals
-from .parameters import read_potts
+from .parameters import shaped_potts
 from .reweighting import identity_weights
 from .sites import Sites
 
@@ -232,7 +232,7 @@ class Potts(Discrete[FittedPotts]):
         """
         model = cls(**arguments)
         model._check_arguments()
-        couplings, fields = read_potts(couplings, fields)
+        couplings, fields = shaped_potts(couplings, fields)  # `check` reads their values.
         fitted = FittedPotts(couplings_=couplings.astype(float), fields_=fields.astype(float))
         fitted.n_features_in_, n_states = fields.shape
         codes = [np.arange(n_states) for _ in fields]
@@ -410,7 +410,9 @@ class Potts(Discrete[FittedPotts]):
     ) -> Array:
         couplings, fields = distribution.terms
         X = sequence
-        if np.ndim(X) != 2:
+        if type(X) is np.ndarray and X.ndim == 1 and X.dtype.kind in "biuf":
+            X = X[None]
+        elif np.ndim(X) != 2:
             X = [in_column_order(sequence, fitted.labels, "sequence")]
         rows = distribution.coding.scored(self._table(fitted, X, len(fields), needs_names=False))
         if len(rows) != 1:
