@@ -2,6 +2,7 @@
 
 import re
 from itertools import combinations
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,24 @@ def _spelled(letter: str, alphabet: str) -> str:
     return _ONE_LETTER.get(letter, letter)
 
 
+def _plain_singles(
+    names: list[Any], focus: Focus, site_at: dict[int, int], offset: int
+) -> tuple[Array, Array]:
+    """Return the site and the new state of each name such as H24A, and -1 for what is not found.
+
+    Most names have this form, and two look-ups are much quicker than parsing one.
+    """
+    state_of = {x: k for k, x in reversed(list(enumerate(focus.alphabet))) if x in ascii_uppercase}
+    site_of = {
+        f"{focus.sequence[site]}{position - offset}": site
+        for position, site in site_at.items()
+        if focus.sequence[site] in state_of
+    }
+    texts = [name if isinstance(name, str) else "" for name in names]
+    sites = np.array([site_of.get(text[:-1], -1) for text in texts], int)
+    return sites, np.array([state_of.get(text[-1:], -1) for text in texts], int)
+
+
 def mutant_scores(
     names: list[Any], focus: Focus, singles: Array, couplings: Array, offset: int
 ) -> Array:
@@ -91,8 +110,11 @@ def mutant_scores(
     wild = [focus.alphabet.find(letter) for letter in focus.sequence]
     pairs = enumerate(zip(focus.positions.tolist(), focus.sequence, strict=True))
     site_at = {position: site for site, (position, letter) in pairs if letter not in _NO_RESIDUE}
-    scores = np.full(len(names), np.nan)
-    for row, name in enumerate(names):
+    sites, states = _plain_singles(names, focus, site_at, offset)
+    are_plain = (sites >= 0) & (states >= 0)
+    scores = np.where(are_plain, singles[sites, states], np.nan)
+    for row in np.flatnonzero(~are_plain).tolist():
+        name = names[row]
         try:
             changes = _changes(name, focus, site_at, offset)
         except ValueError as error:
