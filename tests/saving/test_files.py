@@ -209,3 +209,16 @@ def test_a_stream_cannot_point_outside_its_state(path, place):
     header["streams"][0]["state"]["pos"] = place
     rewrite(path, header, arrays)
     refused(path, "position is out of range")
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 5), (300, 500)])
+@pytest.mark.parametrize("dtype", ["?", ">f8", "U3", "M8[s]"])
+@pytest.mark.parametrize("order", "CF")
+def test_an_entry_is_read_as_it_was_written(path, shape, dtype, order):
+    values = np.array(np.random.default_rng(0).integers(0, 99, shape).astype(dtype), order=order)
+    archive.write(path, {}, {"values": values})
+    with path.open("rb") as file:
+        found = archive.Archive(file).array("values")
+    assert found.dtype.isnative
+    assert found.flags.writeable
+    np.testing.assert_array_equal(found, values.astype(found.dtype), strict=True)

@@ -2,6 +2,8 @@
 
 import json
 import math
+from functools import lru_cache
+from io import BytesIO
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
@@ -16,6 +18,13 @@ FORMAT = "zfree_fast"
 # earlier version: tests/saved/ has files of each.
 VERSION = 3
 KINDS = "biufSUmM"  # of dtype: booleans, numbers, text and times
+_PIECE_BYTES = 1 << 18
+
+
+@lru_cache(64)
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Parse an entry's header, which is slow. Most columns' categories have the same one."""
+    return npy.read_array_header_1_0(BytesIO(header))
 
 
 def write(path: FilePath, header: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -53,11 +62,17 @@ class Archive:
         info = self._zip.getinfo(f"{name}.npy")
         with self._zip.open(info) as entry:
             npy.read_magic(entry)
-            shape, _, dtype = npy.read_array_header_1_0(entry)
+            length = entry.read(2)
+            shape, is_fortran, dtype = _layout(
+                length + entry.read(int.from_bytes(length, "little"))
+            )
             # Before any allocation. It also makes the read end where zipfile tests the checksum.
             size = entry.tell() + math.prod(shape) * dtype.itemsize
             if dtype.kind not in KINDS or not dtype.itemsize or size != info.file_size:
                 raise ValueError(f"Its entry {name} is damaged, or is not a plain array.")
-            entry.seek(0)
-            array = npy.read_array(entry, allow_pickle=False)
+            array = np.empty(shape, dtype, "F" if is_fortran else "C")
+            octets = array.reshape(-1, order="A").view(np.uint8)
+            for start in range(0, len(octets), _PIECE_BYTES):
+                piece = octets[start : start + _PIECE_BYTES]
+                piece.data[:] = entry.read(len(piece))
         return array.astype(dtype.newbyteorder("="), copy=False)
