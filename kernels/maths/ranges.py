@@ -2,11 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..jit import kernel
-from ..layout import Array, read_only
+from ..layout import Array, empty, read_only
 from .functions import maximum, minimum
-from .simd import LANES, full, lane_numbers, load, load_before, peak, to_float, total, where
+from .simd import LANES, full, lane_numbers, load, load_before, peak, store, to_float, total, where
 from .vector import Lanes
+
+_TILE_ROWS = 32
+_NARROW = 32  # With fewer columns, NumPy finds their ranges sooner in a copy by column.
 
 
 class Range(NamedTuple):
@@ -44,6 +49,31 @@ def _float_range(values: Array) -> tuple[float, float, bool]:
         strays = where((some != 0) & (some != 1), 1, strays)
     poison = total(missing)
     return poison - peak(-low), poison + peak(high), total(strays) == 0
+
+
+@kernel
+def _widen(values: Array, ends: Array) -> None:
+    """Move each column's low and high end out to its values, which a NaN never does."""
+    for top in range(0, len(values), _TILE_ROWS):
+        for column in range(0, values.shape[1], LANES):
+            low, high = load(ends, (0, column), LANES), load(ends, (1, column), LANES)
+            for row in range(top, min(top + _TILE_ROWS, len(values))):
+                some = load_before(values, (row, column), values.shape[1], LANES)
+                low, high = minimum(low, some), maximum(high, some)
+            store(ends, (0, column), low)
+            store(ends, (1, column), high)
+
+
+def column_ranges(values: Array) -> Array:
+    """Return each column's least and greatest number in float64, or NaN if it has none."""
+    if values.dtype.char in "fd" and values.dtype.isnative and not values.flags.f_contiguous:
+        ends = empty(2, values.shape[1], values.dtype, LANES)
+        ends[0], ends[1] = np.inf, -np.inf
+        _widen(read_only(values, values.dtype), ends)
+        ends = ends[:, : values.shape[1]].astype(np.float64)
+        return np.where(ends[0] <= ends[1], ends, np.nan)
+    values = np.asfortranarray(values) if values.shape[1] < _NARROW else values
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)], np.float64)
 
 
 def value_range(values: Array) -> Range:

@@ -9,7 +9,7 @@ from zfree_fast.kernels.continuous.quadratic import quadratic_forms
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.jit import kernel
 from zfree_fast.kernels.maths import bit_products, products, running_products
-from zfree_fast.kernels.maths.ranges import Range, value_range
+from zfree_fast.kernels.maths.ranges import Range, column_ranges, value_range
 
 from ..cases import assert_close, densities, dtypes, normal, rngs, sizes
 
@@ -123,6 +123,15 @@ def test_magnitudes(rng, size, extreme, dtype):
     values = normal(rng, 1, size, dtype)
     values[rng.integers(size)] = extreme
     np.testing.assert_equal(CPU.sums.magnitudes((values, values[:0])), [abs(values).max(), 0])
+
+
+@given(rngs, sizes(100), sizes(70), st.sampled_from([0, 0.5, 0.99]), dtypes, st.sampled_from("CF"))
+def test_column_ranges(rng, n_rows, width, odd_share, dtype, order):
+    values = np.asarray(normal(rng, 1, (n_rows, width), dtype), order=order)
+    are_odd = rng.random(values.shape) < odd_share
+    values[are_odd] = rng.choice([np.nan, np.inf, -np.inf], are_odd.sum(), p=[0.96, 0.02, 0.02])
+    for some in values, values[::2]:
+        np.testing.assert_equal(column_ranges(some), [np.fmin.reduce(some), np.fmax.reduce(some)])
 
 
 @given(rngs, sizes(100), st.sampled_from([0, 1, 0.5, -1e30, 1e-40, np.inf, np.nan]), dtypes)

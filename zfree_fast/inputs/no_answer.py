@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels.layout import Array
+from ..kernels.maths.ranges import column_ranges
 from ..messages import warn
 from ..runtime.rows import Rows, dense
 from ..runtime.shards import Shards
@@ -27,7 +28,6 @@ _CODES = USUAL_CODES | {-1, 7, 8, 9}
 _TAIL = 10  # A gap is compared with the spread of this many values next to it.
 _SAMPLED_CELLS = 1 << 18
 _SIDES = np.array([[-1.0], [1.0]])
-_NARROW = 32  # With fewer columns, NumPy finds their ranges sooner in a copy by column.
 
 
 def listed(codes: Any) -> list[Any]:
@@ -127,8 +127,7 @@ def _inspect(table: Table, known: Array | None) -> _Findings:
             lambda part: _inspect(Table(part.table, None), known), combine=_Findings.joined
         )
     numbers = _numbers(table)
-    numbers = np.asfortranarray(numbers) if numbers.shape[1] < _NARROW else numbers
-    ranges = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)], float)
+    ranges = column_ranges(numbers)
     outside = ranges == ranges if known is None else _SIDES * ranges > _SIDES * known
     ends = zip(*outside.nonzero(), ranges[outside].tolist(), strict=True)
     if not (suspects := {(k, code): 2 * end - 1 for end, k, code in ends if code in _CODES}):

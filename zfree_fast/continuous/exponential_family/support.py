@@ -16,6 +16,7 @@ import numpy as np
 from ...inputs.cells import EXACT
 from ...inputs.real import ROUNDING
 from ...kernels.layout import Array, padded
+from ...kernels.maths.ranges import column_ranges
 from ...runtime.rows import Rows, slices
 
 _BLOCK_ROWS = 1 << 12
@@ -83,9 +84,8 @@ class Support:
 
 
 def _ends(rows: Rows) -> Array:
-    """Return each column's least and greatest value. NumPy is slow across short rows."""
-    blocks = (np.asfortranarray(rows.take(at), np.float64) for at in rows.chunks())
-    return reduce(_outer_ends, (np.array([x.min(axis=0), x.max(axis=0)]) for x in blocks))
+    """Return each column's least and greatest value."""
+    return reduce(_outer_ends, (column_ranges(rows.take(at)) for at in rows.chunks()))
 
 
 def _outer_ends(first: Array, second: Array) -> Array:
