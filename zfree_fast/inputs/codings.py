@@ -13,7 +13,7 @@ from ..messages import warn
 from ..runtime.rows import Rows
 from . import categories, sequences
 from .levels import Levels, between_levels, in_levels, two_valued
-from .missing import fill_like, fill_table, find_missing
+from .missing import fill_like, fill_table, find_missing, places_of
 from .tables import Table
 from .units import bits, thresholded, unit_values
 
@@ -98,7 +98,7 @@ class BitCoding:
         """Read the missing values as on, for now."""
         table.refuse_times()
         levels, missing = self._written, find_missing(table)
-        columns = missing.nonzero()[1]
+        columns = places_of(missing)[1]
         write: Callable[[Array], Array] = partial(in_levels, levels=levels, columns=columns)
         if as_means:
             write = between_levels(levels, columns)
@@ -153,7 +153,7 @@ class CategoryCoding:
             states, missing = self._states_in(table), find_missing(table)
 
             def fill(X: Any, found: Array) -> Any:
-                values = categories.decode(found, missing.nonzero()[1], states)
+                values = categories.decode(found, places_of(missing)[1], states)
                 return fill_like(X, table, missing, values)
 
             return Incomplete(categories.encode(table, states), missing, fill)

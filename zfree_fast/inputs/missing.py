@@ -44,6 +44,13 @@ def missing_if_any(table: Table) -> Any:
     return find_missing(table) if has_missing else None
 
 
+def places_of(mask: Any) -> tuple[Array, Array]:
+    """Return ``mask.nonzero()``, which NumPy finds much sooner along one axis than along two."""
+    if type(mask) is not np.ndarray:
+        return mask.nonzero()
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
 def fill_table(table: Table, missing: Any, values: Array) -> Table:
     """Return a copy with ``values`` in the missing cells, in its own dtype if that takes them."""
     cells, dtype = table.values, table.values.dtype
@@ -70,7 +77,7 @@ def fill_like(X: Any, table: Table, missing: Any, values: Array) -> Any:
     if not is_frame(X):
         filled = fill_table(table, missing, values).values
         return filled.asformat(X.format) if sparse.issparse(X) else filled[:]
-    rows, columns = missing.nonzero()
+    rows, columns = places_of(missing)
     order = np.argsort(columns, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(columns[order])) + 1) if len(order) else []
     return filled_frame(X, {int(columns[own[0]]): (rows[own], values[own]) for own in groups})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...inputs.missing import places_of
 from ...kernels.layout import Array
 from ...runtime.rows import slices
 
@@ -30,12 +31,12 @@ class Conditionals:
 
     def _groups(self) -> Iterator[_Patterns]:
         """Yield the incomplete rows, and fill in their ``means``."""
-        counts = self._missing.sum(axis=1)
+        counts = np.bincount(places_of(self._missing)[0], minlength=len(self.means))
         for count in np.unique(counts[counts > 0]).tolist():
             chosen = np.flatnonzero(counts == count)
             for index in slices(len(chosen), max(1, _BLOCK_CELLS // count**2)):
                 rows = chosen[index, None]
-                columns = np.nonzero(self._missing[chosen[index]])[1].reshape(-1, count)
+                columns = places_of(self._missing[chosen[index]])[1].reshape(-1, count)
                 covariances = np.linalg.inv(self._precision[columns[:, :, None], columns[:, None]])
                 pulls = self._pulls[rows, columns]
                 self.means[rows, columns] = -np.einsum("nij,nj->ni", covariances, pulls)

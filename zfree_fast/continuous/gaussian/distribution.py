@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from ...inputs.missing import fill_like, fill_table, find_missing, missing_if_any
+from ...inputs.missing import fill_like, fill_table, find_missing, missing_if_any, places_of
 from ...inputs.tables import Table
 from ...kernels.device import Device
 from ...kernels.layout import Array
@@ -44,7 +44,7 @@ class GaussianDistribution(RealDistribution):
         missing = dense(missing, slice(None))
         if table.is_numeric:
             table = replace(table, values=dense(table.values, slice(None)))
-        values = self.centred(fill_table(table, missing, np.zeros(missing.sum())))
+        values = self.centred(fill_table(table, missing, np.zeros(np.count_nonzero(missing))))
         return Conditionals(values.take(slice(None)), missing, self.parameters[1])
 
     def energy(self, table: Table, engine: Threads) -> Array:
@@ -62,7 +62,8 @@ class GaussianDistribution(RealDistribution):
         """Return ``X``, which was read as ``table``, filled with draws or else with means."""
         given = self._conditionals(table, missing := find_missing(table))
         rows = given.draws(rng) if rng else given.expectations(np.ones(missing.shape[0]))[0]
-        return fill_like(X, table, missing, (rows + self.centre)[missing.nonzero()])
+        places = places_of(missing)
+        return fill_like(X, table, missing, rows[places] + self.centre[places[1]])
 
     def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z, exactly."""
