@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ..kernels.layout import Array, read_only
+from ..kernels.device import CPU
+from ..kernels.layout import Array, empty, read_only
+from ..kernels.maths.products import dense_affine
 from ..runtime.rows import slices
 from ..runtime.threads import Threads
 from .model import Embeddings
@@ -49,6 +51,14 @@ def _log_sums(table: Array, offsets: Array, queries: Array, engine: Threads) -> 
     return scores - scorer.log_p(np.zeros(len(queries), np.int32))
 
 
+def _affine(left: Array, right: Array, bias: Array) -> Array:
+    """Return ``left @ right + bias`` in float32, without BLAS and so whatever its threads."""
+    out = empty(len(left), len(bias), np.float32)
+    padded = CPU.pad(right, np.float32), CPU.pad(bias, np.float32)
+    dense_affine(read_only(left, np.float32), *padded, out, len(bias))
+    return out[:, : len(bias)]
+
+
 class Calibration(NamedTuple):
     """The expected counts of the ``chosen`` items, in a table that may be a sample of the items."""
 
@@ -81,8 +91,10 @@ class Calibration(NamedTuple):
             # With its bias alone lowered, an item would keep a lean towards the commonest tastes.
             for part in slices(len(far), _BLOCK):
                 items = self.chosen[own := far[part]]
-                scores = np.einsum("im,km->ik", model.items[items], sample.queries) + offsets
-                means = np.einsum("ik,km->im", softmax(scores, axis=1), sample.queries)
+                scores = _affine(model.items[items], sample.queries.T, offsets)
+                means = _affine(
+                    softmax(scores, axis=1), sample.queries, np.zeros(model.items.shape[1])
+                )
                 excess[own] /= 1 + np.einsum("im,im->i", means, means)
                 model.items[items] -= excess[own, None] * means
             model.bias[self.chosen] -= excess
