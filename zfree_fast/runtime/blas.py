@@ -1,5 +1,6 @@
 """Holding BLAS to ``n_threads``. Its count is the whole process's, and calls may overlap."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -25,9 +26,11 @@ def _change(edit: Callable[[int], None], limit: int) -> None:
     with _lock:
         if not _limits:
             _usual[:] = [library.num_threads for library in _libraries()]
+        before = min(_limits, default=math.inf)
         edit(limit)
+        after = min(_limits, default=math.inf)
         for library, usual in zip(_libraries(), _usual, strict=True):
-            if library.num_threads != (wanted := min([usual, *_limits])):
+            if min(usual, before) != (wanted := min(usual, after)):
                 library.set_num_threads(wanted)
 
 
