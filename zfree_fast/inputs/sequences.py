@@ -17,6 +17,7 @@ GAP = "-"
 _AMBIGUOUS = string.ascii_uppercase + "?*"
 # Sequences are RNA or DNA if at least this share of their residues are nucleotides.
 _NUCLEOTIDE_SHARE = 0.9
+_COUNTED_CELLS = 1 << 16  # NumPy widens what it counts, and a copy of so many stays in cache.
 
 
 def gap_of(alphabet: str) -> str:
@@ -124,7 +125,10 @@ def spell(codes: Array, alphabet: str) -> Array:
 
 
 def _counts(points: Array) -> Counter[str]:
-    counts = np.bincount(points.ravel())
+    cells, size = points.ravel(), int(points.max(initial=0)) + 1
+    counts = np.zeros(size, np.int64)
+    for start in range(0, len(cells), _COUNTED_CELLS):
+        counts += np.bincount(cells[start : start + _COUNTED_CELLS], minlength=size)
     return Counter({chr(point): int(counts[point]) for point in np.flatnonzero(counts)})
 
 

@@ -51,7 +51,7 @@ def _read(
     is_padded = coding.are_even(whole) and suffix != ".a3m"
     if like_plmc and focus is None and is_padded:
         whole = [each.upper().replace(".", "-") for each in whole]
-    points = coding.letters([each.translate(INSERTIONS) for each in whole], names)
+    points = coding.letters("\n".join(whole).translate(INSERTIONS).split("\n"), names)
     if count := sum(len(each) - each.count(".") for each in whole) - points.size:
         notes.append(f"Removed {count} inserted residue(s).")
     row, positions = None, np.arange(1, points.shape[1] + 1)

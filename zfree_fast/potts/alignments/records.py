@@ -34,8 +34,7 @@ def _lines(path: Path) -> list[str]:
     except (EOFError, OSError, zlib.error) as error:
         raise ValueError(f"The compressed file is damaged or cut short ({error}).") from error
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
-    text = _END_OF_SEARCH.sub("\n", text)
-    if "\0" in text:
+    if "\0" in text and "\0" in (text := _END_OF_SEARCH.sub("\n", text)):
         raise ValueError("The file holds zero bytes. Save it as UTF-8 text, plain or gzipped.")
     return [line.strip() for line in text.strip().split("\n") if not line.startswith(";")]
 
