@@ -24,7 +24,6 @@ from ..maths.simd import (
     full,
     load,
     load_before,
-    scratch,
     store,
     total,
     where,
@@ -34,7 +33,6 @@ from ..maths.vector import Lanes
 # g(u) / gain: 2 log cosh(u / 2), log(1 + u ** 2), |u|, and the first less u ** 2 / 4.
 LOG_COSH, LOG_QUADRATIC, ABSOLUTE, FLAT_TOP = 0, 1, 2, 3
 TILE = PANEL
-_STRETCH = 8 * TILE  # `add_source_sums` adds up so many rows in their own precision.
 _LOG_4 = math.log(4)
 
 
@@ -85,7 +83,7 @@ def new_work(n_projections: int, width: int, dtype: DTypeLike) -> Work:
 
 
 @inline
-def _value(shape: int, u: Lanes) -> Lanes:
+def potential(shape: int, u: Lanes) -> Lanes:
     """Return g / gain."""
     size = maximum(u, -u)
     if shape == LOG_QUADRATIC:
@@ -97,7 +95,7 @@ def _value(shape: int, u: Lanes) -> Lanes:
 
 
 @inline
-def _derivatives(shape: int, gain: float, u: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def potential_derivatives(shape: int, gain: float, u: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return the first three derivatives of g."""
     if shape in (LOG_COSH, FLAT_TOP):
         small = exp_or_zero(-maximum(u, -u))
@@ -149,7 +147,7 @@ def _differentiate(projections: Projections, work: Work, laplacians: Array) -> N
         sums = full(laplacians, 0, LANES)
         for j in range(len(work.fields)):
             u = load(work.fields, (j, n), LANES)
-            slope, bend, third = _derivatives(shapes[j], gains[j], u)
+            slope, bend, third = potential_derivatives(shapes[j], gains[j], u)
             store(work.slopes, (j, n), slope)
             store(work.bends, (j, n), bend)
             store(work.fields, (j, n), third)
@@ -176,7 +174,7 @@ def energies(projections: Projections, rows: Array, work: Work, slopes: Array, o
             for j in range(count):
                 u = load(work.fields, (j, n), LANES)
                 shape, gain = shapes[j], gains[j]
-                value, slope = _value(shape, u), _derivatives(shape, gain, u)[0]
+                value, slope = potential(shape, u), potential_derivatives(shape, gain, u)[0]
                 sums -= gain * value
                 store(kept, (j, n), slope)
             for i in range(rows.shape[1]):
@@ -260,45 +258,6 @@ def add_score_matching(
             by_offset[j] += total(by_field)
             by_norm[j] += total(shares * bend)
         add_dense_product(work.fields, work.rows, by_weight, width)
-
-
-@kernel
-def add_source_sums(
-    shapes: Array,
-    gains: Array,
-    fields: Array,
-    columns: Array,
-    shares: Array,
-    pulls: Array,
-    bends: Array,
-) -> float:
-    """Return the weighted sum of every g(u_i), for a square model whose arrays have a row a column.
-
-    Add that of g'(u_i) z_j to ``pulls[i, j]``, and that of g''(u_i) u_j ** 2 to ``bends[i, j]``.
-    """
-    kept, value = scratch(fields.dtype, 2, _STRETCH), 0.0
-    for top in range(0, len(shares), _STRETCH):
-        length = min(_STRETCH, len(shares) - top)
-        for i in range(len(fields)):
-            shape, gain = shapes[i], fields.dtype.type(gains[i])
-            sums = full(fields, 0, LANES)
-            for n in range(0, length, LANES):
-                u, share = load(fields, (i, top + n), LANES), load(shares, top + n, LANES)
-                slope, bend, _ = _derivatives(shape, gain, u)
-                sums += share * _value(shape, u)
-                store(kept, (0, n), share * slope)
-                store(kept, (1, n), share * bend)
-            value += gains[i] * total(sums)
-            for j in range(len(fields)):
-                first = second = full(fields, 0, TWO_REGISTERS)
-                for n in range(0, length, TWO_REGISTERS):
-                    other = load(fields, (j, top + n), TWO_REGISTERS)
-                    column = load(columns, (j, top + n), TWO_REGISTERS)
-                    first += load(kept, (0, n), TWO_REGISTERS) * column
-                    second += load(kept, (1, n), TWO_REGISTERS) * (other * other)
-                pulls[i, j] += total(first)
-                bends[i, j] += total(second)
-    return value
 
 
 @subroutine

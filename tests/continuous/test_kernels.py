@@ -14,7 +14,7 @@ from zfree_fast.continuous.gaussian import newton, score_matching
 from zfree_fast.continuous.gaussian.model import GaussianFamily
 from zfree_fast.continuous.gaussian_rbm.model import GaussianRBMFamily
 from zfree_fast.ising.graphs import CompleteGraph, Graph
-from zfree_fast.kernels.continuous.projections import add_source_sums
+from zfree_fast.kernels.continuous.unmixing import add_source_sums, fixed_point, precondition
 from zfree_fast.kernels.device import CPU
 from zfree_fast.kernels.maths import normal as draws
 from zfree_fast.objectives.likelihood import ExactLikelihood
@@ -57,6 +57,34 @@ def test_a_square_models_sums(rng, n_rows, width, dtype):
     expected = slow.source_sums(rows.table, rows.weights / rows.total_weight)
     for found, each in zip((value + 1, pulls, bends), expected, strict=True):
         assert_close(found, each + 1, dtype)
+
+
+@given(rng=rngs, n_rows=st.integers(200, 1200), width=st.integers(1, 16))
+def test_a_step_of_fastica(rng, n_rows, width):
+    X, counts = rng.lognormal(size=(n_rows, width)) - 1.6, rng.random(n_rows) + 0.1
+    columns, shares = picard.padded_columns(Rows(X, counts), np.float32)
+    before = np.linalg.qr(rng.normal(size=(width, width)))[0].copy()
+    weights, covariance = before.copy(), columns * shares @ columns.T
+    cosine = fixed_point(weights, 1.13, columns, shares, covariance)
+    expected, least_gain = reference.fastica_step(before, 1.13, X, counts / counts.sum())
+    np.testing.assert_allclose(weights, expected, atol=1e-5 / least_gain)
+    np.testing.assert_allclose(weights @ weights.T, np.eye(width), atol=1e-11)
+    assert cosine == pytest.approx(abs(np.vecdot(before, weights)).min())
+
+
+def test_a_step_of_fastica_declines_a_column_of_zeros(rng):
+    columns, shares = picard.padded_columns(Rows(rng.normal(size=(99, 3)) * [1, 1, 0]), np.float32)
+    weights = np.eye(3)
+    assert np.isnan(fixed_point(weights, 1.13, columns, shares, columns * shares @ columns.T))
+    np.testing.assert_array_equal(weights, np.eye(3))
+
+
+@given(rng=rngs, width=st.integers(1, 9))
+def test_picards_preconditioner(rng, width):
+    weights, bends, gradient = rng.normal([[[0]], [[1]], [[0]]], 1, (3, width, width))
+    vector = gradient.astype(np.float32).ravel()
+    precondition(weights, bends, 0.1, vector, np.empty_like(weights))
+    assert_close(vector, reference.picard_step(weights, bends, 0.1, gradient).ravel(), np.float32)
 
 
 @pytest.mark.parametrize(

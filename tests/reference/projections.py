@@ -63,6 +63,25 @@ class Projections:
         return loss(Projections(self.shape, self.gain, tuple(moved)), X).imag / 1e-30
 
 
+def fastica_step(weights, slope, X, shares):
+    """Return the next rotation, and the least singular value of the matrix that it is nearest."""
+    sources = weights @ X.T
+    pulls = np.tanh(slope * sources)
+    bends = slope * (1 - pulls**2) @ shares
+    left, gains, right = np.linalg.svd((pulls - bends[:, None] * sources) * shares @ X)
+    return left @ right, gains[-1]
+
+
+def picard_step(weights, bends, least, gradient):
+    relative = gradient @ weights.T
+    step = np.diag(relative.diagonal() / np.maximum(bends.diagonal() + 1, least))
+    for i, j in zip(*np.triu_indices(len(weights), 1), strict=True):
+        block = np.array([[bends[i, j], 1], [1, bends[j, i]]])
+        block += np.eye(2) * max(0, least - np.linalg.eigvalsh(block)[0])
+        step[i, j], step[j, i] = np.linalg.solve(block, [relative[i, j], relative[j, i]])
+    return step @ weights
+
+
 def normals(key, step, rows, positions):
     radii = np.sqrt(-2 * np.log(uniforms(key, step, 2 * rows, positions)))
     return radii * np.sin(np.pi * (uniforms(key, step, 2 * rows + 1, positions) - 0.5))

@@ -89,7 +89,7 @@ class _Curvature:
         vector = self._rows[-1]
         self._kernels.combine(1 / here.residual, here.slope, 0.0, here.slope, vector)
         if not self.count and self._kernels.precondition:
-            vector[:] = self._kernels.precondition(vector)
+            self._kernels.precondition(vector)
         if not self.count:
             return -min(here.residual, dot(vector, vector) ** -0.5), vector
         rows = [k % self._memory for k in range(max(0, self.count - self._memory), self.count)]

@@ -16,8 +16,8 @@ from ..runtime.threads import Threads
 
 _PIECES = Blocking(least=1 << 18, most=1 << 20, multiple=PANEL)
 
-# This applies a positive definite guess at the inverse Hessian, on the CPU.
-Preconditioner = Callable[[Array], Array]
+# This applies a positive definite guess at the inverse Hessian in place, on the CPU.
+Preconditioner = Callable[[Array], None]
 
 
 class Vectors:
@@ -68,7 +68,7 @@ class Vectors:
             amount, term = -amounts[-1], change
         if self.precondition:
             add_and_dot(vector, 1.0, amount, term, term)
-            vector[: self.size] = self.precondition(vector[: self.size])
+            self.precondition(vector[: self.size])
             scale, amount = 1.0, 0.0
         for step, change, curvature in pairs:
             overlap = add_and_dot(vector, scale, amount, term, change) / curvature

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
-from ...kernels.continuous.projections import add_source_sums
+from ...kernels.continuous.unmixing import add_source_sums, precondition
 from ...kernels.layout import Array, zeros
 from ...methods.job import Fit, Job
 from ...methods.optimisers import minimise_mean
@@ -89,15 +89,9 @@ class SquareFamily:
         self._weights, self._bends = weights, -self._to_sources * bends
         return loss, (-self._inverse_scales * (pulls + lapack.dgetri(factors, pivots)[0].T),)
 
-    def precondition(self, gradient: Array) -> Array:
-        """Return the product of the approximate inverse Hessian and a vector."""
-        weights, own = self._weights, self._bends
+    def precondition(self, vector: Array) -> None:
+        """Multiply a vector by the approximate inverse Hessian, in place."""
+        weights, bends = self._weights, self._bends
         if self._l2:
-            own = own + self._l2 * np.vecdot(weights, weights)
-        relative = gradient.reshape(weights.shape) @ weights.T
-        scaling = relative.diagonal() / np.maximum(own.diagonal() + 1, _LEAST_CURVATURE)
-        lowest = (own + own.T - np.hypot(own - own.T, 2)) / 2
-        own = own + np.maximum(_LEAST_CURVATURE - lowest, 0)
-        step = (own.T * relative - relative.T) / (own * own.T - 1)
-        step.flat[:: len(step) + 1] = scaling
-        return (step @ weights).ravel()
+            bends = bends + self._l2 * np.vecdot(weights, weights)
+        precondition(weights, bends, _LEAST_CURVATURE, vector, np.empty_like(weights))

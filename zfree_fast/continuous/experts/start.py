@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from ...kernels.continuous.unmixing import MOST_FEATURES, fixed_point
 from ...kernels.layout import Array
 from ...methods.job import Job
 from ...methods.table import DENOISING
@@ -21,8 +22,6 @@ from .picard import padded_columns
 # These limit the subsample's rows, and its rows x features ** 2.
 _MOST_ROWS = 1 << 15
 _MOST_WORK = 1 << 28
-# Up to this many features, a product for each pair is quicker than one of matrices.
-_MOST_DOTTED = 20
 _ICA_MAX_ITER = 60
 # FastICA stops when each direction's cosine with its last value is this near to 1.
 _ICA_TOL = 1e-4
@@ -80,21 +79,20 @@ def _sample(data: RealData, rng: np.random.Generator, job: Job) -> tuple[Array, 
 
 def _unmixed(weights: Array, columns: Array, shares: Array) -> Array:
     """Return the rotation that FastICA reaches from another."""
-    weighted = columns * shares
-    covariance = _products(columns, weighted)  # which is only nearly the identity
+    weighted = (columns * shares).T
+    covariance = columns @ weighted  # which is only nearly the identity
+    weights, is_narrow = weights.copy(), len(weights) <= MOST_FEATURES
     for _ in range(_ICA_MAX_ITER):
-        pulls = (_SLOPE * weights).astype(np.float32) @ columns
-        moved = _products(np.tanh(pulls, out=pulls), weighted)
-        bends = _SLOPE * (1 - np.square(pulls, out=pulls) @ shares)
-        before, weights = weights, _rotation(moved - bends[:, None] * weights @ covariance)
-        if abs(np.vecdot(before, weights)).min() > 1 - _ICA_TOL:
+        cosine = fixed_point(weights, _SLOPE, columns, shares, covariance) if is_narrow else np.nan
+        if math.isnan(cosine):  # BLAS and an SVD take any width, and any rank.
+            pulls = (_SLOPE * weights).astype(np.float32) @ columns
+            moved = np.tanh(pulls, out=pulls) @ weighted
+            bends = _SLOPE * (1 - np.square(pulls, out=pulls) @ shares)
+            before, weights = weights, _rotation(moved - bends[:, None] * weights @ covariance)
+            cosine = abs(np.vecdot(before, weights)).min()
+        if cosine > 1 - _ICA_TOL:
             break
     return weights
-
-
-def _products(left: Array, right: Array) -> Array:
-    """Return ``left @ right.T``, for long rows."""
-    return np.vecdot(left[:, None], right) if len(left) <= _MOST_DOTTED else left @ right.T
 
 
 def _rotation(matrix: Array) -> Array:
