@@ -41,7 +41,8 @@ def _float_range(values: Array) -> tuple[float, float, bool]:
     missing = strays = full(values, 0, LANES)
     whole = len(values) - len(values) % LANES
     is_left = to_float(lane_numbers(LANES), values) < len(values) - whole
-    last: Lanes = where(is_left, load_before(values, whole, len(values), LANES), low)
+    tail = load_before(values, min(whole, len(values) - 1), len(values), LANES)
+    last: Lanes = where(is_left, tail, low)
     for start in range(0, whole + 1, LANES):
         some = load(values, start, LANES) if start < whole else last
         low, high = minimum(low, some), maximum(high, some)
