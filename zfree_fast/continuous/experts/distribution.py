@@ -17,6 +17,9 @@ from ..moments import Frame
 from .hamiltonian import Hamiltonian
 from .model import Experts
 
+# Above this estimate of the reciprocal condition number, no SVD is needed to confirm the rank.
+_SURELY_REGULAR = 1e-8
+
 
 class ExpertsDistribution(RealDistribution):
     """A product of experts: independent sources if it is square, and else Hamiltonian chains."""
@@ -48,15 +51,26 @@ class ExpertsDistribution(RealDistribution):
             )
         return left, Frame(self.centre, 1 / lengths, 1 / gains, right.T)
 
+    @cached_property
+    def _log_volume(self) -> float | None:
+        """-log |det(weights)|, or None if they are not square. It refuses singular ones."""
+        if len(self.parameters[0]) != self.width:
+            return None
+        scaled = self.parameters[0] / (lengths := self._lengths)
+        factors = linalg.lapack.dgetrf(scaled)[0]
+        if linalg.lapack.dgecon(factors, abs(scaled).sum(axis=0).max())[0] > _SURELY_REGULAR:
+            return -float(np.log(abs(factors.diagonal())).sum() + np.log(lengths).sum())
+        return self._orthonormal[1].log_volume
+
     def _chains(self, weights: Array, rng: np.random.Generator, engine: Threads) -> Hamiltonian:
         model = self.experts.model(weights, np.float32, engine.device)
         return Hamiltonian(model, engine, rng)
 
     def log_partition(self, settings: Annealing, stream: Stream, engine: Threads) -> LogPartition:
         """Return log Z."""
+        if self._log_volume is not None:
+            return LogPartition(self.experts.log_area + self._log_volume, 0.0, "exact")
         weights, frame = self._orthonormal
-        if len(weights) == self.width:
-            return LogPartition(self.experts.log_area + frame.log_volume, 0.0, "exact")
         chains = self._chains(weights, stream(), engine)
         n_chains = settings.n_chains or Settings.look_chains[0]
         value, stderr = chains.log_partition(n_chains, settings.n_steps)
@@ -64,8 +78,8 @@ class ExpertsDistribution(RealDistribution):
 
     def sample(self, n_rows: int, rng: np.random.Generator, engine: Threads) -> Array:
         """Return some draws."""
-        weights, frame = self._orthonormal
-        if len(weights) == self.width:
+        if self._log_volume is not None:
             draws = self.experts.draw(n_rows, rng) @ self.mixing
             return np.add(draws, self.centre, out=draws)
+        weights, frame = self._orthonormal
         return frame.outward(self._chains(weights, rng, engine).draw(n_rows))
