@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
 from ...kernels.continuous.unmixing import add_source_sums, precondition
-from ...kernels.layout import Array, zeros
+from ...kernels.layout import Array, empty, read_only, zeros
+from ...kernels.maths.products import dense_affine
 from ...methods.job import Fit, Job
 from ...methods.optimisers import minimise_mean
 from ...optim.full_batch import Descent
@@ -82,7 +83,9 @@ class SquareFamily:
         volume = np.log(abs(factors.diagonal())).sum()
         columns, shares = self._columns(dtype)
         pulls, bends = np.zeros((2, *weights.shape))
-        fields = slopes.astype(dtype) @ columns
+        # BLAS's rounding could depend on its threads.
+        fields = empty(len(columns), len(shares), dtype)
+        dense_affine(read_only(slopes, dtype), columns, np.zeros_like(shares), fields, len(shares))
         value = add_source_sums(self._shapes, self._gains, fields, columns, shares, pulls, bends)
         if not np.isfinite(loss := -float(value + volume)):
             return np.inf, (np.zeros_like(weights),)
