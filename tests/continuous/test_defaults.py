@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 from sklearn.covariance import OAS
-from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine
 from sklearn.decomposition import FastICA
 
 from zfree_fast import GaussianMRF, GaussianRBM, ProductOfExperts
@@ -154,3 +154,19 @@ def test_too_few_rows_are_shrunk_as_by_scikit_learn(rng, n_rows):
     some = X[: len(weights)]
     repeated = GaussianMRF().fit(some.repeat(weights, axis=0)).precision_
     np.testing.assert_allclose(GaussianMRF().fit(some, None, weights).precision_, repeated, 1e-6)
+
+
+def test_the_penalty_of_an_rbms_nce_keeps_clusters_narrow(rng):
+    X = rng.normal(np.where(rng.random((4000, 1)) < 0.3, 5, -5))
+    model = GaussianRBM(2, method="nce", random_state=0).fit(X)
+    np.testing.assert_allclose(model.scale_, 1, atol=0.06)
+
+
+@pytest.mark.filterwarnings("ignore:This model.s draws miss")
+@pytest.mark.parametrize(("load", "slack"), [(load_iris, 0.5), (load_wine, 3), (load_diabetes, 5)])
+def test_the_penalty_of_an_rbms_nce_suits_small_tables(load, slack):
+    X = np.random.default_rng(0).permutation(load().data)
+    train, test = np.split(X, [2 * len(X) // 3])
+    model = GaussianRBM(method="nce", random_state=0).fit(train)
+    gaussian = GaussianMRF().fit(train)
+    assert model.log_likelihood(test).mean() > gaussian.log_likelihood(test).mean() - slack

@@ -126,6 +126,7 @@ def test_the_stream_is_standard_normal():
     ("family", "size"),
     [
         (GaussianRBMFamily(2, 3, 0.5, CPU), 14),
+        (GaussianRBMFamily(2, 3, 0.5, CPU, by_scale=True), 14),
         (ExpertsFamily(EXPERTS, 3, CPU), 12),
         (GaussianFamily(CompleteGraph(3, CPU), 0.5), 9),
         (GaussianFamily(Graph(3, np.array([[0, 2]]), CPU), 0.5), 7),

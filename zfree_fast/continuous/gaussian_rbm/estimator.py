@@ -80,7 +80,8 @@ class GaussianRBM(
 
     Given the hidden units h, x is normal with mean ``intercept_visible_ + scale_ ** 2 * (h @
     components_)``. The objective is ``sum(sample_weight * loss) + l2 / 2 * sum(W ** 2)``, where the
-    loss and the components W are those of the standardised data.
+    loss and the components W are those of the standardised data. For NCE, W is ``components_ *
+    scale_``: how far each hidden unit moves the mean, in standard deviations of the noise.
 
     Parameters
     ----------
@@ -91,9 +92,9 @@ class GaussianRBM(
         ``"cd"`` or ``"sml"``. ``"auto"`` is the first, and then SML from there if the hidden units'
         marginals in the model's draws miss those in the data.
     l2 : float, optional
-        The ridge penalty. The default is 20 for both kinds of score matching, 5 for NCE, and none
-        for CD and SML. The first three see only where there are data or noise, and large weights
-        can put modes elsewhere.
+        The ridge penalty. The default is 20 for both kinds of score matching, ``n_features + 1``
+        for NCE, and none for CD and SML. The first three see only where there are data or noise,
+        and large weights can put modes elsewhere.
     noise_std : float or array-like of shape (n_features,), optional
         The noise of denoising score matching and of `denoise`, in the data's units. The default is
         0.05 of each column's standard deviation.
@@ -252,7 +253,8 @@ class GaussianRBM(
         """
         with self._fitting() as (fitted, engine):
             job = self._job(fitted, engine)
-            data = self._read(fitted, X, sample_weight, l2_for(self.l2, job), PROJECTION_BYTES, job)
+            least_l2 = l2_for(self.l2, job, width=1)
+            data = self._read(fitted, X, sample_weight, least_l2, PROJECTION_BYTES, job)
             rbm = GaussianRBMFit.from_random(data, int(self.n_components), self.l2, job)
             fit = solve(rbm.problem(job), job)
             fitted.set_parameters(rbm.family.in_units(fit.parameters, data.frame))

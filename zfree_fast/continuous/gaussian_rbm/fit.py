@@ -23,7 +23,7 @@ from ..fit import AUTO_STEPS, RealData, projections_problem, usual_steps
 from .model import GaussianRBMFamily, hidden_means
 from .sml import GaussianRBMLearner, GaussianRBMLikelihood
 
-_DEFAULT_L2 = {"score_matching": 20.0, DENOISING: 20.0, "nce": 5.0}
+_DEFAULT_L2 = {"score_matching": 20.0, DENOISING: 20.0}
 _POLISHED_CELLS = 1 << 24
 
 
@@ -39,8 +39,10 @@ class GaussianRBMFit:
     @classmethod
     def from_random(cls, data: RealData, n_hidden: int, l2: float | None, job: Job) -> Self:
         """Start from small random weights."""
-        width = data.rows.width
-        family = GaussianRBMFamily(n_hidden, width, _penalty(data, l2, job).l2, job.device)
+        width, ridge = data.rows.width, _penalty(data, l2, job).l2
+        # As clusters narrow, the weights grow with the precision. Score matching's gain keeps pace
+        # with their penalty, but NCE's is only logarithmic.
+        family = GaussianRBMFamily(n_hidden, width, ridge, job.device, by_scale=job.method == "nce")
         weights = job.stream().standard_normal((n_hidden, width)) * (2 / (n_hidden + width)) ** 0.5
         return cls(data, family, family.point(weights, precision=1.5), l2)
 
@@ -98,10 +100,13 @@ class GaussianRBMFit:
         return fit.with_parameters(learner.mean)
 
 
-def l2_for(l2: float | None, job: Job) -> float:
+def l2_for(l2: float | None, job: Job, width: int) -> float:
     """Return the ``l2`` argument, or its default for a job's method."""
-    return _DEFAULT_L2.get(job.method, 0.0) if l2 is None else l2
+    if l2 is not None:
+        return l2
+    # With more columns, there are more places for a false mode that NCE's noise never visits.
+    return width + 1.0 if job.method == "nce" else _DEFAULT_L2.get(job.method, 0.0)
 
 
 def _penalty(data: RealData, l2: float | None, job: Job) -> Penalty:
-    return data.penalty(l2_for(l2, job))
+    return data.penalty(l2_for(l2, job, data.rows.width))

@@ -20,11 +20,17 @@ class GaussianRBMFamily:
     A point is the weights, the hidden units' fields at the centre, that centre, and the visible
     log-precisions. The fields then set the modes' shares, which most methods see only faintly, and
     a step in anything else leaves those shares nearly alone.
+
+    If ``by_scale``, a point holds each weight times its column's scale, so the penalty is on how
+    many standard deviations of noise a hidden unit moves the mean.
     """
 
-    def __init__(self, n_hidden: int, width: int, l2: float, device: Device) -> None:
+    def __init__(
+        self, n_hidden: int, width: int, l2: float, device: Device, *, by_scale: bool = False
+    ) -> None:
         self.n_hidden, self._width = n_hidden, width
         self._device = device
+        self._power = 0.5 if by_scale else 0.0  # The weights grow as this power of the precisions.
         self._step = (0.25 + l2) ** -0.5
         self.scales = device.xp.full(n_hidden * width, self._step)
 
@@ -32,14 +38,15 @@ class GaussianRBMFamily:
         """Return the point with these weights, symmetric about the origin."""
         zeros = np.zeros(self.n_hidden + self._width)
         logs = np.full(self._width, np.log(precision))
-        return self._device.put(np.concatenate([weights.ravel() / self._step, zeros, logs]))
+        own = weights.ravel() / (self._step * precision**self._power)
+        return self._device.put(np.concatenate([own, zeros, logs]))
 
     def parameters(self, point: Array) -> tuple[Array, Array, Array, Array]:
         """Return the weights, fields, centre and precisions."""
         size = len(self.scales)
-        weights = self._step * point[:size].reshape(-1, self._width)
         centre, logs = point[size + self.n_hidden :].reshape(2, -1)
         precisions = np.exp(np.clip(logs, -_MOST_LOG_PRECISION, _MOST_LOG_PRECISION))
+        weights = self._step * precisions**self._power * point[:size].reshape(-1, self._width)
         return weights, point[size : size + self.n_hidden], centre, precisions
 
     def in_units(self, point: Array, frame: Frame) -> tuple[Array, Array, Array, Array]:
@@ -61,9 +68,12 @@ class GaussianRBMFamily:
         """Return the latest model's gradient in these coordinates."""
         weights, _, centre, precisions = self._at
         by_weight, by_offset, by_linear, by_precision = gradients
-        by_weight = self._step * (by_weight - np.outer(by_offset, centre))
+        by_weight = by_weight - np.outer(by_offset, centre)
         by_centre = precisions * by_linear - np.einsum("j,ji->i", by_offset, weights)
         by_log = precisions * (by_precision + centre * by_linear)
+        if self._power:
+            by_log += self._power * (by_weight * weights).sum(axis=0)
+        by_weight *= self._step * precisions**self._power
         return np.concatenate([by_weight.ravel(), by_offset, by_centre, by_log])
 
 
