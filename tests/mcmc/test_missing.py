@@ -304,3 +304,15 @@ def test_a_gaussians_log_partition_takes_incomplete_rows(rng):
     X = np.where(rng.random((50, 3)) < 0.1, np.nan, rng.normal(size=(50, 3)))
     model = GaussianMRF().fit(X)
     assert model.log_partition(X) == model.log_partition()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_blank_rows_likelihood_is_one_for_a_large_model(rng, form):
+    couplings = np.triu(rng.normal(0, 0.2, (40, 40)), 1)
+    model = Ising.from_parameters(couplings + couplings.T, np.zeros(40))
+    X = np.ones((3, 40))
+    X[0], X[1, 1:] = np.nan, np.nan
+    logs = model.log_likelihood(form(X))
+    assert logs[0] == 0
+    assert logs[1] != 0
+    assert logs[2] == pytest.approx(model.log_likelihood(X[2:])[0], abs=0.3)

@@ -79,7 +79,10 @@ class Discrete(Density[F, Distribution]):
                 fitted.log_partition = None
                 result = self._log_partition(fitted, distribution, Annealing(rows=rows), engine)
                 check_log_partition(result._replace(stderr=shortfall(result, energies)))
-        return -energies - result.value
+        logs = -energies - result.value
+        if incomplete:  # A blank row's total is Z itself, so two estimates differ only by error.
+            logs[incomplete.missing.sum(axis=1) == distribution.width] = 0
+        return logs
 
     def sample(
         self,
