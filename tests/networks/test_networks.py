@@ -355,3 +355,10 @@ def test_many_classes_do_not_join_independent_columns(rng, n_rows, n_classes):
 def test_a_list_of_rows_keeps_each_columns_type():
     X = [[group, size, n] for group in "ab" for size in (0.1, 0.9, 1.4) for n in range(9)]
     assert MixedLasso().fit(X).kinds_ == ["categorical", "real", "real"]
+
+
+def test_draws_are_not_dealt_by_the_seed_that_made_them():
+    truth = Ising.from_parameters(1 - np.eye(4), np.full(4, -1.5))
+    X = truth.sample(600, random_state=0)
+    result = networks.compare(IsingLasso(), X[:300], X[300:], n_permutations=20, random_state=0)
+    assert result.permuted.structure[0] < 2 * np.median(result.permuted.structure)

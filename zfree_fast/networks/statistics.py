@@ -11,6 +11,7 @@ from ..inputs.frames import column_names
 from ..inputs.labels import column_labels, require_same_columns
 from ..inputs.tables import read_table
 from ..kernels.layout import Array
+from ..kernels.maths.philox import new_key
 from .groups import pooled
 from .redundancy import refuse_correlations
 
@@ -179,7 +180,8 @@ def compare(
     if shapes[0][1] != shapes[1][1]:
         raise ValueError(f"X has {shapes[0][1]} columns, and Y has {shapes[1][1]}.")
     require_same_columns(column_names(X), column_names(Y), "Y")
-    rng = stream_for(model, random_state)
+    # Rows that `sample` drew from the same seed would otherwise be dealt by their own values.
+    rng = np.random.default_rng(new_key(stream_for(model, random_state)))
     pool = pooled(model, X, Y, shapes[0][0])
     with pool.model._refits(pool.X, None, may_merge=False) as fits:
         first = fits.counts * (np.arange(len(fits.counts)) < shapes[0][0])
