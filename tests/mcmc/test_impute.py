@@ -42,8 +42,10 @@ def test_a_few_missing_bits_are_exact(kind, rng, width, share):
 
 
 @every_kind
-def test_exact_draws(rng, kind):
-    slow, row = random_model(rng, kind, 6, 1), np.array([1, np.nan, np.nan, 0, np.nan, 1])
+@pytest.mark.parametrize("holes", [[1, 2, 4], [2]])
+def test_exact_draws(rng, kind, holes):
+    slow, row = random_model(rng, kind, 6, 1), np.array([1.0, 0, 1, 0, 1, 1])
+    row[holes] = np.nan
     draws = ready(slow, kind).impute(np.tile(row, (20_000, 1)), how="sample")
     assert_drawn_from(draws[:, np.isnan(row)], conditional(slow, row)[1])
 

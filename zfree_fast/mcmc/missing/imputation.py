@@ -1,15 +1,16 @@
 """Missing values from their conditional distribution given the rest of their rows."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
-from ...energy.protocols import Completing, DiscreteModel
+from ...energy.protocols import BinaryModel, Completing, DiscreteModel
 from ...kernels.layout import Array
 from ...kernels.maths.simd import PANEL
 from ...runtime.rows import Rows, dense, slices
@@ -67,7 +68,7 @@ class Imputer:
     def __post_init__(self) -> None:
         self.marginals = cache(self.marginals)
         most = _MOST_CHAINS if self.how == "mean" else max(_LEAST_CHAINS, _MOST_CHAINS // 2)
-        self._n_chains = int(np.clip((1 << 20) // self.quick.row_work, _LEAST_CHAINS, most))
+        self._n_chains = min(max((1 << 20) // self.quick.row_work, _LEAST_CHAINS), most)
         self._sizes = self.exact.states.sizes
         self._radix = max(2, int(self._sizes.max()))
 
@@ -88,10 +89,12 @@ class Imputer:
         self, rows: Rows, missing: Any, n_chains: int, n_states: int, *, are_all: bool
     ) -> Iterator[Batch]:
         """Yield rows that are completed alike, up to about ``n_states`` completions at a time."""
-        most, counts = int(MOST_EXACT / np.log2(self._radix)), missing.sum(axis=1)
-        sizes = reduced_sizes(self.quick, missing, n_chains) * (counts > most)
+        most, counts = int(MOST_EXACT / math.log2(self._radix)), missing.sum(axis=1)
+        sizes = 0 * counts
+        if counts.max() > most:
+            sizes = reduced_sizes(self.quick, missing, n_chains) * (counts > most)
         kinds = np.minimum(counts, most + 1) + (sizes > 0)
-        for kind in np.unique(kinds[are_all | (kinds > 0)]).tolist():
+        for kind in np.flatnonzero(np.bincount(kinds[are_all | (kinds > 0)])).tolist():
             chosen, is_exact = np.flatnonzero(kinds == kind), kind <= most
             n_rows = n_states // (self._radix**kind if is_exact else n_chains)
             n_rows = min(n_rows, _REDUCED_WEIGHTS // max(1, int(sizes[chosen].max())))
@@ -110,12 +113,22 @@ class Imputer:
 
     def _exactly(self, batch: Batch) -> Array:
         block, free = batch.rows, batch.free
+        if self.exact.states.has_mean and not self.exact.n_hidden and free[0].sum() == 1:
+            return self._lone_bits(block, free)
         completed, energies = self.enumerated(block, free)
         if self.how == "mean":
             return np.einsum("ns,nsk->nk", softmax(-energies, axis=1), completed)[free]
         if self.how == "sample":
             energies -= self.rng.gumbel(size=energies.shape)
         return completed[np.arange(len(block)), energies.argmin(axis=1)][free]
+
+    def _lone_bits(self, block: Array, free: Array) -> Array:
+        """Fill one bit in each row. With no hidden layer, its log-odds cost less than energies."""
+        model = cast(BinaryModel, self.exact)
+        odds = self.engine.each(model.log_odds, Rows(block), model.blocking, model.width)[free]
+        if self.how == "mean":
+            return expit(odds)
+        return odds > (self.rng.logistic(size=len(odds)) if self.how == "sample" else 0)
 
     def _by_chains(self, batch: Batch) -> Array:
         """Anneal quickly, then slowly for rows whose modes' shares were left to a few chains."""
