@@ -7,19 +7,24 @@ import argparse
 import gc
 import re
 import statistics
+import sys
 import tempfile
 import time
+import traceback
 import warnings
 from pathlib import Path
 
 import pandas as pd
 import torch
+from threadpoolctl import ThreadpoolController
 
 from .cases import CASES
 from .setting import SIZES, TABLES, Setting
 
 _BURST = 0.03  # Each side is called for this many seconds, and at least once.
 _SPIN = 0.1  # A peer's idle threads spin for up to this many seconds.
+_LONG = 1  # A peer that takes this many seconds on one thread is not tried on more.
+_POOLS = ThreadpoolController()
 
 
 def typical_seconds(call):
@@ -32,25 +37,42 @@ def typical_seconds(call):
 
 
 def run(case, setting):
-    """Return our time and the peer's, after a warm-up that compares their results."""
+    """Return our time and the peer's, after a warm-up that compares their results.
+
+    The peer gets the quicker of one thread and all of them. NumPy's and SciPy's pools compete for
+    the cores, so many of scikit-learn's fits are quicker on one.
+    """
     torch.manual_seed(setting.seed)
     race = case.prepare(setting)
-    race.compare()
+    with _POOLS.limit(limits=1):
+        race.compare()
     gc.freeze()  # A collection would otherwise go through everything that the peers have imported.
     time.sleep(_SPIN * (setting.size != "small"))
-    return typical_seconds(race.ours), typical_seconds(race.theirs)
+    ours = typical_seconds(race.ours)
+    with _POOLS.limit(limits=1):
+        theirs = typical_seconds(race.theirs)
+    return ours, min(theirs, typical_seconds(race.theirs)) if theirs < _LONG else theirs
 
 
-def measure(given, folder):
+def measure(given, folder, failures):
+    """Yield the rows. One that fails is listed in ``failures``, and the others go on."""
     cases = [case for case in CASES if re.search(given.pattern, case.call)]
     for size in given.size or SIZES:
         for interface in given.interface or TABLES:
             setting = Setting(size, interface, given.seed, folder)
             for case in sorted(cases, key=lambda case: case.call):
-                if interface in case.interfaces:
+                if interface not in case.interfaces:
+                    continue
+                name, start = f"{case.call}, {size}, {interface}", time.perf_counter()
+                try:
                     ours, theirs = run(case, setting)
-                    print(f"{case.call}, {size}, {interface}: {theirs / ours:.2f}", flush=True)
-                    yield case.call, size, interface, case.peer, 1e3 * ours, 1e3 * theirs
+                except Exception:
+                    traceback.print_exc()
+                    failures.append(name)
+                    continue
+                taken = time.perf_counter() - start
+                print(f"{name}: {theirs / ours:.2f}, in {taken:.1f} s", flush=True)
+                yield case.call, size, interface, case.peer, 1e3 * ours, 1e3 * theirs
 
 
 def main():
@@ -62,9 +84,10 @@ def main():
     parser.add_argument("--csv", type=Path, help="a file for the rows")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
+    failures = []
     with tempfile.TemporaryDirectory() as folder:
         columns = "call", "size", "interface", "peer", "our ms", "its ms"
-        rows = pd.DataFrame(measure(given, Path(folder)), columns=columns)
+        rows = pd.DataFrame(measure(given, Path(folder), failures), columns=columns)
     rows["ratio"] = rows["its ms"] / rows["our ms"]
     rows = rows.sort_values("ratio")
     print(rows.to_string(index=False, float_format="{:.3f}".format))
@@ -73,6 +96,8 @@ def main():
     print(summary.to_string(float_format="{:.2f}".format))
     if given.csv:
         rows.to_csv(given.csv, index=False)
+    if failures:
+        sys.exit("\n".join(["These rows failed:", *failures]))
 
 
 if __name__ == "__main__":
