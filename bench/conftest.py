@@ -31,12 +31,37 @@ HEADLINES = {
     "test_sweeps_against_rbms",
 }
 LIBRARIES = "numba", "numpy", "scikit-learn", "torch", "gensim", "dask"
+LIBRARIES += "rbms", "adabmDCA", "implicit", "python-picard", "dwave-samplers"
+BUDGET = 4  # Each side of a race repeats its call for about this many seconds at most.
+SHORT = 0.25  # A call of under this many seconds is slowed by a cold cache.
+LONG = 8  # A peer that takes this many seconds is timed by its trials alone.
+SPIN = 0.3  # A peer's idle threads spin for up to this many seconds.
 
 
 def seconds(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def affordable(taken, rounds):
+    """Return how many of some rounds fit in the budget, and at least one."""
+    return max(1, min(rounds, int(BUDGET / taken)))
+
+
+def best_trial(call, trials):
+    """Return a call's first result, and its least time. A slow call has two trials at most."""
+    start, result = time.perf_counter(), call()
+    times = [time.perf_counter() - start]
+    while len(times) < trials and sum(times[1:]) < BUDGET / 8:
+        times.append(seconds(call))
+    return result, min(times)
+
+
+def on_one_thread(call):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        return seconds(call)
 
 
 def pytest_addoption(parser):
@@ -49,9 +74,20 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_benchmark_update_machine_info(machine_info):
-    installed = {each.name: each.version for each in metadata.distributions()}
+    installed = {each.name.replace("_", "-"): each.version for each in metadata.distributions()}
     machine_info["libraries"] = {name: installed[name] for name in LIBRARIES if name in installed}
     machine_info["threads"] = available_threads()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Keep a benchmark out of the report if it fails after it has been timed."""
+    try:
+        return (yield)
+    except BaseException:
+        if "benchmark" in item.funcargs:
+            item.funcargs["benchmark"].extra_info["failed"] = True
+        raise
 
 
 @pytest.fixture
@@ -68,32 +104,40 @@ def race(benchmark, info, request):
     """Time ``ours`` against the fastest of ``peers``, which map a setting's name to a call.
 
     Every call runs first as a warm-up, and ``agree(our result, theirs)`` asserts on each result.
-    The best of ``trials`` calls picks the peer's setting. The two sides then take turns, so that a
-    change in the machine's load reaches both. ``work`` is the float32 ``operations`` that ours
-    needs, with a multiply-add as one, or the bytes of ``traffic`` to and from memory, or both.
+    The best of ``trials`` calls picks the peer's setting, and counts as one of its times. A peer
+    that compiles or imports in its first call needs at least two. The two sides then take turns, so
+    that a change in the machine's load reaches both. Each takes as many of ``rounds`` as fit in the
+    budget. ``work`` is the float32 ``operations`` that ours needs, with a multiply-add as one, or
+    the bytes of ``traffic`` to and from memory, or both.
     """
 
     def run(ours, peers, agree, *, target=None, rounds=7, trials=3, **work):
         if request.config.getoption("--quick"):
-            rounds, trials = min((rounds + 1) // 4 or 1, 3), 1
-        result, tried, times, alone = ours(), {}, [], []
+            rounds, trials = min((rounds + 1) // 4 or 1, 3), min(trials, 2)
+        result, tried = ours(), {}
         for name, peer in peers.items():
-            start, theirs = time.perf_counter(), peer()
-            tried[name] = min([time.perf_counter() - start, *map(seconds, [peer] * (trials - 1))])
+            theirs, tried[name] = best_trial(peer, trials)
             agree(result, theirs)
         best = min(tried, key=tried.get)
+        time.sleep(SPIN)
+        times, alone = [tried[best]], [on_one_thread(ours)]
+        is_short = alone[0] < SHORT
+        if is_short:
+            alone.clear()
+        else:
+            rounds = affordable(alone[0], rounds)
+        turns = affordable(tried[best] + SPIN, rounds) if tried[best] < LONG else 0
 
         def peers_turn():
-            times.append(seconds(peers[best]))
-            time.sleep(0.3)  # the peer's idle threads spin for a while
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("OMP_NUM_THREADS", "1")
-                ours()  # ours too starts with its data in cache
-                alone.append(seconds(ours))
-            ours()
+            if len(times) <= turns:
+                times.append(seconds(peers[best]))
+                time.sleep(SPIN)
+            if is_short:  # Ours too then starts with its data in cache.
+                alone.append(min(on_one_thread(ours) for _ in range(2)))
+                ours()
 
         benchmark.pedantic(ours, setup=peers_turn, rounds=rounds)
-        mine, theirs = benchmark.stats["median"], statistics.median(times)
+        mine, theirs = benchmark.stats["median"], statistics.median_low(times)
         info.update(peer=best, peer_median=theirs, target=target, tried=tried, **work)
         info.update(one_thread=statistics.median(alone))
         RESULTS.append((request.node.name, mine, theirs, target, best))

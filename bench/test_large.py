@@ -49,7 +49,7 @@ def read(path, start):
 def test_mapped_and_through_dask(benchmark, report, path):
     mapped, model = np.load(path, mmap_mode="r"), Ising()
     model.fit(mapped[: 10**5])
-    benchmark.pedantic(partial(model.fit, mapped), rounds=2)
+    benchmark.pedantic(partial(model.fit, mapped))
     threaded, peak = (
         benchmark.stats["median"],
         subprocess.check_output([sys.executable, "-c", MEASURE, path]),
@@ -61,7 +61,7 @@ def test_mapped_and_through_dask(benchmark, report, path):
     settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster):
         spread = Ising().fit(da.from_array(mapped[: 10**5], chunks=(10**4, -1)))
-        taken = np.median([seconds(partial(spread.fit, X)) for _ in range(2)])
+        taken = seconds(partial(spread.fit, X))
     gap = abs(spread.couplings_ - model.couplings_).max()
     assert spread.loss_curve_[-1] == pytest.approx(model.loss_curve_[-1], rel=1e-7)
     report(

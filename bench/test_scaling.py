@@ -9,7 +9,7 @@ import pytest
 
 import zfree_fast as zf
 
-from .conftest import seconds
+from .conftest import affordable, seconds
 from .tables import bits
 
 
@@ -75,7 +75,8 @@ def test_ten_times_the_rows(benchmark, info, name):
     small = partial(model.set_params(random_state=0).fit, *(each[:n_rows] for each in data))
     large = partial(model.fit, *data)
     small()
-    benchmark.pedantic(large, setup=lambda: times.extend(map(seconds, [small] * 3)), rounds=5)
+    rounds = affordable(10 * seconds(small), 5)
+    benchmark.pedantic(large, setup=lambda: times.extend(map(seconds, [small] * 3)), rounds=rounds)
     assert model.n_iter_ >= 1
     peaks = peak_bytes(small), peak_bytes(large)
     info.update(rows=n_rows, small_median=statistics.median(times), peaks=peaks)

@@ -75,7 +75,7 @@ def test_wikitext(race, report):
         assert sampled < 1.05 * exact
 
     peers = {"its own full softmax": partial(LogBilinear(method="softmax", **settings).fit, X, y)}
-    race(partial(LogBilinear(**settings).fit, X, y), peers, agree, target=10, rounds=1, trials=1)
+    race(partial(LogBilinear(**settings).fit, X, y), peers, agree, target=10, rounds=3, trials=1)
 
 
 @pytest.mark.row("`LogBilinear` step of 1,024 rows, 64 {sharing} negatives")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import linalg, sparse
 from sklearn.decomposition import FastICA
+from threadpoolctl import ThreadpoolController
 
 from tests.continuous.cases import SOURCES, amari
 from zfree_fast import GaussianMRF, ProductOfExperts
@@ -37,7 +38,9 @@ def test_ica(race, n_rows, width, peer):
     def agree(ours, theirs):
         assert amari(ours.components_ @ mixing) < 2 * amari(theirs.components_ @ mixing)
 
-    race(partial(ProductOfExperts(random_state=0).fit, X), ICA_PEERS[peer](X), agree, trials=1)
+    calls, one_thread = ICA_PEERS[peer](X), ThreadpoolController().wrap(limits=1)
+    calls |= {f"{name}, one thread": one_thread(call) for name, call in calls.items()}
+    race(partial(ProductOfExperts(random_state=0).fit, X), calls, agree, trials=2)
 
 
 @pytest.mark.row("`GaussianMRF` on a {side} x {side} lattice, 3,000 rows")
@@ -48,6 +51,8 @@ def test_lattice(benchmark, report, side):
     factor = linalg.cholesky(sparse.csgraph.laplacian(graph + graph.T) + 0.01 * np.eye(side**2))
     normal = np.random.default_rng(0).normal(size=(side**2, 3000))
     X = linalg.solve_triangular(factor, normal).T
-    model = benchmark.pedantic(partial(GaussianMRF(graph=graph).fit, X), rounds=3)
+    model = benchmark.pedantic(
+        partial(GaussianMRF(graph=graph).fit, X), rounds=3 if side < 30 else 1
+    )
     assert np.diag(np.linalg.inv(model.precision_)) == pytest.approx(X.var(axis=0))
     report(f"a fit takes {benchmark.stats['median']:.2g} s, in {model.n_iter_} of Newton's steps")

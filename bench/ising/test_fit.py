@@ -104,5 +104,5 @@ def test_wide_ising_fit(benchmark, report):
 @pytest.mark.parametrize("method", ["nce", "self_contrastive"])
 def test_minibatch_contrasts(benchmark, report, method):
     model = Ising(method=method, l2=1, solver="minibatch", random_state=0)
-    benchmark.pedantic(model.fit, [datasets.load("epi")], rounds=3, warmup_rounds=1)
+    benchmark.pedantic(model.fit, [datasets.load("epi")], rounds=3)
     report(f"{benchmark.stats['median']:.1f} s for {model.n_iter_} epochs")

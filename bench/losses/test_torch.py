@@ -63,7 +63,7 @@ def test_a_whole_step(race, gradients):
         agree,
         target=100,
         rounds=3,
-        trials=1,
+        trials=2,
     )
 
 

@@ -31,7 +31,7 @@ def test_against_isingfit(race, tmp_path, name):
     X, call = table(name), "IsingFit::IsingFit(x, plot = FALSE, progressbar = FALSE)$weiadj"
     with r_network(call, X, tmp_path) as isingfit:
         ours, peers = partial(IsingLasso().fit, X), {"IsingFit": isingfit}
-        race(ours, peers, partial(agree, 0, 0.005), target=15, rounds=7, trials=1)
+        race(ours, peers, partial(agree, 0, 0.005), target=15, trials=2)
 
 
 def regression(X, y):
@@ -69,7 +69,7 @@ def nodewise(X):
 def test_against_scikit_learn(race, name):
     X = table(name)
     peers = {"LogisticRegression, liblinear": partial(nodewise, X)}
-    race(partial(IsingLasso().fit, X), peers, partial(agree, 0.1, 0.05), rounds=1, trials=1)
+    race(partial(IsingLasso().fit, X), peers, partial(agree, 0.1, 0.05), trials=1)
 
 
 @pytest.mark.row("`IsingLasso.bootstrap`, {name}")

@@ -29,7 +29,7 @@ def test_against_mgm(race, tmp_path, name):
     call = f"mgm::mgm(x, c({types}), lambdaSel = 'EBIC', pbar = FALSE)$pairwise$wadj"
     with r_network(call, X, tmp_path) as mgm:
         ours, check = partial(MixedLasso(kinds=kinds).fit, X), partial(agree, "weights_", 0.02)
-        race(ours, {"mgm": mgm}, check, target=20, rounds=2, trials=1)
+        race(ours, {"mgm": mgm}, check, target=20, rounds=3, trials=2)
 
 
 @pytest.mark.row('`GaussianMRF(l1="ebic")` fit, bfi')

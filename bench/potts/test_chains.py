@@ -30,13 +30,14 @@ def peers_sweeps(model, rows):
     matrix = torch.tensor(model.couplings_).permute(0, 2, 1, 3).float().contiguous()
     parameters = {"bias": torch.tensor(model.fields_).float(), "coupling_matrix": matrix}
 
-    def run(sampler):
-        return sampler(hot.clone(), parameters, SWEEPS, 1.0).argmax(dim=2).numpy()
+    def run(sampler, n_sweeps=SWEEPS):
+        return sampler(hot.clone(), parameters, n_sweeps, 1.0).argmax(dim=2).numpy()
 
-    return {
-        f"adabmDCA, {name}": partial(run, prepare_sampler(name, torch.device("cpu")))
-        for name in ("metropolis", "gibbs")
-    }
+    kinds = "metropolis", "gibbs"
+    samplers = {name: prepare_sampler(name, torch.device("cpu")) for name in kinds}
+    for sampler in 2 * [*samplers.values()]:  # TorchScript optimises during its first calls.
+        run(sampler, 1)
+    return {f"adabmDCA, {name}": partial(run, sampler) for name, sampler in samplers.items()}
 
 
 @pytest.mark.row("`Potts.gibbs`, 10,000 chains x 10 sweeps, {name}")

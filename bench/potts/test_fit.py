@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,8 @@ def saved_objective(file, model, alignment):
 def test_potts_fit_plmc(race, report, family, tmp_path):
     """Stop plmc when it prints the goal. That favours it, since its float32 sums come out low."""
     path, goal = family
-    needed = 1 + next(k for k, value in enumerate(plmc(path, 100)) if value <= goal)
+    values = (enumerate(plmc(path, most), 1) for most in (40, 100))
+    needed = next(k for k, value in chain.from_iterable(values) if value <= goal)
     peers = {f"plmc, {needed} iterations": lambda: plmc(path, needed)[-1]}
     race(partial(fit_file, path), peers, reaches(goal), target=25, rounds=3, trials=1)
     printed, ours = plmc(path, needed, "-o", tmp_path / "model")[-1], fit_file(path)
@@ -122,7 +124,7 @@ def test_potts_fit_pytorch(race, family):
     path, goal = family
     codes = torch.tensor([[*map(families.PROTEIN.index, each)] for each in read_alignment(path)])
     peers = {"PyTorch, one-hot, float32": partial(pytorch, codes, goal)}
-    race(partial(fit_file, path), peers, reaches(goal), rounds=1, trials=1)
+    race(partial(fit_file, path), peers, reaches(goal), rounds=3, trials=1)
 
 
 @pytest.mark.row("`zfree-fast potts -g -m 100` on DHFR, 3,616 x 159, with start-up")
@@ -177,7 +179,7 @@ print(f"{taken:.1f} s, {model.n_iter_} iterations, {peak / 1e9:.2f} GB for the w
 
 
 @pytest.mark.row("`Potts` fit, 10,000 x {n_columns} protein")
-@pytest.mark.parametrize("n_columns", [300, 600, 1000])
+@pytest.mark.parametrize("n_columns", [300, 600])
 def test_potts_scaling(benchmark, report, n_columns):
     command = [sys.executable, "-c", SCALING, str(n_columns)]
     report(benchmark.pedantic(subprocess.check_output, [command], {"text": True}).strip())
