@@ -3,8 +3,11 @@ PYTHON ?= python3
 RESULTS ?= gpu-results.md
 FULL = (float32 and ratio_matching) or (float32 and rbm_chains) or chunks
 CUDA_TESTS = tests/cuda --ignore tests/cuda/test_compilation.py
+BENCH = $(CURDIR)/.venvs/bench/bin/python -m pytest -o testpaths=bench -W default -o timeout=0
+BENCH_FOLDERS = $(filter-out cuda,$(patsubst bench/%/,%,$(sort $(dir $(wildcard bench/*/test_*.py)))))
+BENCH_PARTS = $(addprefix bench-part-,general $(BENCH_FOLDERS) width)
 
-.PHONY: demo pictures test fuzz simulate ptx gpu gpu-test gpu-bench stand-in lint bench bench-quick bench-compare bench-width wheel-check oldest clean
+.PHONY: demo pictures test fuzz simulate ptx gpu gpu-test gpu-bench stand-in lint bench bench-report bench-quick bench-compare bench-width wheel-check oldest clean
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/plot/ready
@@ -50,12 +53,31 @@ lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff format --check .
 	.venvs/lint/bin/mypy
 
-# Only a whole run rewrites docs/performance.md, and the README's ratios.
+# A whole run rewrites docs/performance.md and the README's ratios. Each part has a process and a
+# file of its own, so one that fails costs no other its results. A run with ARGS only prints.
 bench: .venvs/bench/ready
+ifdef ARGS
 	mkdir -p build
-	.venvs/bench/bin/python -m pytest bench -W default -o timeout=0 --benchmark-json build/bench.json $(ARGS)
-	$(if $(ARGS),,.venvs/bench/bin/python -m bench.width --csv build/width.csv)
-	$(if $(ARGS),,.venvs/bench/bin/python -m bench.report build/bench.json build/width.csv)
+	$(BENCH) --benchmark-json build/bench.json $(ARGS)
+else
+	rm -rf build/bench
+	$(MAKE) --keep-going --jobs 1 $(BENCH_PARTS) bench-report
+endif
+
+bench-part-%: .venvs/bench/ready
+	mkdir -p build/bench
+	$(BENCH) --benchmark-json build/bench/$*.json bench/$*
+
+bench-part-general: .venvs/bench/ready
+	mkdir -p build/bench
+	$(BENCH) --benchmark-json build/bench/general.json $(wildcard bench/test_*.py)
+
+bench-part-width: .venvs/bench/ready
+	mkdir -p build/bench
+	.venvs/bench/bin/python -m bench.width --csv build/bench/width.csv
+
+bench-report: .venvs/bench/ready
+	.venvs/bench/bin/python -m bench.report build/bench/width.csv build/bench/*.json
 
 bench-quick:
 	$(MAKE) bench ARGS=--quick
@@ -63,12 +85,11 @@ bench-quick:
 # Runs a commit's benchmarks and then this checkout's, and lists each pair of times.
 bench-compare: REV ?= HEAD
 bench-compare: ARGS ?= --quick
-bench-compare: BENCH = $(CURDIR)/.venvs/bench/bin/python -m pytest bench -W default -o timeout=0 $(ARGS)
 bench-compare: .venvs/bench/ready
 	rm -rf build/compare && mkdir -p build/compare/commit
 	git archive $(REV) | tar -x -C build/compare/commit
-	cd build/compare/commit && $(BENCH) --benchmark-json ../commit.json
-	$(BENCH) --benchmark-json build/compare/checkout.json
+	cd build/compare/commit && $(BENCH) --benchmark-json ../commit.json $(ARGS)
+	$(BENCH) --benchmark-json build/compare/checkout.json $(ARGS)
 	.venvs/bench/bin/pytest-benchmark compare --group-by name --columns median,iqr build/compare/*.json
 
 # Every public call beside its peer, the worst ratio first.

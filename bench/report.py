@@ -1,8 +1,9 @@
 """Write the tables and charts of docs/performance.md, and the README's ratios, from one run.
 
-    python -m bench.report RESULTS.json WIDTH.csv
+    python -m bench.report WIDTH.csv RESULTS.json [RESULTS.json ...]
 
-The files are from pytest-benchmark and from `bench.width`. Each table fills a page's lines between
+The files are from `bench.width` and from pytest-benchmark. A benchmark that is in several has its
+latest result, and one that failed is left out. Each table fills a page's lines between
 ``<!-- name -->`` and ``<!-- end -->``, and the prose around them is left alone.
 """
 
@@ -15,6 +16,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from . import kinds
 from .width import report as width
 
 ROOT = Path(__file__).parents[1]
@@ -54,6 +56,19 @@ def races(results, limits):
         for each in results
     )
     return table([*header, "share of limit"], rows)
+
+
+def headlines(results, rows):
+    """Return the README's table: a line for each kind of race, and for each size of `width`."""
+    groups = {kind: [] for kind in kinds.KINDS}
+    for each in results:
+        groups[kinds.kind_of(each["name"])].append(ratio(each))
+    groups["**all of the races above**", ""] = [*map(ratio, results)]
+    for size in width.SIZES:
+        own = rows.ratio[rows["size"] == size].tolist()
+        groups[f"every public call, {size} input", "NumPy, scikit-learn, PyTorch and others"] = own
+    lines = ([*kind, str(len(own)), *width.spread(own)] for kind, own in groups.items() if own)
+    return table(["work", "peer", "cases", "least", "geometric mean", "greatest"], lines)
 
 
 def kernels(results, limits, n_threads):
@@ -118,21 +133,33 @@ def fill(page, parts):
     page.write_text(text, encoding="utf-8")
 
 
-def write(results_file, width_file, root=ROOT):
-    run, rows = json.loads(Path(results_file).read_text(encoding="utf-8")), pd.read_csv(width_file)
-    ordered = sorted(run["benchmarks"], key=lambda each: each["fullname"].split("::")[0])
-    results = [each["extra_info"] | {"median": each["stats"]["median"]} for each in ordered]
+def read(files):
+    """Return the machine's description, and the latest result of each benchmark that passed."""
+    texts = (Path(file).read_text(encoding="utf-8") for file in files)
+    runs = [json.loads(text) for text in texts if text]  # A process that crashes leaves no text.
+    runs.sort(key=lambda run: run["datetime"])
+    latest = {each["fullname"]: each for run in runs for each in run["benchmarks"]}
+    results = [
+        each["extra_info"] | {"name": each["name"], "median": each["stats"]["median"]}
+        for each in sorted(latest.values(), key=lambda each: each["fullname"].split("::")[0])
+    ]
+    return runs[0]["machine_info"], [each for each in results if "failed" not in each]
+
+
+def write(width_file, *results_files, root=ROOT):
+    (info, results), rows = read(results_files), pd.read_csv(width_file)
 
     def having(key):
         return [each for each in results if key in each]
 
-    limits = {key: max(each.get(f"{key}_limit", 0) for each in results) for key in KINDS}
+    limits = {key: each[f"{key}_limit"] for key in KINDS for each in having(f"{key}_limit")}
     starts = ([x["label"], duration(x["cold"]), duration(x["median"])] for x in having("cold"))
     remarks = ([each["label"], "; ".join(each["remarks"])] for each in having("remarks"))
     parts = {
-        "machine": machine(run["machine_info"], limits),
+        "machine": machine(info, limits),
+        "headlines": headlines(having("peer"), rows),
         "races": races(having("peer"), limits),
-        "kernels": kernels(having("alone"), limits, run["machine_info"]["threads"]),
+        "kernels": kernels(having("alone"), limits, info["threads"]),
         "scaling": scaling(having("peaks")),
         "starts": table(["fit", "empty cache", "from the disk cache"], starts),
         "remarks": table(["work", "measured"], remarks),
