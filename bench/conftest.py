@@ -32,9 +32,9 @@ HEADLINES = {
 }
 LIBRARIES = "numba", "numpy", "scikit-learn", "torch", "gensim", "dask"
 LIBRARIES += "rbms", "adabmDCA", "implicit", "python-picard", "dwave-samplers"
-BUDGET = 4  # Each side of a race repeats its call for about this many seconds at most.
+BUDGET = 3  # Each side of a race repeats its call for about this many seconds at most.
 SHORT = 0.25  # A call of under this many seconds is slowed by a cold cache.
-LONG = 8  # A peer that takes this many seconds is timed by its trials alone.
+LONG = 5  # A peer that takes this many seconds is timed by its trials alone.
 SPIN = 0.3  # A peer's idle threads spin for up to this many seconds.
 
 

@@ -24,6 +24,7 @@ from .setting import SIZES, TABLES, Setting
 _BURST = 0.03  # Each side is called for this many seconds, and at least once.
 _SPIN = 0.1  # A peer's idle threads spin for up to this many seconds.
 _LONG = 1  # A peer that takes this many seconds on one thread is not tried on more.
+_INTERFACE_HELP = "without it, a call takes only its first kind of table at the large size"
 _POOLS = ThreadpoolController()
 
 
@@ -61,7 +62,8 @@ def measure(given, folder, failures):
         for interface in given.interface or TABLES:
             setting = Setting(size, interface, given.seed, folder)
             for case in sorted(cases, key=lambda case: case.call):
-                if interface not in case.interfaces:
+                is_first_only = size == "large" and not given.interface
+                if interface not in case.interfaces[: 1 if is_first_only else None]:
                     continue
                 name, start = f"{case.call}, {size}, {interface}", time.perf_counter()
                 try:
@@ -80,7 +82,7 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the calls")
     parser.add_argument("--seed", type=int, default=0, help="any but 0 moves the sizes too")
     parser.add_argument("--size", action="append", choices=SIZES)
-    parser.add_argument("--interface", action="append", choices=TABLES)
+    parser.add_argument("--interface", action="append", choices=TABLES, help=_INTERFACE_HELP)
     parser.add_argument("--csv", type=Path, help="a file for the rows")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
