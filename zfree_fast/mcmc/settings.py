@@ -102,6 +102,8 @@ class Settings:
     precise_size = 768
     growth = 6
     most_look_work = 1 << 37
+    # A long protein's subfamilies need more, so a look may take this share of its training's work.
+    look_share = 1 / 3
     # It anneals in about so many steps, and keeps between so many chains.
     look_chains = 256, 2048
     look_steps = 96

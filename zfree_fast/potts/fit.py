@@ -182,7 +182,10 @@ def _by_chains(
     fit = _by_moments(steps, joint, summary, min(rows.total_weight, len(rows)), rng, job)
     likelihood = PottsLikelihood(steps.averaged(), joint, summary, penalties, engine)
     del steps  # Its running mean is as large as the model.
-    point = (check := Check(likelihood, rng)).corrected(likelihood.origin())
+    n_steps = len(fit.losses) * Settings.potts_epoch_steps
+    trained = n_steps * _SML_SWEEPS * Settings.potts_chains[0] * model.row_work
+    work = max(Settings.most_look_work, int(Settings.look_share * trained))
+    point = (check := Check(likelihood, rng, work=work)).corrected(likelihood.origin())
     return _Fitted(fit, likelihood.chain_model(point), np.vstack([check.found, centres]))
 
 
