@@ -91,11 +91,11 @@ def test_exact_inference(gpu, X, rng, kind):
 def test_inference_by_chains(gpu, rng, kind, monkeypatch):
     """Tiny models are sent down the large ones' path, and briefly, for the simulator's sake."""
     for name, value in {
-        "imputation.MOST_EXACT": 0,
-        "imputation._LEAST_CHAINS": 2,
-        "imputation._MOST_CHAINS": 2,
-        "imputation._STEPS": 2,
-        "imputation._MOST_RETRY_STEPS": 2,
+        "missing.imputation.MOST_EXACT": 0,
+        "missing.imputation._LEAST_CHAINS": 2,
+        "missing.imputation._MOST_CHAINS": 2,
+        "missing.imputation._STEPS": 2,
+        "missing.imputation._MOST_RETRY_STEPS": 2,
         "settings.Settings.probes": 4,
         "settings.Settings.lag": 1,
         "settings.Settings.snapshots": 3,
