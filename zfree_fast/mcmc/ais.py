@@ -116,9 +116,8 @@ def _forward(
         runs = [*(each for each in runs if _still_counts(each, run)), run]
         is_whole, error = not len(run.heaviest()), _combined(runs)[1]
         is_cheap = work * n_chains * done * min((error / fine) ** 2, 8) < Settings.cheap_work
-        is_precise = done > length and error < (
-            fine if is_cheap and not settings.n_steps else rough
-        )
+        target = fine if is_cheap and not settings.n_steps else rough
+        is_precise = done > length and error < target
         is_due = bool(settings.n_steps) and done + length > cheap
         if done >= most or (is_whole and (is_precise or is_due)):
             break

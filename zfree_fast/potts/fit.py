@@ -157,7 +157,7 @@ def _with_gaps_drawn(data: CodedData, model: PottsModel, job: Job) -> Rows:
     gaps = codes == ABSENT
     rows = Completions(model, codes * ~gaps, gaps, 1, job.engine)
     chains = rows.annealed(marginals, _GAP_FILLING_SWEEPS, job.stream())
-    return Rows(rows.filled(rows.by_row(chains.states))[:, 0].astype(np.uint16), data.rows.weights)
+    return Rows(job.device.get(chains.states).astype(np.uint16), data.rows.weights)
 
 
 def _by_chains(

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from ...energy.protocols import BinaryModel, Completing, DiscreteModel
+from ...inputs.missing import places_of
 from ...kernels.layout import Array
 from ...kernels.maths.simd import PANEL
 from ...runtime.rows import Rows, dense, slices
@@ -44,7 +45,7 @@ def completions_of(block: Array, free: Array, sizes: Array) -> tuple[Array, Arra
 
     The others are padding: they repeat the last state of a column that has fewer than another.
     """
-    sites = np.nonzero(free)[1].reshape(len(block), 1, -1)
+    sites = places_of(free)[1].reshape(len(block), 1, -1)
     radix = max(2, int(sizes.max()))
     places = radix ** np.arange(sites.shape[2] + 1)
     states = np.arange(places[-1])[:, None] // places[:-1] % radix

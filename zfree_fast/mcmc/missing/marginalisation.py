@@ -10,6 +10,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from ...energy.protocols import Completing
 from ...energy.states import Bits
+from ...inputs.missing import places_of
 from ...kernels.layout import Array
 from ...runtime.rows import Rows
 from .imputation import Batch, Imputer
@@ -85,7 +86,7 @@ class IncompleteScores:
         """Return the rows with a draw in place of each missing value."""
         values = np.array(self.rows.take(slice(None)))
         imputer = replace(self.imputer, how="sample")
-        values[self.missing.nonzero()] = imputer.fill(self.rows, self.missing)
+        values[places_of(self.missing)] = imputer.fill(self.rows, self.missing)
         return Rows(values)
 
     def _apply(self, function: Callable[[Array], Array], some: _Weighted, width: int) -> Array:
